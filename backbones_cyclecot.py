@@ -1,6 +1,7 @@
 """Finding, checking and loading the two frozen models."""
 
 import functools
+import inspect
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -191,6 +192,15 @@ def check_decoder_only(name: str, config: PreTrainedConfig) -> None:
             f"{name} is {kind} model ({config.model_type}). Name a decoder-only language model, "
             "such as HuggingFaceTB/SmolLM2-360M-Instruct."
         )
+
+
+def accepts(model: Any, argument: str) -> bool:
+    return argument in inspect.signature(model.forward).parameters
+
+
+def accepted(model: Any, **options: Any) -> dict[str, Any]:
+    """Those of the options that the model's `forward` names."""
+    return {name: value for name, value in options.items() if accepts(model, name)}
 
 
 def device_of(model: Any) -> torch.device:

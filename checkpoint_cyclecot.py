@@ -1,4 +1,4 @@
-"""A checkpoint's files: the projectors, the config, the tokenizer and this code. The backbones are only named."""
+"""A checkpoint's files: the trained weights, the config, the tokenizer and this code. The backbones are only named."""
 
 import copy
 import os
@@ -18,6 +18,7 @@ from .configuration_cyclecot import CycleCoTConfig
 from .errors_cyclecot import CycleCoTError
 
 WEIGHTS = "model.safetensors"
+TRAINED_PARTS = ("forward_projector", "reverse_projector", "static_thoughts", "base_adapter", "assistant_adapter")
 AUTO_MAP = {
     "AutoConfig": "configuration_cyclecot.CycleCoTConfig",
     "AutoModel": "modeling_cyclecot.CycleCoTForCausalLM",
@@ -28,9 +29,9 @@ SPENT = ("_from_auto", "_from_pipeline", "_commit_hash", "adapter_kwargs", "name
 ALWAYS_TRUE = ("use_safetensors", "weights_only")
 
 
-def projector_weights(model: Any) -> dict[str, torch.Tensor]:
-    names = ("forward_projector", "reverse_projector")
-    return {f"{name}.{key}": value for name in names for key, value in getattr(model, name).state_dict().items()}
+def trained_weights(model: Any) -> dict[str, torch.Tensor]:
+    parts = {name: part for name in TRAINED_PARTS if (part := getattr(model, name)) is not None}
+    return {f"{name}.{key}": value for name, part in parts.items() for key, value in part.state_dict().items()}
 
 
 def load(cls: Any, name: str, config: CycleCoTConfig | None, kwargs: dict[str, Any]) -> Any:
@@ -58,7 +59,7 @@ def load(cls: Any, name: str, config: CycleCoTConfig | None, kwargs: dict[str, A
     config.name_or_path = name
 
     model = cls(config, **kwargs)
-    expected = projector_weights(model)
+    expected = trained_weights(model)
     for key in sorted(expected.keys() | weights.keys()):
         found, needed = (tuple(part[key].shape) if key in part else "absent" for part in (weights, expected))
         if found != needed:
@@ -82,7 +83,7 @@ def save(model: Any, folder: Path) -> None:
     config = copy.deepcopy(model.config)
     config.update({"auto_map": AUTO_MAP, "architectures": ["CycleCoTForCausalLM"], "dtype": model.dtype})
     with tempfile.TemporaryDirectory(dir=folder, prefix=".saving-") as aside:
-        weights = {key: value.detach().cpu().contiguous() for key, value in projector_weights(model).items()}
+        weights = {key: value.detach().cpu().contiguous() for key, value in trained_weights(model).items()}
         save_file(weights, Path(aside, WEIGHTS), metadata={"format": "pt"})
         config.to_json_file(Path(aside, "config.json"))
         shutil.copymode(Path(aside, "config.json"), Path(aside, WEIGHTS))  # safetensors writes for the owner alone

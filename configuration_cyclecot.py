@@ -7,9 +7,22 @@ from transformers import AutoConfig, PreTrainedConfig
 
 from .errors_cyclecot import CycleCoTError
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # version 1 is the method cyclecot with no adapters, and such a model is still stored as that
+
+# What each method is, as settings that cannot be otherwise.
+_LM_ALONE = {"lambda_align": 0.0, "lambda_cycle": 0.0}
+_NO_ASSISTANT = {"assistant_model": None, **_LM_ALONE}
+METHODS: dict[str, dict[str, Any]] = {
+    "cyclecot": {},
+    "softcot": {"projector": "linear", **_LM_ALONE},
+    "lora": {"adapters": "base", "num_thoughts": 0, **_NO_ASSISTANT},
+    "coconut": {"adapters": "base", "slot_position": "answer", **_NO_ASSISTANT},
+    "static_prompt": _NO_ASSISTANT,
+}
+ADAPTED = {"assistant": ("assistant",), "base": ("base",), "both": ("assistant", "base")}
 
 CHOICES = {
+    "method": tuple(METHODS),
     "projector": ("residual", "linear"),
     "distance": ("mean", "sum"),
     "lm_reduction": ("mean", "sum"),
@@ -28,6 +41,8 @@ class CycleCoTConfig(PreTrainedConfig):
     """The settings of a CycleCoT model. Those that default to None are filled in from the backbones."""
 
     model_type = "cyclecot"
+
+    method: str = "cyclecot"  # or one of the baselines in METHODS
 
     # The backbones: a Hub id with the commit that was loaded, or a folder.
     base_model: str | None = None
@@ -56,6 +71,12 @@ class CycleCoTConfig(PreTrainedConfig):
     initial_gain: str = "embedding"  # F's output starts at the RMS of the base's embeddings, or at 1
     base_width: int | None = None  # d_b
     assistant_width: int | None = None  # d_a
+    num_static_thoughts: int | None = None  # how many vectors a static prompt holds
+
+    # LoRA on the linear layers of a backbone.
+    adapters: str | None = None  # assistant, base or both
+    lora_rank: int = 16
+    lora_alpha: float = 32.0
 
     # The loss.
     lambda_align: float = 0.15
@@ -64,7 +85,7 @@ class CycleCoTConfig(PreTrainedConfig):
     lm_reduction: str = "mean"  # over the batch's target tokens, or ("sum") summed in each example
     detach_align_target: bool = True  # no gradient flows back through H
 
-    format_version: int = FORMAT_VERSION
+    format_version: int = 1
 
     def __post_init__(self, **kwargs: Any) -> None:
         super().__post_init__(**kwargs)
@@ -79,12 +100,13 @@ class CycleCoTConfig(PreTrainedConfig):
             )
         check_count("num_thoughts", self.num_thoughts)
         check_count("bottleneck_size", self.bottleneck_size, 1)
-        for name in ("slot_token_id", "placeholder_token_id"):
+        check_count("lora_rank", self.lora_rank, 1)
+        for name in ("slot_token_id", "placeholder_token_id", "num_static_thoughts"):
             if getattr(self, name) is not None:
                 check_count(name, getattr(self, name))
         if not isinstance(self.detach_align_target, bool):
             raise CycleCoTError(f"detach_align_target must be True or False, not {self.detach_align_target!r}.")
-        for name in ("lambda_align", "lambda_cycle"):
+        for name in ("lambda_align", "lambda_cycle", "lora_alpha"):
             value = getattr(self, name)
             if isinstance(value, bool) or not isinstance(value, int | float) or not 0 <= value < math.inf:
                 raise CycleCoTError(f"{name} must be a number, 0 or more, not {value!r}.")
@@ -94,6 +116,21 @@ class CycleCoTConfig(PreTrainedConfig):
         for name, choices in CHOICES.items():
             if getattr(self, name) not in choices:
                 raise CycleCoTError(f"{name} must be one of {', '.join(choices)}, not {getattr(self, name)!r}.")
+        if self.adapters not in (None, *ADAPTED):
+            raise CycleCoTError(f"adapters must be one of {', '.join(ADAPTED)}, or left out, not {self.adapters!r}.")
+        if self.adapts("assistant") and not self.has_assistant:
+            raise CycleCoTError(f"The method {self.method} has no assistant to adapt. Set adapters to base.")
+        for name, value in METHODS[self.method].items():
+            if getattr(self, name) != value:
+                has = f"no {name}" if value is None else f"{name} {value!r}"
+                raise CycleCoTError(f"The method {self.method} has {has}, not {getattr(self, name)!r}. Leave it out.")
+
+    @property
+    def has_assistant(self) -> bool:
+        return "assistant_model" not in METHODS[self.method]
+
+    def adapts(self, role: str) -> bool:
+        return role in ADAPTED.get(self.adapters or "", ())
 
     def override(self, settings: dict[str, Any]) -> None:
         """Apply a caller's settings. Another copy of a backbone does not inherit the pinned revision."""

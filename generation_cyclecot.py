@@ -35,6 +35,15 @@ def refuse_unsupported(kwargs: dict[str, Any], defaults: GenerationConfig) -> No
         raise CycleCoTError("A CycleCoT model cannot generate with a paged cache. Leave cache_implementation out.")
 
 
+def count_thoughts(thoughts: Any, rows: int, wanted: int | None, width: int | None) -> int:
+    """N, of thoughts that a caller gives."""
+    shape = tuple(thoughts.shape) if isinstance(thoughts, Tensor) else ()
+    if len(shape) != 3 or shape != (rows, shape[1] if wanted is None else wanted, width):
+        needed = f"({rows}, {'N' if wanted is None else wanted}, {width})"
+        raise CycleCoTError(f"thoughts must be a tensor of the shape {needed}, as model.think gives it.")
+    return shape[1]
+
+
 def with_thoughts(base: Any, defaults: GenerationConfig, thoughts: Tensor, slots: Tensor) -> Any:
     """A view of the base for one call. It shares the weights and holds the call's state, so threads do not meet."""
     view = copy.copy(base)

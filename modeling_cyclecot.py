@@ -5,7 +5,6 @@ Symbols: T the assistant's states, F and G the two projectors, H the base's last
 """
 
 import dataclasses
-import inspect
 import os
 from pathlib import Path
 from typing import Any
@@ -16,16 +15,18 @@ from torch.nn import functional
 from transformers import AutoConfig, AutoModel, AutoModelForCausalLM, GenerationMixin, PreTrainedModel
 from transformers.modeling_outputs import CausalLMOutputWithPast
 
-from .backbones_cyclecot import Backbone, LoadOptions, as_dtype, check_fits, checkpoint_layers, device_of
+from .adapters_cyclecot import Adapter
+from .backbones_cyclecot import Backbone, LoadOptions, accepted, as_dtype, check_fits, checkpoint_layers, device_of
 from .batches_cyclecot import IGNORE, SlottedBatch, check_ids, insert_thoughts, pad_with_mask, refuse_packed, take
 from .checkpoint_cyclecot import load, save
-from .configuration_cyclecot import CycleCoTConfig, check_count
+from .configuration_cyclecot import METHODS, CycleCoTConfig, check_count
 from .errors_cyclecot import CycleCoTError
-from .generation_cyclecot import filled_cache, generate, refuse_unsupported, setting
+from .generation_cyclecot import count_thoughts, filled_cache, generate, refuse_unsupported, setting
 from .pairing_cyclecot import find_backbone, record_assistant, record_base
 from .projectors_cyclecot import new_projectors
 from .prompts_cyclecot import PromptFormat
 from .template_cyclecot import adapt
+from .thoughts_cyclecot import StaticThoughts, latent_thoughts
 
 
 @dataclasses.dataclass
@@ -37,10 +38,6 @@ class CycleCoTOutput(CausalLMOutputWithPast):
     cycle_loss: Tensor | None = None
 
 
-def accepts(model: Any, argument: str) -> bool:
-    return argument in inspect.signature(model.forward).parameters
-
-
 class CycleCoTForCausalLM(PreTrainedModel, GenerationMixin):
     """A causal language model whose prompt holds N slots, filled with thoughts about its last question."""
 
@@ -48,11 +45,19 @@ class CycleCoTForCausalLM(PreTrainedModel, GenerationMixin):
     config: CycleCoTConfig
     checkpoint_revision: str | None = None  # the commit that `from_pretrained` read
     _backbone_class = Backbone
+    # Each of these is None where the method has no such part.
+    assistant: Any
+    assistant_tokenizer: Any
+    forward_projector: Any
+    reverse_projector: Any
+    static_thoughts: Any
+    base_adapter: Any
+    assistant_adapter: Any
 
     def __init__(self, config: CycleCoTConfig, **loading: Any) -> None:
-        """Load the backbones that `config` names, complete it from them, and start new projectors."""
+        """Load the backbones that `config` names, complete it from them, and start new trained parts."""
         config.check()
-        if not config.base_model or not config.assistant_model:
+        if not config.base_model or (config.has_assistant and not config.assistant_model):
             raise CycleCoTError("Name both backbones: CycleCoTForCausalLM.from_backbones(base, assistant).")
         options = LoadOptions.parse({"attn_implementation": config._attn_implementation, **loading})
         config._attn_implementation = "eager"  # the backbones attend; this wrapper does not
@@ -60,19 +65,23 @@ class CycleCoTForCausalLM(PreTrainedModel, GenerationMixin):
         self.post_init()  # before the backbones are attached, so that it cannot touch their weights
         config._attn_implementation = options.model.get("attn_implementation")
 
-        base, assistant = (find_backbone(config, role, options, self._backbone_class) for role in ("base", "assistant"))
+        if config.method != "cyclecot" or config.adapters:
+            config.format_version = 2
+
+        base = find_backbone(config, "base", options, self._backbone_class)
+        assistant = find_backbone(config, "assistant", options, self._backbone_class) if config.has_assistant else None
         config.dtype = dtype = options.dtype or as_dtype(config.dtype) or options.dtype_for_device()
         self.base = base.load(dtype)
         record_base(config, base, self.base)
-        same = (assistant.name, assistant.revision) == (base.name, base.revision)
-        self.assistant = self.base if same else assistant.load(dtype, is_base=False)
-        record_assistant(config, assistant, self.assistant)
-        self._tokenizers = adapt(base.tokenizer), adapt(assistant.tokenizer)
-        self._formats: tuple[tuple, PromptFormat, PromptFormat] | None = None
-
-        precise = torch.promote_types(dtype, torch.float32)
-        projectors = (part.to(self.device, precise) for part in new_projectors(config, self.base))
-        self.forward_projector, self.reverse_projector = projectors
+        self.assistant = self.assistant_tokenizer = None
+        if assistant:
+            same = (assistant.name, assistant.revision) == (base.name, base.revision) and not config.adapters
+            self.assistant = self.base if same else assistant.load(dtype, is_base=False)
+            record_assistant(config, assistant, self.assistant)
+            self.assistant_tokenizer = adapt(assistant.tokenizer)
+        self._tokenizer = adapt(base.tokenizer)
+        self._formats: tuple[tuple, PromptFormat, Any] | None = None
+        self._start_trained_parts(torch.promote_types(dtype, torch.float32))
 
         self.generation_config = self.prompts.stopping(self.base.generation_config)
         self._keys_to_ignore_on_save = {key for key in self.state_dict() if key.startswith(("base.", "assistant."))}
@@ -80,15 +89,26 @@ class CycleCoTForCausalLM(PreTrainedModel, GenerationMixin):
             self.hf_device_map = {f"base.{name}".rstrip("."): place for name, place in self.base.hf_device_map.items()}
         self.eval()
 
+    def _start_trained_parts(self, dtype: torch.dtype) -> None:
+        config = self.config
+        static = StaticThoughts(config, self.base) if config.method == "static_prompt" else None
+        parts = (part and part.to(self.device, dtype) for part in (*new_projectors(config, self.base), static))
+        self.forward_projector, self.reverse_projector, self.static_thoughts = parts
+        self.base_adapter, self.assistant_adapter = (
+            Adapter(getattr(self, role), config.lora_rank, config.lora_alpha, dtype) if config.adapts(role) else None
+            for role in ("base", "assistant")
+        )
+
     # Loading and saving.
 
     @classmethod
-    def from_backbones(cls, base: str | os.PathLike, assistant: str | os.PathLike, **kwargs: Any) -> Any:
+    def from_backbones(cls, base: str | os.PathLike, assistant: str | os.PathLike | None = None, **kwargs: Any) -> Any:
         """A new model from two Hub ids or folders. Takes the config's settings and the loading options."""
         kwargs.setdefault("trust_backbone_code", kwargs.pop("trust_remote_code", None))  # here it can mean only that
         if "base_model" in kwargs or "assistant_model" in kwargs:
             raise CycleCoTError("Name each backbone once: from_backbones(base, assistant).")
-        settings = {**CycleCoTConfig.take_settings(kwargs), "base_model": str(base), "assistant_model": str(assistant)}
+        settings = METHODS.get(str(kwargs.get("method")), {}) | CycleCoTConfig.take_settings(kwargs)
+        settings |= {"base_model": str(base), "assistant_model": assistant and str(assistant)}
         return cls(CycleCoTConfig(**settings), **kwargs)
 
     @classmethod
@@ -107,7 +127,7 @@ class CycleCoTForCausalLM(PreTrainedModel, GenerationMixin):
         safe_serialization: bool = True,
         **kwargs: Any,
     ) -> None:
-        """Write the projectors, the config, the tokenizer and the code."""
+        """Write the trained weights, the config, the tokenizer and the code."""
         if state_dict is not None or not safe_serialization:
             raise CycleCoTError("A CycleCoT model saves its own projectors, as safetensors. Pass only a folder.")
         if kwargs.pop("push_to_hub", False):
@@ -136,9 +156,10 @@ class CycleCoTForCausalLM(PreTrainedModel, GenerationMixin):
         assistant = (config.assistant_chat_template, config.assistant_instruction)
         if self._formats is None or self._formats[0] != (base, assistant):
             formats = [
-                PromptFormat(*args) for args in ((self._tokenizers[0], *base), (self._tokenizers[1], *assistant))
+                args[0] and PromptFormat(*args)
+                for args in ((self._tokenizer, *base), (self.assistant_tokenizer, *assistant))
             ]
-            self._tokenizers[0].chat_template = formats[0].template
+            self._tokenizer.chat_template = formats[0].template
             self._formats = (base, assistant), formats[0], formats[1]
         return self._formats[1:]
 
@@ -163,19 +184,34 @@ class CycleCoTForCausalLM(PreTrainedModel, GenerationMixin):
         rows = [self.assistant_ids(question, num_thoughts) for question in questions]
         check_fits(max(map(len, rows)), self.assistant, "assistant")
         ids, mask = (tensor.to(device_of(self.assistant)) for tensor in pad_with_mask(rows, 0, side="right"))
-        options = {"logits_to_keep": 1} if accepts(self.assistant, "logits_to_keep") else {}
+        options = accepted(self.assistant, logits_to_keep=1)
         output = self.assistant(ids, attention_mask=mask, output_hidden_states=True, use_cache=False, **options)
         placeholders = mask.sum(dim=1, keepdim=True) + torch.arange(-num_thoughts, 0, device=mask.device)
         return take(output.hidden_states[-1], placeholders)
 
+    def states_and_thoughts(self, batch: SlottedBatch) -> tuple[Tensor, Tensor]:
+        """T, and what goes into the slots. Without an assistant, T has no width."""
+        rows, count = batch.slots.shape
+        if self.assistant is not None:
+            states = self.assistant_states(batch.questions, count)
+            return states, self.forward_projector(states)
+        if self.static_thoughts is not None:
+            thoughts = self.static_thoughts(rows, count)
+        elif count:
+            if self.config.method == "lora":
+                raise CycleCoTError("A model of the method lora has no thoughts. Leave num_thoughts out.")
+            thoughts = latent_thoughts(self.base, batch)
+        else:
+            thoughts = torch.empty(rows, 0, self.config.base_width or 0, device=self.device)
+        return thoughts[..., :0], thoughts.to(torch.promote_types(self.dtype, torch.float32))
+
     def think(self, input_ids: Tensor, attention_mask: Tensor | None = None, num_thoughts: int | None = None) -> Tensor:
         """F(T), (B, N, d_b): the projected thoughts about each row's last question."""
-        batch = self._slot(num_thoughts, input_ids, attention_mask)
-        return self.forward_projector(self.assistant_states(batch.questions, batch.slots.shape[1]))
+        return self.states_and_thoughts(self._slot(num_thoughts, input_ids, attention_mask))[1]
 
     def auxiliary_losses(self, states: Tensor, thoughts: Tensor, slot_states: Tensor) -> tuple[Tensor, Tensor]:
         """`align` and `cycle` for each row, (B,), from T, F(T) and H."""
-        if thoughts.shape[1] == 0:
+        if thoughts.shape[1] == 0 or self.reverse_projector is None:
             return thoughts.new_zeros(len(thoughts)), thoughts.new_zeros(len(thoughts))
 
         def dist(x: Tensor, y: Tensor) -> Tensor:
@@ -230,8 +266,7 @@ class CycleCoTForCausalLM(PreTrainedModel, GenerationMixin):
             kwargs["use_cache"] = False
         show_states = kwargs.pop("output_hidden_states", False)
 
-        states = self.assistant_states(batch.questions, batch.slots.shape[1])
-        thoughts = self.forward_projector(states)
+        states, thoughts = self.states_and_thoughts(batch)
         mask = batch.attention_mask.to(self.device, torch.long)
         output = self.base(
             inputs_embeds=insert_thoughts(
@@ -239,7 +274,8 @@ class CycleCoTForCausalLM(PreTrainedModel, GenerationMixin):
             ),
             attention_mask=mask,
             output_hidden_states=bool(show_states) or labels is not None,
-            **self._base_options(
+            **accepted(
+                self.base,
                 position_ids=(mask.cumsum(-1) - 1).clamp(min=0) if position_ids is None else position_ids,
                 logits_to_keep=0 if batch.rewritten else logits_to_keep,
             ),
@@ -276,11 +312,8 @@ class CycleCoTForCausalLM(PreTrainedModel, GenerationMixin):
                 raise CycleCoTError("Slots after a filled cache would get no thoughts. Pass the whole prompt at once.")
         if positions is None and ids is not None and mask is not None and mask.ndim == 2:
             positions = (mask.long().cumsum(-1)[:, -ids.shape[1] :] - 1).clamp(min=0)
-        options = self._base_options(position_ids=positions, logits_to_keep=keep)
+        options = accepted(self.base, position_ids=positions, logits_to_keep=keep)
         return self.base(ids, attention_mask=mask, **options, **kwargs)
-
-    def _base_options(self, **options: Any) -> dict[str, Any]:
-        return {name: value for name, value in options.items() if accepts(self.base, name)}
 
     @torch.no_grad()
     def generate(  # type: ignore[override]
@@ -289,12 +322,18 @@ class CycleCoTForCausalLM(PreTrainedModel, GenerationMixin):
         generation_config: Any = None,
         *,
         num_thoughts: int | None = None,
+        thoughts: Tensor | None = None,
         **kwargs: Any,
     ) -> Any:
-        """The prompt's ids, then the new ones. The assistant and F run once for each prompt, and G never."""
+        """The prompt's ids, then the new ones. The assistant and F run once for each prompt, and G never.
+
+        `thoughts`, (B, N, d_b), go into the slots in place of the model's own.
+        """
         kwargs["generation_config"] = generation_config
         refuse_unsupported(kwargs, self.generation_config)
         given = check_ids(kwargs.pop("input_ids", inputs), len(self.get_input_embeddings().weight))
+        if thoughts is not None:
+            num_thoughts = count_thoughts(thoughts, len(given), num_thoughts, self.config.base_width)
         if num_thoughts is None:
             num_thoughts = setting("num_thoughts", kwargs, self.generation_config)
         if (mask := kwargs.pop("attention_mask", None)) is None:  # padding is told from text only by its own id
@@ -304,7 +343,8 @@ class CycleCoTForCausalLM(PreTrainedModel, GenerationMixin):
         if setting("stop_strings", kwargs, self.generation_config) and kwargs.get("tokenizer") is None:
             kwargs["tokenizer"] = self.tokenizer
         batch = self._slot(num_thoughts, given, mask, pad_left=True)
-        thoughts = self.forward_projector(self.assistant_states(batch.questions, batch.slots.shape[1]))
+        if thoughts is None:
+            thoughts = self.states_and_thoughts(batch)[1]
         return generate(self.base, self.generation_config, given, batch, thoughts, kwargs)
 
     def init_continuous_batching(self, *args: Any, **kwargs: Any) -> Any:
@@ -324,8 +364,8 @@ class CycleCoTForCausalLM(PreTrainedModel, GenerationMixin):
 
     def train(self, mode: bool = True) -> Any:
         super().train(mode)
-        self.base.eval()
-        self.assistant.eval()
+        for backbone in filter(None, (self.base, self.assistant)):
+            backbone.eval()
         return self
 
     def get_input_embeddings(self) -> Any:
@@ -341,7 +381,7 @@ class CycleCoTForCausalLM(PreTrainedModel, GenerationMixin):
         raise CycleCoTError("A checkpoint does not store its backbones, so their vocabularies cannot change.")
 
     def set_attn_implementation(self, attn_implementation: Any, *args: Any, **kwargs: Any) -> None:
-        for backbone in (self.base, self.assistant):
+        for backbone in filter(None, (self.base, self.assistant)):
             backbone.set_attn_implementation(attn_implementation, *args, **kwargs)
 
     def activation_checkpointing_enable(  # type: ignore[override]

@@ -38,11 +38,13 @@ def embedding_rms(model: Any) -> float:
     return float(embed(ids).float().square().mean().sqrt())
 
 
-def new_projectors(config: CycleCoTConfig, base: Any) -> tuple[nn.Module, nn.Module]:
-    """F and G, for a config that its backbones have completed."""
+def new_projectors(config: CycleCoTConfig, base: Any) -> tuple[nn.Module | None, nn.Module | None]:
+    """F and G, where the method has them, for a config that its backbones have completed."""
+    if not config.has_assistant:
+        return None, None
     d_a, d_b, size = config.assistant_width, config.base_width, config.bottleneck_size
     assert d_a and d_b
     if config.projector == "linear":
-        return LinearProjector(d_a, d_b), LinearProjector(d_b, d_a)
+        return LinearProjector(d_a, d_b), None if config.method == "softcot" else LinearProjector(d_b, d_a)
     gain = embedding_rms(base) if config.initial_gain == "embedding" else 1.0
     return ResidualProjector(d_a, d_b, size, gain), ResidualProjector(d_b, d_a, size)

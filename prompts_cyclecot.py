@@ -14,7 +14,7 @@ _TOKENIZING = threading.Lock()  # a fast tokenizer resets its padding on each ca
 QUESTION, ANSWER = "qqqqzqqqq", "aaaazaaaa"  # stand-ins that show what a template writes around a message
 
 
-def _shared_length(*rows: Sequence) -> int:
+def shared_length(*rows: Sequence) -> int:
     """The length of the start that all the rows have in common."""
     return sum(1 for _ in itertools.takewhile(lambda column: len(set(column)) == 1, zip(*rows, strict=False)))
 
@@ -92,7 +92,7 @@ class PromptFormat:
         self._lead = answered[len(self._tail) :] if answered.startswith(self._tail) else ""
         between = self._render(["x", ANSWER, QUESTION], bare).partition(ANSWER)[2].partition(QUESTION)[0]
         head = self._text(self.tokenize(self._head))
-        shared = _shared_length(head.text[::-1], self._squash(between)[::-1])
+        shared = shared_length(head.text[::-1], self._squash(between)[::-1])
         opener = "".join(head.pieces[head.token_at(len(head.text) - shared) :])  # whole tokens only
         self._closer = self._squash(closed if closed.strip() and self._tail.startswith(closed) else self._tail)
         self._squashed_tail, self._squashed_instruction = self._squash(self._tail), self._squash(self._instruction)
@@ -127,7 +127,7 @@ class PromptFormat:
     def shared_prefix(self) -> list[int]:
         """The ids with which every prompt starts."""
         prompts = [self.encode(question) for question in ("a", "1", "(")]
-        return prompts[0][: _shared_length(*prompts)]
+        return prompts[0][: shared_length(*prompts)]
 
     def stopping(self, generation_config: Any) -> Any:
         """A copy of the backbone's generation settings that pads, and stops at the token which ends a turn."""

@@ -76,9 +76,11 @@ def draft_options(reasoner: Reasoner, length: int = 0) -> dict[str, Any]:
     model = reasoner.model
     if not isinstance(model, CycleCoTForCausalLM):
         raise CycleCoTError("--draft needs a CycleCoT checkpoint: an ordinary model has no assistant. Leave it out.")
+    if model.assistant is None:
+        raise CycleCoTError(f"--draft needs an assistant, and the method {model.config.method} has none. Leave it out.")
     if model.assistant is model.base:
         raise CycleCoTError("--draft gains nothing here: this checkpoint's assistant is its base. Leave it out.")
-    tokenizer, assistant_tokenizer = model._tokenizers
+    tokenizer, assistant_tokenizer = model.tokenizer, model.assistant_tokenizer
     if tokenizer.get_vocab() != assistant_tokenizer.get_vocab():
         raise CycleCoTError(
             "--draft needs the base and the assistant to share a tokenizer, and these do not. Leave it out."

@@ -9,7 +9,10 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from transformers import TrainerCallback, TrainerControl, TrainerState, TrainingArguments
+from transformers import EarlyStoppingCallback, TrainerCallback, TrainerControl, TrainerState, TrainingArguments
+
+STAGE_FOLDER = "stage-{}"  # in a run's folder: the checkpoints of an earlier stage
+PEFT_FOLDER = "peft"  # in a run's folder: the method lora's adapter as peft stores it
 
 
 def checkpoints(folder: Path) -> list[Path]:
@@ -28,6 +31,13 @@ def is_whole(checkpoint: Path) -> bool:
 
 def last_checkpoint(folder: Path) -> Path | None:
     return next(filter(is_whole, checkpoints(folder)), None)
+
+
+def has_ended(state: TrainerState, callbacks: list[Any]) -> bool:
+    """Whether a run was resumed from the checkpoint at which it had ended."""
+    stoppers = [one for one in callbacks if isinstance(one, EarlyStoppingCallback)]
+    stopped = any(one.early_stopping_patience_counter >= one.early_stopping_patience for one in stoppers)
+    return bool(state.global_step) and (stopped or state.global_step >= state.max_steps)
 
 
 class AtStart(TrainerCallback):

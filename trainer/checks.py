@@ -1,4 +1,4 @@
-"""What the trainer refuses, before any long work."""
+"""What the trainer refuses."""
 
 import json
 from collections.abc import Iterator
@@ -21,10 +21,11 @@ def check_setup(model: Any, args: Any, tokenizer: Any, others: dict[str, Any]) -
         raise CycleCoTError(f"args must be CycleCoTTrainingArguments, not {type(args).__name__}.")
     if not hasattr(model, "forward_projector"):
         raise CycleCoTError("The model must be a CycleCoTForCausalLM. Make one with from_backbones(base, assistant).")
-    if model.config.num_thoughts < 1:
+    if model.config.num_thoughts < 1 and not model.config.adapts("base"):
         raise CycleCoTError("With no thoughts there is nothing to train. Set num_thoughts to 1 or more.")
-    if any(weight.requires_grad for backbone in (model.base, model.assistant) for weight in backbone.parameters()):
-        raise CycleCoTError("A checkpoint holds only the projectors. Freeze the base and the assistant.")
+    backbones = filter(None, (model.base, model.assistant))
+    if any(weight.requires_grad for backbone in backbones for weight in backbone.parameters()):
+        raise CycleCoTError("A checkpoint does not hold the backbones. Freeze them, and set adapters to adapt one.")
     if tokenizer is not None and tokenizer.get_vocab() != model.tokenizer.get_vocab():
         raise CycleCoTError("processing_class is not the base's tokenizer. Leave it out: the model has its own.")
 
@@ -40,6 +41,15 @@ def explained_settings() -> Iterator[None]:
         raise CycleCoTError(f"The training arguments cannot be used: {' '.join(str(error).split())}") from error
 
 
+def check_finite(values: torch.Tensor, what: str, updates: int, folder: Path) -> None:
+    if not values.isfinite().all():
+        last = last_checkpoint(folder)
+        raise CycleCoTError(
+            f"The {what} is not finite after {updates} updates. Lower the learning rate, or use bfloat16 or float32 "
+            "in place of float16." + (f" The last good checkpoint is {last}." if last else "")
+        )
+
+
 def checkpoint_to_resume(resume: Any, output_dir: str, config: CycleCoTConfig) -> Path | None:
     if not resume:
         return None
@@ -47,6 +57,7 @@ def checkpoint_to_resume(resume: Any, output_dir: str, config: CycleCoTConfig) -
     if not (checkpoint and is_whole(checkpoint)):
         raise CycleCoTError(f"{checkpoint or output_dir} holds no whole checkpoint to resume from.")
     stored = json.loads((checkpoint / "config.json").read_bytes())
+    stored = {"method": "cyclecot", "adapters": None} | stored  # which format 1 may leave out
     for name in CycleCoTConfig.__annotations__:
         of_copy = name.endswith(("_model", "_revision", "_license", "_config"))  # another copy of a backbone will do
         if not of_copy and stored.get(name, now := getattr(config, name)) != now:

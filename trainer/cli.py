@@ -16,6 +16,7 @@ COMMANDS = {
     "score": (".evaluation.score_command", "score a predictions file again, with no model"),
     "compare": (".evaluation.compare_command", "compare two result folders, question by question"),
     "data": (".data.data_command", "print a dataset's examples as they were understood"),
+    "study": (".studies.study_command", "run a grid of methods, datasets and seeds, and write its tables and plots"),
     "bench": (".bench.bench_command", "time training and generation beside their baselines"),
     "push": (".publishing.push_command", "upload a trained model's folder to the Hub"),
     "release": (".publishing.release_command", "train and publish one model for each benchmark"),

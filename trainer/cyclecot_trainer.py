@@ -16,8 +16,8 @@ from transformers.trainer_utils import EvalLoopOutput
 
 from ..errors_cyclecot import CycleCoTError
 from .arguments import CycleCoTTrainingArguments
-from .callbacks import SaveAfterValidation, SaveOnInterrupt, last_checkpoint
-from .checks import check_setup, checkpoint_to_resume, explained_settings
+from .callbacks import SaveAfterValidation, SaveOnInterrupt, has_ended
+from .checks import check_finite, check_setup, checkpoint_to_resume, explained_settings
 from .encoding import Batch, Rows, as_examples, collate, encode_examples, size_of, with_validation
 from .evaluation.memory import is_out_of_memory
 from .fast_path import FastPath, why_not_fast
@@ -33,7 +33,7 @@ TERMS = {"loss": "loss", "lm": "lm_loss", "align": "align_loss", "cycle": "cycle
 
 
 class CycleCoTTrainer(PublishingTrainer):
-    """Trains the two projectors of a `CycleCoTForCausalLM`.
+    """Trains the projectors and any adapters of a `CycleCoTForCausalLM`.
 
     A dataset is a `datasets.Dataset` or a list. Its rows have `question`, `answer` and optionally `rationale` and
     `choices`, or are in one of TRL's formats. Without `eval_dataset`, validation rows are cut from the training rows.
@@ -99,10 +99,8 @@ class CycleCoTTrainer(PublishingTrainer):
         return (losses["loss"], losses) if return_outputs else losses["loss"]
 
     def get_batch_samples(self, epoch_iterator: Iterator, num_batches: int, device: Any) -> tuple[list, Any]:
-        stoppers = [one for one in self.callback_handler.callbacks if isinstance(one, EarlyStoppingCallback)]
-        stopped = any(one.early_stopping_patience_counter >= one.early_stopping_patience for one in stoppers)
-        if self.state.global_step and (stopped or self.state.global_step >= self.state.max_steps):
-            self.control.should_training_stop = True  # resumed from the checkpoint at which the run had ended
+        if has_ended(self.state, self.callback_handler.callbacks):
+            self.control.should_training_stop = True
             return [], None
         batches, _ = super().get_batch_samples(epoch_iterator, num_batches, device)
         self._update = torch.zeros(len(TERMS), device=self.args.device)
@@ -161,12 +159,7 @@ class CycleCoTTrainer(PublishingTrainer):
         return torch.stack([loss, *self._terms]).to(self.args.device, torch.float32)
 
     def _check_finite(self, values: Tensor, what: str) -> None:
-        if not values.isfinite().all():
-            last = last_checkpoint(Path(self.args.output_dir))
-            raise CycleCoTError(
-                f"The {what} is not finite after {self.state.global_step} updates. Lower the learning rate, or use "
-                "bfloat16 or float32 in place of float16." + (f" The last good checkpoint is {last}." if last else "")
-            )
+        check_finite(values, what, self.state.global_step, Path(self.args.output_dir))
 
     # The rows.
 
@@ -205,8 +198,8 @@ class CycleCoTTrainer(PublishingTrainer):
 
     def _choose_path(self) -> None:
         args = self.args
-        if self._path_chosen or not args.fast_path:
-            return
+        if self._path_chosen or not args.fast_path or self.model.config.adapts("base"):
+            return  # with an adapter on the base, the whole prompt needs a gradient
         if why_not := why_not_fast(self.model, args.max_length):
             logger.warning("This base takes the plain, slower path. The fast one cannot serve it: %s.", why_not)
         else:

@@ -8,6 +8,7 @@ from typing import Any
 from .data import Example
 from .encoding import Row, encode_examples
 from .fast_path.head import LOGITS_AT_ONCE
+from .methods.coconut import without_steps
 from .run_flags import Flags
 from .updates import TOKENS_AT_ONCE_ON_CPU
 
@@ -15,6 +16,9 @@ from .updates import TOKENS_AT_ONCE_ON_CPU
 def describe(model: Any, flags: Flags, examples: Sequence[Example], validation: Sequence[Example]) -> str:
     """`model` needs no weights."""
     args = flags.training
+    model.config.num_thoughts = flags.run.num_train_thoughts or model.config.num_thoughts
+    if flags.run.method == "coconut":  # its last stage
+        examples, validation = (without_steps(part, flags.run.latent_stages) for part in (examples, validation))
     rows = encode_examples(model, examples, args.max_length, "training")
     held_out = encode_examples(model, validation, args.max_length, "validation") if validation else []
     updates, per_epoch = args.updates(len(rows)), args.updates_per_epoch(len(rows))
@@ -40,20 +44,17 @@ def describe(model: Any, flags: Flags, examples: Sequence[Example], validation: 
 def _prompts(model: Any, row: Row) -> list[str]:
     count, ids = model.config.num_thoughts, row.ids.tolist()
     prompt = model.prompts.place(ids, count, row.prompt_length)
-    read, decode = model._tokenizers[1].decode, model.tokenizer.decode
-    assistant = model.assistant_ids(prompt.question, count)
-    parts = {
-        "The assistant reads": [
-            ("prompt", read(assistant[:-count])),
-            (f"{count} placeholders", read(assistant[-count:])),
-        ],
-        "The base reads": [
-            ("no loss", decode(ids[: prompt.slots.start])),
-            (f"{count} slots, no loss", decode(ids[prompt.slots.start : prompt.slots.stop])),
-            ("no loss", decode(ids[prompt.slots.stop : row.prompt_length])),
-            ("labels", decode(ids[row.prompt_length :])),
-        ],
-    }
+    decode, parts = model.tokenizer.decode, {}
+    if model.assistant is not None:
+        read, assistant = model.assistant_tokenizer.decode, model.assistant_ids(prompt.question, count)
+        placeholders = f"{count} placeholders", read(assistant[-count:])
+        parts["The assistant reads"] = [("prompt", read(assistant[:-count])), placeholders]
+    parts["The base reads"] = [
+        ("no loss", decode(ids[: prompt.slots.start])),
+        (f"{count} slots, no loss", decode(ids[prompt.slots.start : prompt.slots.stop])),
+        ("no loss", decode(ids[prompt.slots.stop : row.prompt_length])),
+        ("labels", decode(ids[row.prompt_length :])),
+    ]
     lines = []
     for title, pieces in parts.items():
         lines += [f"{title}:", *(f"  {name + ':':<19}{text!r}" for name, text in pieces if text), ""]
@@ -63,6 +64,7 @@ def _prompts(model: Any, row: Row) -> list[str]:
 def expected_memory(model: Any, flags: Flags, rows: Sequence[Row], cached: Sequence[Row]) -> dict[str, float]:
     """Bytes, for a batch of the longest rows. Layers are taken to be like Llama's."""
     args, config, size = flags.training, model.base.config.get_text_config(), model.dtype.itemsize
+    fast = args.fast_path and not model.config.adapts("base")
     width, layers, heads = config.hidden_size, config.num_hidden_layers, config.num_attention_heads
     inner = getattr(config, "intermediate_size", None) or 4 * width
     head_width = getattr(config, "head_dim", None) or width // heads
@@ -71,18 +73,18 @@ def expected_memory(model: Any, flags: Flags, rows: Sequence[Row], cached: Seque
     # What a layer keeps for the backward pass: both norms' inputs in float32, the queries, the attention's output and
     # three of the feed-forward's widths for each token that is run, and a key and a value for each that is seen.
     longest = sorted(rows, key=lambda row: len(row.ids))[-args.train_batch_size :]
-    seen = sum(len(row.ids) for row in longest) if args.fast_path else len(longest) * len(longest[-1].ids)
+    seen = sum(len(row.ids) for row in longest) if fast else len(longest) * len(longest[-1].ids)
     run = sum(len(row.ids) - row.prompt_length + model.config.num_thoughts for row in longest)
-    if not args.fast_path:
-        run = seen
+    if not fast:
+        run = seen = seen * (2 if model.config.method == "coconut" else 1)  # which reads the prompt twice
     elif args.device.type == "cpu":
         share = min(1, max(TOKENS_AT_ONCE_ON_CPU, len(longest[-1].ids)) / seen)
         run, seen = math.ceil(run * share), math.ceil(seen * share)
-    repeated = not (args.fast_path and args.device.type == "cpu")  # shared heads are copied for each query head
+    repeated = not (fast and args.device.type == "cpu")  # shared heads are copied for each query head
     seen_bytes = 2 * heads * head_width * size if repeated else keys_and_values / layers
     layer = run * (8 * width + (2 * heads * head_width + 3 * inner) * size) + seen * seen_bytes
     activations = layer + run * width * size * layers if args.activation_checkpointing else layer * layers
-    logits = 3 * 4 * (LOGITS_AT_ONCE if args.fast_path else run * config.vocab_size)
+    logits = 3 * 4 * (LOGITS_AT_ONCE if fast else run * config.vocab_size)
 
     frozen = sum(weight.nbytes for weight in model.parameters() if not weight.requires_grad)
     matrices = model.base.base_model.num_parameters(exclude_embeddings=True)
@@ -93,7 +95,8 @@ def expected_memory(model: Any, flags: Flags, rows: Sequence[Row], cached: Seque
     own_tokens = sum(row.prompt_length for row in cached) - len(cached) * len(model.prompts.shared_prefix())
     return {
         "the frozen models": frozen,
-        "the projectors, their gradients and AdamW": 4 * sum(w.nbytes for w in model.parameters() if w.requires_grad),
+        "the trained weights, their gradients and AdamW": 4
+        * sum(w.nbytes for w in model.parameters() if w.requires_grad),
         "activations and logits, for the longest rows": activations + logits,
-        "cached prompts, in CPU memory": args.fast_path * min(args.prefix_cache_gb * 1e9, own_tokens * keys_and_values),
+        "cached prompts, in CPU memory": fast * min(args.prefix_cache_gb * 1e9, own_tokens * keys_and_values),
     }

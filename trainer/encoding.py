@@ -27,6 +27,10 @@ class Row:
     ids: np.ndarray
     prompt_length: int
 
+    @property
+    def labels(self) -> list[int]:
+        return [IGNORE] * self.prompt_length + self.ids[self.prompt_length :].tolist()
+
 
 class Rows(list[Row]):
     """A dataset as the base reads it. `note` says how many examples were too long for it."""
@@ -60,13 +64,13 @@ def encode_examples(model: Any, examples: Sequence[Example], max_length: int, sp
     if not examples:
         raise CycleCoTError(f"The {split} set is empty. Give it at least one example.")
     limit = min(max_length, context_length(model.base) or max_length)
-    assistant_limit = context_length(model.assistant) or np.inf
+    assistant_limit = model.assistant and context_length(model.assistant)
     rows, causes = Rows(), set()
     for example in examples:
         row = encode(model.prompts, example.prompt, example.target)
         if len(row.ids) > limit:
             causes.add(f"max_length ({limit:,} tokens)" if limit == max_length else f"the base's context ({limit:,})")
-        elif len(model.assistant_ids(example.prompt, model.config.num_thoughts)) > assistant_limit:
+        elif assistant_limit and len(model.assistant_ids(example.prompt, model.config.num_thoughts)) > assistant_limit:
             causes.add(f"the assistant's context ({assistant_limit:,})")
         else:
             rows.append(row)
@@ -82,8 +86,7 @@ def encode_examples(model: Any, examples: Sequence[Example], max_length: int, sp
 
 def collate(rows: Sequence[Row]) -> Batch:
     """The arguments of `model.forward`, padded on the right."""
-    ids = [row.ids.tolist() for row in rows]
-    labels = [[IGNORE] * row.prompt_length + own[row.prompt_length :] for row, own in zip(rows, ids, strict=True)]
+    ids, labels = [row.ids.tolist() for row in rows], [row.labels for row in rows]
     input_ids, attention_mask = pad_with_mask(ids, 0, side="right")
     return {"input_ids": input_ids, "attention_mask": attention_mask, "labels": pad(labels, IGNORE, side="right")}
 

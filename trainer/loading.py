@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
 from importlib.util import find_spec
 from pathlib import Path
@@ -13,12 +13,17 @@ from accelerate.utils import align_module_device
 from transformers import BitsAndBytesConfig, PreTrainedConfig
 
 from ..backbones_cyclecot import Backbone, LoadOptions, check_fits, context_length, explained, pin
-from ..checkpoint_cyclecot import projector_weights
+from ..checkpoint_cyclecot import trained_weights
 from ..configuration_cyclecot import CycleCoTConfig
 from ..errors_cyclecot import CycleCoTError
 from ..modeling_cyclecot import CycleCoTForCausalLM
 from ..prompts_cyclecot import PromptFormat
 from ..template_cyclecot import adapt, own_template
+
+DEFAULT_PAIR = {
+    "base_model": "HuggingFaceTB/SmolLM2-360M-Instruct",
+    "assistant_model": "HuggingFaceTB/SmolLM2-135M-Instruct",
+}
 
 
 @dataclass
@@ -158,6 +163,13 @@ class Reasoner:
         finally:
             self.config.update(before)
 
+    @contextmanager
+    def as_bare_base(self) -> Iterator[None]:
+        """No thoughts and no adapter, for a while."""
+        adapter = self.model.base_adapter if self.config.adapts("base") else None
+        with self.with_settings(num_thoughts=0), adapter.disabled() if adapter else nullcontext():
+            yield
+
     def with_instructions(self, base: str | None, assistant: str | None) -> Any:
         """Use these instructions for a while. None keeps the present one."""
         return self.with_settings(base_instruction=base, assistant_instruction=assistant)
@@ -171,7 +183,7 @@ class Reasoner:
                 f"The prompt has {len(ids)} tokens, and with {max_new_tokens} new ones it passes the base's limit of "
                 f"{limit}. Shorten it, or lower --max_new_tokens."
             )
-        if self.config.num_thoughts:
+        if self.config.num_thoughts and self.config.has_assistant:
             assistant_ids = self.model.assistant_ids(question, self.config.num_thoughts)
             check_fits(len(assistant_ids), self.model.assistant, "assistant")
         return ids
@@ -188,15 +200,17 @@ class Reasoner:
         if self._backbone:
             return _identity("base", self._backbone.name, self._backbone.revision, self.model) | shared
         digest = hashlib.sha256()
-        for _, weight in sorted(projector_weights(self.model).items()):
+        for _, weight in sorted(trained_weights(self.model).items()):
             digest.update(weight.detach().cpu().float().numpy().tobytes())
-        return {
-            **_identity("base", config.base_model, config.base_revision, self.model.base),
-            **_identity("assistant", config.assistant_model, config.assistant_revision, self.model.assistant),
-            "projectors_sha256": digest.hexdigest(),
-            **shared,
-            "assistant_instruction": config.assistant_instruction,
-        }
+        described = _identity("base", config.base_model, config.base_revision, self.model.base)
+        if config.has_assistant:
+            described |= _identity("assistant", config.assistant_model, config.assistant_revision, self.model.assistant)
+            shared["assistant_instruction"] = config.assistant_instruction
+        if config.method != "cyclecot":
+            shared["method"] = config.method
+        if config.adapters and (not config.adapts("base") or self.model.base_adapter.enabled):
+            shared |= {"adapters": config.adapters, "lora_alpha": config.lora_alpha}
+        return described | {"projectors_sha256": digest.hexdigest()} | shared
 
 
 def load_reasoner(name: str, args: LoadArguments) -> Reasoner:

@@ -9,7 +9,7 @@ from ..backbones_cyclecot import Backbone
 from ..modeling_cyclecot import CycleCoTForCausalLM
 
 
-class _RandomBackbone(Backbone):
+class RandomBackbone(Backbone):
     def load(self, dtype: torch.dtype, is_base: bool = True) -> Any:
         options = self.options.model
         with torch.device(options["device_map"]):
@@ -23,4 +23,4 @@ class _RandomBackbone(Backbone):
 
 
 class WithRandomWeights(CycleCoTForCausalLM):
-    _backbone_class = _RandomBackbone
+    _backbone_class = RandomBackbone

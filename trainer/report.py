@@ -6,13 +6,19 @@ import textwrap
 from pathlib import Path
 from typing import Any
 
+from .evaluation.intervals import shown_difference
 from .evaluation.predictions import PREDICTIONS_FILE
-from .evaluation.results import summary
+from .evaluation.results import CONTROLS, summary
 from .run_folder import BASE_FOLDER
 
 
 def report(
-    folder: Path, training: dict[str, Any], results: dict[str, Any], baseline: dict[str, Any] | None, dataset: str
+    folder: Path,
+    training: dict[str, Any],
+    results: dict[str, Any],
+    baseline: dict[str, Any] | None,
+    controls: dict[str, dict[str, Any]],
+    dataset: str,
 ) -> str:
     lines = []
     before, after = training.get("validation_loss_before"), training.get("validation_loss")
@@ -20,7 +26,11 @@ def report(
         lines.append("Validation loss: " + ("" if before is None else f"{before:.3f} before, ") + f"{after:.3f} after.")
     if baseline:
         lines.append(f"Before, the base alone: {summary(baseline)}.")
-    lines.append(f"After, with thoughts:   {summary(results)}." if baseline else f"Test rows: {summary(results)}.")
+    label = "After, with thoughts:" if results["model"]["num_thoughts"] else "After training:"
+    lines.append(f"{label:<24}{summary(results)}." if baseline else f"Test rows: {summary(results)}.")
+    for name, control in controls.items():
+        change = shown_difference(*control["change"])
+        lines.append(f"With {CONTROLS[name]}: {100 * control['accuracy']:.1f} %, a change of {change} points.")
 
     with open(folder / PREDICTIONS_FILE, encoding="utf-8") as file:
         first = json.loads(file.readline())

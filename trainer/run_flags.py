@@ -2,26 +2,31 @@
 
 import argparse
 import difflib
+import logging
 from dataclasses import asdict, dataclass, fields
 from importlib.resources import files
 from pathlib import Path
-from typing import Any, Literal, NamedTuple, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
-import yaml
 from transformers import TrainingArguments
 from trl import TrlParser
 
 from ..backbones_cyclecot import SPREAD
-from ..configuration_cyclecot import CHOICES, CycleCoTConfig, check_count
+from ..configuration_cyclecot import ADAPTED, CHOICES, CycleCoTConfig, check_count
+from ..configuration_cyclecot import METHODS as FIXED
 from ..errors_cyclecot import CycleCoTError
 from .arguments import REFUSED, CycleCoTTrainingArguments
 from .data import DataArguments
 from .evaluation.arguments import GenerationArguments
+from .evaluation.results import CONTROLS
 from .flags import flag, refuse_unknown
-from .loading import BackboneArguments
+from .loading import DEFAULT_PAIR, BackboneArguments
+from .methods import METHODS
+from .settings_file import read_settings
+
+logger = logging.getLogger(__name__)
 
 RECIPES = Path(str(files("cyclecot").joinpath("trainer", "recipes")))
-RECIPE_BYTES = 100_000
 
 
 def _of_config(name: str, help: str) -> Any:
@@ -33,8 +38,8 @@ def _of_config(name: str, help: str) -> Any:
 class ModelArguments:
     """The settings of `CycleCoTConfig` that a user chooses."""
 
-    base_model: str = flag("HuggingFaceTB/SmolLM2-360M-Instruct", "The model that reasons: a Hub id or a folder.")
-    assistant_model: str = flag("HuggingFaceTB/SmolLM2-135M-Instruct", "The model that reads the question first.")
+    base_model: str = flag(DEFAULT_PAIR["base_model"], "The model that reasons: a Hub id or a folder.")
+    assistant_model: str = flag(DEFAULT_PAIR["assistant_model"], "The model that reads the question first.")
     base_revision: str | None = _of_config("base_revision", "A branch, tag or commit of the base.")
     assistant_revision: str | None = _of_config("assistant_revision", "A branch, tag or commit of the assistant.")
     num_thoughts: int = _of_config("num_thoughts", "How many embeddings the assistant hands to the base.")
@@ -49,6 +54,9 @@ class ModelArguments:
     slot_position: str = _of_config("slot_position", "Slots end the question, or begin the answer.")
     slot_token_id: int | None = _of_config("slot_token_id", "The base's token that marks a slot.")
     placeholder_token_id: int | None = _of_config("placeholder_token_id", "The assistant's token for a thought.")
+    adapters: str | None = flag(None, "Also train LoRA on these backbones.", choices=tuple(ADAPTED))
+    lora_rank: int = _of_config("lora_rank", "The rank of every adapter.")
+    lora_alpha: float = _of_config("lora_alpha", "An adapter's output is scaled by this, over its rank.")
 
     def __post_init__(self) -> None:
         check_count("num_thoughts", self.num_thoughts, 1)
@@ -57,13 +65,23 @@ class ModelArguments:
 
 @dataclass
 class RunArguments:
-    method: Literal["cyclecot"] = flag("cyclecot", "What is trained.")
+    method: str = flag("cyclecot", "What is trained: the paper's method, or a baseline.", choices=tuple(METHODS))
+    num_train_thoughts: int | None = flag(None, "Train with this many thoughts, and then use --num_thoughts.")
+    latent_stages: int = flag(2, "Coconut's stages after the first. Each turns one more written step into latent ones.")
     max_train_samples: int | None = flag(None, "Train on a seeded sample of this many rows.")
     max_eval_samples: int | None = flag(None, "Score a seeded sample of this many test rows.")
     max_validation_samples: int | None = flag(None, "Validate on this many rows. By default, --max_eval_samples.")
     score_base: bool = flag(False, "Also score the base alone, on the same rows, into the subfolder base.")
+    controls: list[str] | None = flag(
+        None, "Also score with these in the slots, into the subfolder controls.", choices=tuple(CONTROLS)[1:]
+    )
     dry_run: bool = flag(False, "Show a prompt, the lengths, the updates and the expected memory. Loads no weights.")
     overwrite: bool = flag(False, "Replace an earlier run in --output_dir, and a model in the Hub repository.")
+
+    def __post_init__(self) -> None:
+        check_count("latent_stages", self.latent_stages, 1)
+        if self.num_train_thoughts is not None:
+            check_count("num_train_thoughts", self.num_train_thoughts, 1)
 
 
 class Flags(NamedTuple):
@@ -73,6 +91,12 @@ class Flags(NamedTuple):
     generation: GenerationArguments
     backbones: BackboneArguments
     training: CycleCoTTrainingArguments
+
+    def model_settings(self) -> dict[str, Any]:
+        """The settings of the config that the method uses."""
+        unused = METHODS[self.run.method].unused
+        used = {name: value for name, value in asdict(self.model).items() if name not in unused and value is not None}
+        return used | {"method": self.run.method}
 
 
 TITLES = ("the run", "the model", "the data", "scoring the test rows", "loading the frozen models", "training")
@@ -119,20 +143,39 @@ class RunParser(TrlParser):
         return text.format_help()
 
     def set_defaults_with_config(self, **recipe: Any) -> list[str]:
+        return super().set_defaults_with_config(**self.checked(recipe, "the recipe"))
+
+    @property
+    def list_settings(self) -> set[str]:
+        """Those whose one value may be a list."""
+        return {action.dest for action in self._actions if action.nargs == "+"} | {"report_to", "optim_target_modules"}
+
+    def given(self, argv: list[str]) -> dict[str, Any]:
+        """The settings that these flags make, without the defaults of the others."""
+        absent = object()
+        start = argparse.Namespace(**{action.dest: absent for action in self._actions})
+        namespace, unknown = self.parse_known_args(argv, start)
+        if unknown:
+            refuse_unknown(unknown, [action.option_strings[0] for action in self._actions])
+        return {name: value for name, value in vars(namespace).items() if value is not absent}
+
+    def checked(self, settings: dict[str, Any], where: str) -> dict[str, Any]:
+        """The settings as their flags would have read them."""
+        recipe = dict(settings)
         actions = {action.dest: action for action in reversed(self._actions) if action.dest != "help"}
         for name, value in recipe.items():
             if name not in actions:
-                close = difflib.get_close_matches(name, actions, n=1)
+                close = difflib.get_close_matches(str(name), actions, n=1)
                 hint = f"Did you mean {close[0]}?" if close else "See --help."
-                raise CycleCoTError(f"The recipe has an unknown setting {name}. {hint}")
+                raise CycleCoTError(f"{where[0].upper()}{where[1:]} has an unknown setting {name}. {hint}")
             try:
                 recipe[name] = _convert(actions[name], value)
             except (ValueError, TypeError, argparse.ArgumentTypeError):
                 choices = actions[name].choices
                 hint = f"Choose from: {', '.join(map(str, choices))}." if choices else "See --help."
                 shown = "that" if name.endswith("_token") or isinstance(value, list | dict) else f"{value!r:.80}"
-                raise CycleCoTError(f"In the recipe, {name} cannot be {shown}. {hint}") from None
-        return super().set_defaults_with_config(**recipe)
+                raise CycleCoTError(f"In {where}, {name} cannot be {shown}. {hint}") from None
+        return recipe
 
     def error(self, message: str) -> NoReturn:
         raise CycleCoTError(f"{message}. See `{self.prog} --help`.")
@@ -145,7 +188,10 @@ def _convert(action: Any, value: Any) -> Any:
     if isinstance(value, dict) and action.dest in CycleCoTTrainingArguments._VALID_DICT_FIELDS:
         return value
     if action.nargs == "+" or (isinstance(value, list) and action.dest in ("report_to", "optim_target_modules")):
-        return [action.type(item) for item in (value if isinstance(value, list) else [value])]
+        items = [action.type(item) for item in (value if isinstance(value, list) else [value])]
+        if action.choices and not set(items) <= set(action.choices):
+            raise ValueError
+        return items
     if isinstance(value, list | dict):
         raise TypeError
     if value is False and "no" in (action.choices or ()):  # YAML reads a bare no as false
@@ -160,33 +206,13 @@ def shipped_recipes() -> list[str]:
     return sorted(path.stem for path in RECIPES.glob("*.yaml"))
 
 
-def _recipe_path(name: str) -> Path:
+def recipe_path(name: str) -> Path:
     path = Path(name).expanduser()
     if not path.is_file():
         if name not in shipped_recipes():
             raise CycleCoTError(f"There is no recipe {name}. Give a YAML file, or: {', '.join(shipped_recipes())}.")
         return RECIPES / f"{name}.yaml"
-    if path.stat().st_size > RECIPE_BYTES:
-        raise CycleCoTError(f"{name} is larger than {RECIPE_BYTES:,} bytes, so it is no recipe. Is it your --dataset?")
-    try:
-        text = path.read_text("utf-8")
-        root: Any = yaml.compose(text)
-        recipe = yaml.safe_load(text)
-    except UnicodeDecodeError:
-        raise CycleCoTError(f"{name} is not UTF-8 text. Save it as UTF-8.") from None
-    except (yaml.YAMLError, RecursionError, ValueError) as error:
-        mark = getattr(error, "problem_mark", None)
-        problem = getattr(error, "problem", None) or "it cannot be read"
-        raise CycleCoTError(
-            f"{name}{f', line {mark.line + 1}' if mark else ''} is not valid YAML: {problem}."
-        ) from None
-    if not isinstance(recipe, dict) or not all(isinstance(key, str) for key in recipe):
-        raise CycleCoTError(f"{name} must hold one setting on each line, such as `learning_rate: 0.001`.")
-    seen = set()
-    for key, _ in root.value:
-        if key.value in seen:
-            raise CycleCoTError(f"{name}, line {key.start_mark.line + 1} sets {key.value} again. Keep one of the two.")
-        seen.add(key.value)
+    read_settings(path, "recipe", "learning_rate: 0.001")
     return path
 
 
@@ -197,22 +223,30 @@ def parse(argv: list[str]) -> Flags:
         chosen, rest = first.parse_known_args(argv)
     except argparse.ArgumentError:
         raise CycleCoTError(f"--config needs a YAML file, or one of: {', '.join(shipped_recipes())}.") from None
-    recipes = [_recipe_path(name) for name in chosen.config or ()]
+    recipes = [recipe_path(name) for name in chosen.config or ()]
     if len(recipes) > 1:
         raise CycleCoTError("--config is given twice. Give one recipe, and flags on top of it.")
     if not recipes and not {word.partition("=")[0] for word in rest} & {"--dataset", "--help", "-h"}:
         recipes = [RECIPES / "quickstart.yaml"]
+    return _parse(RunParser(), [*(["--config", str(recipes[0])] if recipes else []), *rest])
 
+
+def flags_from(settings: dict[str, Any]) -> Flags:
+    """What a recipe of these settings would give."""
     parser = RunParser()
+    parser.set_defaults_with_config(**settings)
+    return _parse(parser, [])
+
+
+def _parse(parser: RunParser, argv: list[str]) -> Flags:
     try:
-        *parsed, unknown = parser.parse_args_and_config(
-            [*(["--config", str(recipes[0])] if recipes else []), *rest], return_remaining_strings=True
-        )
+        *parsed, unknown = parser.parse_args_and_config(argv, return_remaining_strings=True)
     except (ValueError, TypeError) as error:  # from the checks of TrainingArguments
         raise CycleCoTError(" ".join(str(error).split())) from None
     if unknown:
         refuse_unknown(unknown, ["--config", *(action.option_strings[0] for action in parser._actions)])
     flags = Flags(*parsed)
+    _fit_to_method(flags)
     if flags.backbones.dtype == "auto" and (flags.training.bf16 or flags.training.fp16):
         flags.backbones.dtype = "bfloat16" if flags.training.bf16 else "float16"
     device, wanted = flags.training.device, flags.backbones.device_map
@@ -224,3 +258,20 @@ def parse(argv: list[str]) -> Flags:
             "or spread the frozen models with --device_map auto."
         )
     return flags
+
+
+def _fit_to_method(flags: Flags) -> None:
+    """Put the settings that the method ignores back to their defaults, and refuse those that it cannot honour."""
+    method, ignored = flags.run.method, []
+    for group in (flags.run, flags.model):
+        for item in fields(group):
+            if item.name in METHODS[method].unused and getattr(group, item.name) != item.default:
+                setattr(group, item.name, item.default)
+                ignored.append(item.name)
+    if ignored:
+        logger.warning("The method %s ignores %s.", method, ", ".join(ignored))
+    CycleCoTConfig(**FIXED[method] | flags.model_settings())
+    if method == "coconut" and flags.model.num_thoughts % flags.run.latent_stages:
+        raise CycleCoTError(
+            "Coconut adds equally many thoughts in each stage. Make --latent_stages divide --num_thoughts."
+        )

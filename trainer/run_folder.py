@@ -9,10 +9,10 @@ from pathlib import Path
 from typing import Any
 
 from ..errors_cyclecot import CycleCoTError
-from .callbacks import checkpoints, is_whole, last_checkpoint
+from .callbacks import PEFT_FOLDER, STAGE_FOLDER, checkpoints, is_whole, last_checkpoint
 from .data import Example, Task
 from .evaluation.folder import EVALUATION_FILES
-from .evaluation.results import read_results
+from .evaluation.results import CONTROLS_FOLDER, read_results
 from .publishing.hub import PUBLISHED
 from .run_flags import Flags
 from .storage import check_can_be_folder, write_json
@@ -27,9 +27,11 @@ DECISIVE = (
     *("optim", "optim_args", "adam_beta1", "adam_beta2", "adam_epsilon", "seed", "data_seed", "max_length"),
     *("train_sampling_strategy", "dataloader_drop_last"),
 )
+UNRECORDED = {"adapters": None, "num_train_thoughts": None}  # what a record means that lacks these
 DIFFERENCES = {
     "validation_rows": "another number of validation rows (--max_validation_samples, or else --max_eval_samples)",
     "examples_sha256": "other examples",
+    "base_commit": "another revision of the base (pin it with --base_revision)",
     "base_fingerprint": "other weights in the base's folder",
     "assistant_fingerprint": "other weights in the assistant's folder",
 }
@@ -46,7 +48,7 @@ def settings_of(flags: Flags, task: Task, splits: Sequence[Sequence[Example]]) -
         if (folder := Path(model[role]).expanduser()).is_dir():
             model[role] = str(folder.resolve())
     settings = {
-        "method": flags.run.method,
+        **{name: getattr(flags.run, name) for name in ("method", "num_train_thoughts", "latent_stages")},
         **model,
         "base_instruction": task.base_instruction,
         "assistant_instruction": task.assistant_instruction,
@@ -59,6 +61,14 @@ def settings_of(flags: Flags, task: Task, splits: Sequence[Sequence[Example]]) -
     return json.loads(json.dumps(settings))
 
 
+def difference(before: dict[str, Any], settings: dict[str, Any]) -> str | None:
+    """What an earlier run had otherwise, if anything."""
+    for name, now in settings.items():
+        if (was := before.get(name, now)) != now:
+            return DIFFERENCES.get(name, f"{name} {was!r:.80}, not {now!r:.80}")
+    return None
+
+
 class RunFolder:
     """Making one checks the folder, and changes nothing in it."""
 
@@ -68,6 +78,7 @@ class RunFolder:
         self.length = {"num_train_epochs": training.num_train_epochs, "max_steps": training.max_steps}
         self.checkpoint: Path | None = None  # to go on from
         self.finished: dict[str, Any] | None = None  # the trainer's summary, if only scoring and pushing are left
+        self.goes_on = False  # with the run that began here, at its length
         self._before: dict[str, Any] = {}  # the settings of the run that is resumed
         self._begun = False
         check_can_be_folder(self.path)
@@ -90,11 +101,12 @@ class RunFolder:
     @property
     def previous_model(self) -> Path | None:
         """The folder whose config this run takes over, with the backbones' revisions as they were pinned."""
-        return self.path if self.finished else self.checkpoint
+        folder = self.path if self.finished else self.checkpoint
+        return folder if folder and (folder / "config.json").exists() else None  # peft's checkpoints have none
 
     @property
     def can_be_resumed(self) -> bool:
-        return bool(self.checkpoint or (self._begun and last_checkpoint(self.path)))
+        return bool(self.checkpoint or (self._begun and any(map(last_checkpoint, [self.path, *self.stages()]))))
 
     def _resume(self, resume: str, overwrite: bool) -> None:
         newest = resume.lower() in ("last", "true", "yes")
@@ -111,15 +123,16 @@ class RunFolder:
         if not (source / RUN_FILE).exists():
             return
         record = read_results(source / RUN_FILE)
-        self._before = record.get("settings", {})
+        self._before = UNRECORDED | record.get("settings", {})
         self._compare()
         same_length = record.get("length") == self.length
+        self.goes_on = here and same_length
         if newest and same_length:
             self.finished = record.get("finished")
         # Going on from an earlier point replaces what came after it, and only the same run would write that again.
         last = last_checkpoint(self.path)
         from_last = self.checkpoint and last and self.checkpoint.samefile(last)
-        if here and (last or record.get("finished")) and not (same_length or from_last or overwrite):
+        if here and (last or self.stages() or record.get("finished")) and not (same_length or from_last or overwrite):
             raise CycleCoTError(
                 f"The run in {self.path} had another length, and this would start it again from "
                 f"{self.checkpoint or 'its beginning, as it has no checkpoint'}. To replace it, pass --overwrite."
@@ -128,29 +141,36 @@ class RunFolder:
     def hold_to(self, model: dict[str, Any]) -> None:
         """Add what only the loaded model can tell, from its description."""
         names = ("dtype", "quantization", "base_fingerprint", "assistant_fingerprint")
-        self.settings |= {name: model.get(name) for name in names}
+        self.settings |= {name: model.get(name) for name in names} | {"base_commit": model.get("base_revision")}
         self._compare()
 
     def _compare(self) -> None:
-        for name, now in self.settings.items():
-            if (was := self._before.get(name, now)) != now:
-                change = DIFFERENCES.get(name, f"{name} {was!r:.80}, not {now!r:.80}")
-                raise CycleCoTError(
-                    f"The run to be resumed was started with {change}. Resume it with its own settings, "
-                    "or start a new run in another --output_dir."
-                )
+        if change := difference(self._before, self.settings):
+            raise CycleCoTError(
+                f"The run to be resumed was started with {change}. Resume it with its own settings, "
+                "or start a new run in another --output_dir."
+            )
 
     def _held(self) -> list[Path]:
         """What a run would replace."""
-        names = (*PUBLISHED, *EVALUATION_FILES, *(f"{BASE_FOLDER}/{name}" for name in EVALUATION_FILES))
-        return [*dict.fromkeys(path for name in names for path in self.path.glob(name)), *checkpoints(self.path)]
+        scored = (".", BASE_FOLDER, f"{CONTROLS_FOLDER}/*")
+        names = [*PUBLISHED, *(f"{folder}/{name}" for folder in scored for name in EVALUATION_FILES)]
+        names += [f"{PEFT_FOLDER}/adapter_{name}" for name in ("config.json", "model.safetensors")]
+        files = dict.fromkeys(path for name in names for path in self.path.glob(name))
+        return [*files, *checkpoints(self.path), *self.stages()]
+
+    def stages(self) -> list[Path]:
+        return [path for path in self.path.glob(STAGE_FOLDER.format("[0-9]*")) if checkpoints(path)]
 
     def begin_training(self) -> None:
         """Remove what this run outdates: all of an earlier run, or what this one wrote after its checkpoint."""
+        if self._begun:  # in an earlier stage
+            return
         self.path.mkdir(parents=True, exist_ok=True)
         found = checkpoints(self.path)
         resumed = [path for path in found if self.checkpoint and path.samefile(self.checkpoint)]
         kept = found[found.index(resumed[0]) :] if resumed else []
+        kept += self.stages() if resumed or self.goes_on else []
         self._begun = True
         self.record(None)
         for path in self._held():

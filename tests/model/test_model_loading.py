@@ -133,8 +133,8 @@ def test_damaged_projectors_are_an_error(copied, damage):
 
 @LOADERS
 def test_a_newer_format_is_refused(copied, loader):
-    edit_config(copied, format_version=2, projector="of the future")
-    with pytest.raises(CycleCoTError, match=r"format_version 2.*Upgrade"):
+    edit_config(copied, format_version=3, projector="of the future")
+    with pytest.raises(CycleCoTError, match=r"format_version 3.*Upgrade"):
         loader.from_pretrained(copied)
 
 

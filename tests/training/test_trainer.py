@@ -237,7 +237,7 @@ def test_what_cannot_be_trained_is_refused(make_model, tmp_path):
         (make_model(), TrainingArguments(str(tmp_path)), rows(4), "must be CycleCoTTrainingArguments"),
         (make_model().base, args, rows(4), "must be a CycleCoTForCausalLM"),
         (make_model(num_thoughts=0), args, rows(4), "nothing to train"),
-        (thawed, args, rows(4), "Freeze the base"),
+        (thawed, args, rows(4), "Freeze them"),
         (make_model(), args, [], "training set is empty"),
         (make_model(), args, rows(1), "One question cannot be split"),
         (make_model(), args, iter(rows(4)), "Pass a Dataset or a list"),

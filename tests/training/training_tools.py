@@ -8,7 +8,7 @@ from pathlib import Path
 
 import torch
 
-from cyclecot.checkpoint_cyclecot import projector_weights
+from cyclecot.checkpoint_cyclecot import trained_weights
 from cyclecot.trainer import CycleCoTTrainer, CycleCoTTrainingArguments
 
 SCRIPT = Path(__file__).parents[2] / "trainer" / "run.py"
@@ -32,7 +32,7 @@ def make_trainer(model, folder, train=None, validation=None, callbacks=None, **s
 
 
 def weights(model):
-    return torch.cat([weight.detach().cpu().flatten() for _, weight in sorted(projector_weights(model).items())])
+    return torch.cat([weight.detach().cpu().flatten() for _, weight in sorted(trained_weights(model).items())])
 
 
 def logged(trainer, name):

@@ -4,7 +4,6 @@ import contextlib
 import functools
 import logging
 import multiprocessing
-import platform
 import sys
 import tempfile
 from collections.abc import Callable
@@ -24,10 +23,11 @@ from ..data import DataArguments, load_data
 from ..evaluation.memory import is_out_of_memory
 from ..evaluation.results import read_results
 from ..flags import FlagParser, fill
-from ..loading import shown_name
+from ..hardware import hardware_name
+from ..loading import DEFAULT_PAIR, shown_name
 from ..storage import write_json
 from . import generation_cases, training_cases
-from .setup import PAIR, BenchArguments, Setup, peak_gb
+from .setup import BenchArguments, Setup, peak_gb
 from .shapes import SHAPES, write_pair
 from .table import table
 
@@ -46,6 +46,8 @@ def main(argv: list[str]) -> None:
     test = data.split("test", args.questions)
 
     record = {"format_version": FORMAT_VERSION, "settings": _settings(args), "machine": _machine(args), "cases": {}}
+    machine: Any = record["machine"]
+    args.dtype = machine["precision"]  # a checkpoint's own may be another
     output = Path(args.output) if args.output else None
     if output and output.exists():
         earlier = read_results(output)
@@ -58,7 +60,7 @@ def main(argv: list[str]) -> None:
     measured: Any = record["cases"]
     cases = plan(args)
     with tempfile.TemporaryDirectory() as folder:
-        backbones = {role: getattr(args, role) or usual for role, usual in PAIR.items()}
+        backbones = {role: getattr(args, role) or usual for role, usual in DEFAULT_PAIR.items()}
         if args.shapes:
             texts = (f"{data.task.base_instruction} {one.prompt} {one.target}" for one in data.split("train", 10_000))
             backbones = write_pair(SHAPES[args.shapes], texts, Path(folder))
@@ -69,7 +71,6 @@ def main(argv: list[str]) -> None:
                 measured[name] = in_new_process(case, setup)
                 if output:
                     write_json(output, record)
-    machine: Any = record["machine"]
     print(table({name: measured[name] for name in cases}))
     print("- " + "; ".join(f"{name}: {value}" for name, value in machine.items()) + ".")
 
@@ -124,11 +125,7 @@ def _settings(args: BenchArguments) -> dict[str, Any]:
 
 def _machine(args: BenchArguments) -> dict[str, Any]:
     options = LoadOptions.parse(args.loading_options())
-    if torch.cuda.is_available() and args.device_map != "cpu":
-        hardware = torch.cuda.get_device_name()
-    else:
-        name = torch.cpu.get_capabilities().get("cpu_name") or platform.machine()
-        hardware = f"{name}, {torch.backends.cpu.get_cpu_capability()}, {torch.get_num_threads()} threads"
-    args.dtype = str(options.chosen_dtype()).removeprefix("torch.")  # type: ignore[assignment]
+    hardware = hardware_name(torch.device("cuda" if torch.cuda.is_available() and args.device_map != "cpu" else "cpu"))
+    precision = str(options.chosen_dtype()).removeprefix("torch.")
     versions = {name: version(name) for name in ("torch", "transformers", "trl", "peft")}
-    return {"hardware": hardware, "precision": args.dtype, "cyclecot": __version__, **versions}
+    return {"hardware": hardware, "precision": precision, "cyclecot": __version__, **versions}

@@ -17,7 +17,6 @@ from ..loading import BackboneArguments, LoadArguments, Reasoner, load_reasoner
 from ..random_weights import WithRandomWeights
 
 PARTS = ("training", "evaluation", "answer", "draft")
-PAIR = {"base_model": "HuggingFaceTB/SmolLM2-360M-Instruct", "assistant_model": "HuggingFaceTB/SmolLM2-135M-Instruct"}
 
 
 @dataclass
@@ -66,6 +65,8 @@ class Setup:
             reasoner = load_reasoner(args.model, LoadArguments(**loading))
             if not isinstance(reasoner.model, CycleCoTForCausalLM):
                 raise CycleCoTError(f"{args.model} is no CycleCoT checkpoint. Give it as --base_model.")
+            if reasoner.config.method != "cyclecot" or reasoner.config.adapters:
+                raise CycleCoTError("The benchmark times the method cyclecot without adapters. Give such a model.")
             return reasoner
         model = (WithRandomWeights if args.shapes else CycleCoTForCausalLM).from_backbones(
             self.backbones["base_model"],

@@ -3,10 +3,8 @@
 import tempfile
 from typing import Any
 
-from datasets import Dataset
 from transformers import TrainerCallback
 
-from ...batches_cyclecot import IGNORE
 from ..cyclecot_trainer import CycleCoTTrainer, CycleCoTTrainingArguments
 from ..encoding import collate, encode, encode_examples
 from ..loading import Reasoner
@@ -66,19 +64,18 @@ def train(setup: Setup, reasoner: Reasoner, epochs: int, **settings: Any) -> dic
 def tune_prompt(setup: Setup, reasoner: Reasoner) -> dict[str, Any]:
     """PEFT's prompt tuning under TRL, on our prompts with as many virtual tokens in place of the slots."""
     from peft import PromptTuningConfig, get_peft_model
-    from trl import SFTConfig, SFTTrainer
+    from trl import SFTConfig
+
+    from ..methods.sft import QuietSFTTrainer, as_dataset
 
     _warm_up(setup, reasoner)
     reasoner.base.train = lambda mode=True: reasoner.base  # its dropout stays off, as it does for us
     with reasoner.with_settings(num_thoughts=0):
         rows = encode_examples(reasoner.model, setup.train, MAX_LENGTH, "training")
-    ids = [row.ids.tolist() for row in rows]
-    labels = [[IGNORE] * row.prompt_length + own[row.prompt_length :] for row, own in zip(rows, ids, strict=True)]
-    dataset = Dataset.from_dict({"input_ids": ids, "labels": labels})
     prompt = PromptTuningConfig(task_type="CAUSAL_LM", num_virtual_tokens=reasoner.config.num_thoughts)
     with tempfile.TemporaryDirectory() as folder:
         # TRL's defaults of mixed precision and activation checkpointing would slow it down here.
         args = SFTConfig(**_settings(setup, reasoner, folder, 1), bf16=False, activation_checkpointing=False)
         model: Any = get_peft_model(reasoner.base, prompt)
-        trainer = SFTTrainer(model, args, train_dataset=dataset, processing_class=reasoner.tokenizer)
+        trainer = QuietSFTTrainer(model, args, train_dataset=as_dataset(rows), processing_class=reasoner.tokenizer)
         return _Clock().time(trainer)

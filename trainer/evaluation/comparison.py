@@ -1,13 +1,14 @@
 """Two runs on the same questions: how far apart they are, and whether chance explains it."""
 
 from collections.abc import Sequence
+from pathlib import Path
 from statistics import mean
 from typing import Any
 
 from ...errors_cyclecot import CycleCoTError
 from .intervals import difference_interval, paired_p_value
-from .predictions import Line
-from .results import by_question, share_correct
+from .predictions import Line, read_predictions
+from .results import CONTROLS, CONTROLS_FOLDER, RESULTS_FILE, by_question, read_results, share_correct
 
 
 def compare_predictions(a: Sequence[Line], b: Sequence[Line]) -> dict[str, Any]:
@@ -37,6 +38,24 @@ def compare_predictions(a: Sequence[Line], b: Sequence[Line]) -> dict[str, Any]:
         "lost": sum(difference < 0 for difference in differences),
         "changed": changed,
     }
+
+
+def compare_controls(folder: Path) -> dict[str, dict[str, Any]]:
+    """Each control that was run on this model's rows: its results, and its paired `change` from the own thoughts."""
+
+    def identity(results: dict[str, Any]) -> tuple:
+        generation = {name: value for name, value in results["generation"].items() if name != "batch_size"}
+        model = [results["model"].get(name) for name in ("projectors_sha256", "base_instruction", "dtype")]
+        return model, results["data"]["examples_sha256"], generation
+
+    own, found = read_results(folder / RESULTS_FILE), {}
+    for name in CONTROLS:
+        if name != "own" and (path := folder / CONTROLS_FOLDER / name / RESULTS_FILE).is_file():
+            results = read_results(path)
+            if results.get("thoughts") == name and identity(results) == identity(own):
+                change = compare_predictions(read_predictions(folder), read_predictions(path.parent))
+                found[name] = results | {"change": [change[part] for part in ("difference", "ci_low", "ci_high")]}
+    return found
 
 
 def _index(lines: Sequence[Line]) -> dict[tuple[Any, ...], list[Line]]:

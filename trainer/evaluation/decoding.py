@@ -38,6 +38,7 @@ PLAIN_DECODING: dict[str, Any] = {
 class Request:
     prompt: list[int]
     seed: int  # of this chain's own random numbers; greedy decoding draws none
+    thoughts: Tensor | None = None  # (N, d_b), in place of the model's own; the same for all requests of one prompt
 
 
 @dataclass(frozen=True)

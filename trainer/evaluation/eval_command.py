@@ -13,10 +13,12 @@ from accelerate.utils import parse_flag_from_env
 from transformers.utils.logging import disable_progress_bar
 
 from ...errors_cyclecot import CycleCoTError
-from ..data import BENCHMARKS, Data, DataArguments, load_data, word_problems
+from ..data import Data, DataArguments, Example, load_data
+from ..data.own_data import BUILT_IN
 from ..flags import FlagParser, fill
 from ..loading import LoadArguments, Reasoner, load_reasoner
-from .results import summary
+from .controls import Control
+from .results import CONTROLS, summary
 from .runner import GenerationArguments, check_evaluation, evaluate_model
 from .shards import Processes
 
@@ -30,6 +32,7 @@ def main(argv: list[str]) -> None:
     parser.add_argument("--overwrite", action="store_true", help="Start again, and replace an earlier evaluation.")
     parser.add_argument("--split", choices=["train", "validation", "test"], default="test", help="Default: test.")
     parser.add_argument("--max_eval_samples", type=int, help="Score a seeded sample, the same for every model.")
+    parser.add_argument("--thoughts", choices=CONTROLS, default="own", help="What the slots get. Default: own.")
     for arguments in (GenerationArguments, DataArguments, LoadArguments):
         parser.add_dataclass(arguments)
     flags = parser.parse(argv)
@@ -41,8 +44,9 @@ def main(argv: list[str]) -> None:
         check_evaluation(data, generation, flags.output_dir, **rows)
 
         reasoner = load_reasoner(flags.model, loading)
+        control = Control(flags.thoughts, _training_rows(reasoner, data) if flags.thoughts == "mean" else ())
         with reasoner.with_instructions(*_instructions(reasoner, data)):
-            results = evaluate_model(reasoner, data, generation, flags.output_dir, **rows)
+            results = evaluate_model(reasoner, data, generation, flags.output_dir, **rows, control=control)
         if Processes().index == 0:
             logger.info("%s: %s", data.task.name, summary(results))
             print(json.dumps(results, indent=2))
@@ -70,10 +74,20 @@ def _launched(loading: LoadArguments) -> Iterator[None]:
         state.destroy_process_group()
 
 
+def _training_rows(reasoner: Reasoner, data: Data) -> list[Example]:
+    """Those of the built-in set that the checkpoint was trained on, or else of --dataset."""
+    if reasoner.task_name in BUILT_IN and reasoner.task_name != data.train_task.name:
+        data = load_data(DataArguments(dataset=str(reasoner.task_name), data_dir=data.args.data_dir))
+    if not data.training.splits.get("train"):
+        raise CycleCoTError(
+            "--thoughts mean needs the training rows. Give them as --dataset, and the test rows as --eval_dataset."
+        )
+    return data.split("train")
+
+
 def _instructions(reasoner: Reasoner, data: Data) -> tuple[str | None, str | None]:
     """The dataset's instructions, except that a checkpoint on its own task keeps those (None) that no flag sets."""
-    named = {*BENCHMARKS, word_problems.TASK.name}
     trained_on, scored_on = reasoner.task_name, data.task.name
-    if trained_on is not None and (trained_on == scored_on or named.isdisjoint([trained_on, scored_on])):
+    if trained_on is not None and (trained_on == scored_on or {*BUILT_IN}.isdisjoint([trained_on, scored_on])):
         return data.args.base_instruction, data.args.assistant_instruction
     return data.task.base_instruction, data.task.assistant_instruction

@@ -7,9 +7,9 @@ resumed run, which knows the lengths of its finished chains, can repeat the sche
 
 import time
 from collections import deque
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor
@@ -21,13 +21,12 @@ from .plain_engine import call_generate
 from .prepacking import LEAST_ROWS
 from .row_attention import Piece
 from .row_model import RowModel, check_agreement, common_prefix, probing
-from .thinking import Thinker
+from .thinking import THINKING_GROUP, Thinker
 
 if TYPE_CHECKING:
     from ..loading import Reasoner
 
 PREFILL_TOKENS_PER_ROW = 16  # prompts stop entering a pass at this many tokens, times the batch size
-THINKING_GROUP = 8
 PROBE_TOKENS = 3
 
 
@@ -84,11 +83,14 @@ class _Engine:
         self.rows: list[_Chain | None] = [None] * min(args.batch_size, len(self.waiting))
         self.latest = (-1, 0)  # the prompt that entered last, and a row of the cache that holds it
 
+        self.given = [thoughts for ids in distinct if (thoughts := requests[by_prompt[ids][0]].thoughts) is not None]
+        self.think: Callable[[int], Tensor] = self.given.__getitem__
+
         prefix = common_prefix([prompt.ids[: min(prompt.slots.start, len(prompt.ids) - 1)] for prompt in self.prompts])
         longest = max(len(prompt.ids) for prompt in self.prompts)
         with probing():
             self.base = RowModel(reasoner.base, prefix, longest + args.max_new_tokens, len(self.rows) >= LEAST_ROWS)
-            if reasoner.config.num_thoughts:
+            if reasoner.config.num_thoughts and not self.given:
                 self.think = Thinker(reasoner.model, self.prompts, min(THINKING_GROUP, args.batch_size))
             self._probe(reasoner)
         self.base.reserve(len(self.rows), longest)
@@ -97,7 +99,9 @@ class _Engine:
         """Continue two copies of the shortest prompt for a few tokens, and compare the logits with `generate`'s."""
         shortest, count = len(self.prompts) - 1, min(PROBE_TOKENS, self.args.max_new_tokens)
         ids = self.prompts[shortest].ids
-        plain = call_generate(reasoner, [ids], max_new_tokens=count, return_dict_in_generate=True, output_logits=True)
+        options: dict[str, Any] = {"thoughts": self.given[shortest][None]} if self.given else {}
+        options |= {"max_new_tokens": count, "return_dict_in_generate": True, "output_logits": True}
+        plain = call_generate(reasoner, [ids], **options)
         chains = {row: _Chain(-1, shortest, cached=self.base.prefix_length) for row in range(2)}
         self.base.reserve(len(chains), len(ids) + count)
         for token, logits in zip(plain.sequences[0, len(ids) :].tolist(), plain.logits, strict=True):

@@ -32,6 +32,11 @@ def difference_interval(differences: Sequence[Fraction]) -> tuple[float, float]:
     return max(-1.0, mean - reach), min(1.0, mean + reach)
 
 
+def shown_difference(difference: float, low: float, high: float) -> str:
+    """In points, with its interval."""
+    return f"{100 * difference:+.1f} ({100 * low:+.1f} to {100 * high:+.1f})"
+
+
 def paired_p_value(differences: Sequence[Fraction]) -> float:
     """The exact two-sided sign-flip test. With one verdict per question, this is McNemar's exact test."""
     import numpy as np  # here, so that `score` starts without scipy

@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
+import torch
 from transformers import LogitsProcessorList
 
 from ...batches_cyclecot import pad_with_mask
@@ -33,7 +34,10 @@ def generate_plain(
         if args.effective_temperature:
             seeds = [requests[index].seed for index in batch]
             processors.append(SeededSampler(seeds, args.effective_temperature, args.top_p))
-        output = call_generate(reasoner, prompts, max_new_tokens=args.max_new_tokens, logits_processor=processors)
+        options: dict[str, Any] = {"max_new_tokens": args.max_new_tokens, "logits_processor": processors}
+        if given := [thoughts for index in batch if (thoughts := requests[index].thoughts) is not None]:
+            options["thoughts"] = torch.stack(given)
+        output = call_generate(reasoner, prompts, **options)
         rows = output[:, len(prompts[0]) :].tolist()
         seconds = (time.perf_counter() - started) / len(rows)
         for index, row in zip(batch, rows, strict=True):

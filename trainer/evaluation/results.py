@@ -15,6 +15,17 @@ from .predictions import Line
 RESULTS_FILE = "results.json"
 FORMAT_VERSION = 1
 
+# What the slots can hold in an evaluation.
+CONTROLS = {
+    "own": "its own thoughts",
+    "none": "no slots",
+    "zeros": "zeros",
+    "noise": "noise of the same size",
+    "mean": "the mean thoughts",
+    "swapped": "another question's thoughts",
+}
+CONTROLS_FOLDER = "controls"  # in a model's folder, with one evaluation for each
+
 
 def by_question(lines: Sequence[Line]) -> list[list[Line]]:
     """The lines of each question: one for each seed. A line without a seed is a question of its own."""

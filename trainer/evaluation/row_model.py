@@ -8,8 +8,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ...backbones_cyclecot import attention_set_to, device_of
-from ...modeling_cyclecot import accepts
+from ...backbones_cyclecot import accepts, attention_set_to, device_of
+from ...prompts_cyclecot import shared_length
+from ..structure import why_not_packed
 from .memory import is_out_of_memory
 from .plain_engine import evaluating
 from .prepacking import PrepackedLinears
@@ -23,7 +24,8 @@ class RowModel:
 
     def __init__(self, model: Any, prefix: list[int], limit: int, prepack: bool = False) -> None:
         self.model, self.config, self.limit = model, model.config.get_text_config(), limit
-        self._check_structure()
+        if why_not := why_not_packed(model, limit):
+            raise UnsupportedModelError(why_not)
         self.linears = PrepackedLinears(model, prepack)
         self.cache, self.prefix_length = RowCache(), len(prefix)
         self._keeps_logits = accepts(model, "logits_to_keep")
@@ -37,20 +39,6 @@ class RowModel:
         window, kinds = getattr(self.config, "sliding_window", None), getattr(self.config, "layer_types", None)
         if window and window < limit and (not kinds or "sliding_attention" in kinds) and not any(step.windows):
             raise UnsupportedModelError("it does not tell its attention about its sliding window")
-
-    def _check_structure(self) -> None:
-        """Refuse what a short probe cannot show."""
-        config = self.config
-        kinds = set(getattr(config, "layer_types", None) or ()) - {"full_attention", "sliding_attention"}
-        if kinds:
-            raise UnsupportedModelError(f"it has layers of the type {min(kinds)}")
-        if getattr(self.model, "_is_stateful", False) or getattr(config, "attention_chunk_size", None):
-            raise UnsupportedModelError("it has recurrent or chunked layers")
-        if not accepts(self.model, "position_ids"):
-            raise UnsupportedModelError("it takes no position_ids")
-        rope = getattr(config, "rope_parameters", None) or {}
-        if rope.get("rope_type") == "longrope" and self.limit > rope.get("original_max_position_embeddings", 0):
-            raise UnsupportedModelError("its position encoding changes with the length of the text")
 
     def embed(self, ids: list[int]) -> Tensor:
         """(T, d)"""
@@ -84,8 +72,7 @@ class RowModel:
 
 
 def common_prefix(rows: Sequence[list[int]]) -> list[int]:
-    pairs = zip(min(rows), max(rows), strict=False)  # what the first and the last in order share, all share
-    return [token for token, _ in itertools.takewhile(lambda pair: pair[0] == pair[1], pairs)]
+    return rows[0][: shared_length(min(rows), max(rows))]  # what the first and the last in order share, all share
 
 
 def check_agreement(ours: Tensor, plain: Tensor, dtype: torch.dtype) -> None:

@@ -10,6 +10,7 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from torch import Tensor
 from tqdm.auto import tqdm
 
 from ... import __version__
@@ -18,6 +19,7 @@ from ..data import Data, Example
 from ..sharding import is_sharded
 from ..storage import check_can_be_folder, write_json, write_text
 from .arguments import GenerationArguments
+from .controls import OWN, Control
 from .folder import EVALUATION_FILES, Settings, check_folder, claim_folder
 from .generation import Completion, Request, generate_completions
 from .predictions import PREDICTIONS_FILE, Line, score_predictions, to_json_lines
@@ -44,16 +46,31 @@ def evaluate_model(
     split: str = "test",
     max_samples: int | None = None,
     overwrite: bool = False,
+    control: Control = OWN,
 ) -> dict[str, Any]:
     """Answer and score a split under the reasoner's instructions as they are, and return the results.
 
     It writes `EVALUATION_FILES` in `output_dir`, and nothing else. Called again, it goes on where it stopped.
     In a process group, every process must call it: each answers a shard, the first writes, and all get the results.
     """
-    output_dir, processes = Path(output_dir), Processes()
-    examples = _examples(data, split, max_samples)
-    prompts = {example.id: _encode(reasoner, example, args) for example in examples}
-    settings = _settings(data, examples, args) | {"model": reasoner.describe()}
+    with control.applied_to(reasoner):
+        return _evaluate(reasoner, data, args, Path(output_dir), split, max_samples, overwrite, control)
+
+
+def _evaluate(
+    reasoner: "Reasoner",
+    data: Data,
+    args: GenerationArguments,
+    output_dir: Path,
+    split: str,
+    max_samples: int | None,
+    overwrite: bool,
+    control: Control,
+) -> dict[str, Any]:
+    processes, examples = Processes(), examples_to_score(data, split, max_samples)
+    control.check(reasoner, examples)
+    prompts = encode_questions(reasoner, examples, args)
+    settings = _settings(data, examples, args) | {"model": reasoner.describe() | control.describe()}
     keys = [(example.id, seed) for example in examples for seed in args.seeds]
 
     def write(new_lines: Iterable[Line]) -> dict[str, Any]:
@@ -63,6 +80,7 @@ def evaluate_model(
         results = {
             "format_version": FORMAT_VERSION,
             **tally(lines),
+            "thoughts": control.name,
             "model": settings["model"],
             "data": data.describe() | settings["data"] | {"split": split, "max_samples": max_samples},
             "notes": list(data.notes),
@@ -80,7 +98,8 @@ def evaluate_model(
         together = is_sharded(reasoner.base)  # then every process must take part in every answer
         own = examples if together else examples[processes.index :: processes.count]
         shard = {example.id: example for example in own}
-        answers = _answers(reasoner, prompts, [key for key in keys if key[0] in shard], finished, args)
+        thoughts = control.thoughts(reasoner, examples) if any(key not in finished for key in keys) else {}
+        answers = _answers(reasoner, prompts, thoughts, [key for key in keys if key[0] in shard], finished, args)
         lines = (_line(shard[name], data.task.kind, seed, chains) for (name, seed), chains in answers)
         return processes.pool((line for line in lines if not (together and processes.index)), write)
 
@@ -98,7 +117,7 @@ def check_evaluation(
 
     In a process group, every process must call it, and only the first looks at the folder.
     """
-    output_dir, examples = Path(output_dir), _examples(data, split, max_samples)
+    output_dir, examples = Path(output_dir), examples_to_score(data, split, max_samples)
 
     def check() -> None:
         check_can_be_folder(output_dir)
@@ -108,7 +127,7 @@ def check_evaluation(
     Processes().on_main(check)
 
 
-def _examples(data: Data, split: str, max_samples: int | None) -> list[Example]:
+def examples_to_score(data: Data, split: str, max_samples: int | None) -> list[Example]:
     if max_samples is not None and max_samples < 1:
         raise CycleCoTError(f"--max_eval_samples must be at least 1, not {max_samples}.")
     examples = data.split(split, max_samples)
@@ -126,18 +145,27 @@ def _examples(data: Data, split: str, max_samples: int | None) -> list[Example]:
     return examples
 
 
-def _encode(reasoner: "Reasoner", example: Example, args: GenerationArguments) -> list[int]:
-    try:
-        return reasoner.encode(example.prompt, args.max_new_tokens)
-    except CycleCoTError as error:
-        raise CycleCoTError(f"Question {example.id}: {error}") from None
+def encode_questions(
+    reasoner: "Reasoner", examples: Sequence[Example], args: GenerationArguments, called: str = "Question"
+) -> dict[str, list[int]]:
+    """Each example's prompt, by its id. One that leaves no room for its answer is refused."""
+    prompts = {}
+    for example in examples:
+        try:
+            prompts[example.id] = reasoner.encode(example.prompt, args.max_new_tokens)
+        except CycleCoTError as error:
+            raise CycleCoTError(f"{called} {example.id}: {error}") from None
+    return prompts
+
+
+def examples_digest(examples: Sequence[Example]) -> str:
+    return _digest([[example.id, example.prompt, example.answer] for example in examples]).hex()
 
 
 def _settings(data: Data, examples: Sequence[Example], args: GenerationArguments) -> Settings:
     """What must stay the same for a run to go on. The batch size may change, and the data's file may move."""
-    content = [[example.id, example.prompt, example.answer] for example in examples]
     return {
-        "data": {"kind": data.task.kind, "rows": len(examples), "examples_sha256": _digest(content).hex()},
+        "data": {"kind": data.task.kind, "rows": len(examples), "examples_sha256": examples_digest(examples)},
         "generation": {name: value for name, value in args.describe().items() if name != "batch_size"},
     }
 
@@ -167,13 +195,17 @@ def _record(folder: Path, keys: list[Key], earlier: dict[Key, Line], new_lines: 
 def _answers(
     reasoner: "Reasoner",
     prompts: dict[str, list[int]],
+    thoughts: dict[str, Tensor],
     keys: list[Key],
     finished: dict[Key, Line],
     args: GenerationArguments,
 ) -> Iterator[tuple[Key, list[Completion]]]:
     """Yield each unfinished answer's chains as soon as all of them are there."""
     chains = [(key, sample) for key in keys for sample in range(args.num_samples)]
-    requests = [Request(prompts[key[0]], int.from_bytes(_digest([*key, sample])[:7])) for key, sample in chains]
+    requests = [
+        Request(prompts[key[0]], int.from_bytes(_digest([*key, sample])[:7]), thoughts.get(key[0]))
+        for key, sample in chains
+    ]
     done = {index: _length(finished[key], sample) for index, (key, sample) in enumerate(chains) if key in finished}
     waiting: dict[Key, dict[int, Completion]] = defaultdict(dict)
     for index, completion in generate_completions(reasoner, requests, args, done):

@@ -15,6 +15,8 @@ from .row_model import RowModel, check_agreement, common_prefix, probing
 
 logger = logging.getLogger(__name__)
 
+THINKING_GROUP = 8
+
 
 class Thinker:
     """Gives what `model.think` gives, for prompts that are asked for in order.
@@ -25,9 +27,11 @@ class Thinker:
     def __init__(self, model: CycleCoTForCausalLM, prompts: Sequence[Prompt], group_size: int) -> None:
         self.model, self.prompts, self.group_size = model, prompts, min(group_size, len(prompts))
         self.count = model.config.num_thoughts
-        self.ids = [model.assistant_ids(prompt.question, self.count) for prompt in prompts]
         self._thoughts: dict[int, Tensor] = {}
         self._assistant: RowModel | None = None
+        if model.assistant is None:
+            return
+        self.ids = [model.assistant_ids(prompt.question, self.count) for prompt in prompts]
         last = len(prompts) - 1
         try:
             with probing(), evaluating(model):

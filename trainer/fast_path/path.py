@@ -2,7 +2,7 @@
 
 import logging
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +13,8 @@ from tqdm.auto import tqdm
 
 from ...batches_cyclecot import IGNORE, SlottedBatch, insert_thoughts
 from ..encoding import Row, collate, encode, size_of
+from ..evaluation.memory import is_out_of_memory
+from ..structure import why_not_packed
 from .head import negative_log_likelihood
 from .packing import Pack
 from .prefixes import Prefixes
@@ -28,7 +30,8 @@ class FastPath:
 
     def __init__(self, model: Any, prefix_cache_bytes: float = 0, states_folder: Path | None = None) -> None:
         self.model = model
-        self.states = AssistantStates(model, states_folder)
+        frozen = model.assistant is not None and model.assistant_adapter is None
+        self.states = AssistantStates(model, states_folder) if frozen else None
         self.prefixes = Prefixes(model.base, model.prompts.shared_prefix(), prefix_cache_bytes)
 
     def __call__(self, input_ids: Tensor, attention_mask: Tensor, labels: Tensor) -> tuple[Tensor, Tensor, Tensor]:
@@ -47,8 +50,10 @@ class FastPath:
         slots = packed.gather(1, batch.slots)
         pasts = self.prefixes([tuple(row[kept].tolist()) for row, kept in zip(ids, real & ~begun, strict=True)])
 
-        states = self.states(batch.questions)
-        thoughts = model.forward_projector(states)
+        if self.states is None:
+            states, thoughts = model.states_and_thoughts(batch)
+        else:
+            thoughts = model.forward_projector(states := self.states(batch.questions))
         embeddings = model.get_input_embeddings()(ids[run].to(model.device))
         embeddings = insert_thoughts(embeddings[None], thoughts.flatten(0, 1)[None], slots.flatten()[None])[0]
         output = Pack(model.base, run.sum(1).tolist(), pasts).run(embeddings)
@@ -60,14 +65,15 @@ class FastPath:
 
     def prepare(self, rows: Sequence[Row], keep_prefixes: bool, show_progress: bool = True) -> None:
         """Fill the caches in the rows' own order, so that a resumed run rounds exactly as an unbroken one does."""
-        groups = self.states.plan([self._place(row)[0] for row in rows])
-        processes = PartialState()
-        if self.states.folder and processes.num_processes > 1:  # each writes some files, and then all read them
-            for group in groups[processes.process_index :: processes.num_processes]:
+        if self.states is not None:
+            groups = self.states.plan([self._place(row)[0] for row in rows])
+            processes = PartialState()
+            if self.states.folder and processes.num_processes > 1:  # each writes some files, and then all read them
+                for group in groups[processes.process_index :: processes.num_processes]:
+                    self.states.keep(group)
+            processes.wait_for_everyone()
+            for group in _progress(groups, "Reading the questions", show_progress):
                 self.states.keep(group)
-        processes.wait_for_everyone()
-        for group in _progress(groups, "Reading the questions", show_progress):
-            self.states.keep(group)
         if keep_prefixes:
             planned = self.prefixes.plan(self._place(row)[1] for row in rows)
             for prefixes in _progress(planned, "Caching the prompts", show_progress):
@@ -89,20 +95,15 @@ def _progress(groups: Sequence[Sequence[Any]], what: str, show: bool) -> Iterabl
 @torch.no_grad()
 def why_not_fast(model: Any, longest: int) -> str | None:
     """What keeps the fast path from serving this model on rows of up to `longest` tokens, if anything does."""
-    config = model.base.config.get_text_config()
-    if others := set(getattr(config, "layer_types", None) or ()) - {"full_attention", "sliding_attention"}:
-        return f"it has layers of the kind {min(others)}"
-    rope: Mapping[str, Any] = getattr(config, "rope_parameters", None) or {}
-    if rope.get("rope_type") == "longrope" and longest > rope.get("original_max_position_embeddings", 0):
-        return "its position encoding depends on the length of the whole row"
-
+    if why_not := why_not_packed(model.base, longest):
+        return why_not
     batch = collate([encode(model.prompts, *example) for example in PROBE])
     plain = model(**batch)
     try:
         sums = FastPath(model)(**batch)
-    except torch.OutOfMemoryError:
-        raise
     except Exception as error:  # an architecture can depart from the usual in any way
+        if is_out_of_memory(error):
+            raise
         logger.debug("The fast path failed.", exc_info=True)
         return str(error) if isinstance(error, NotImplementedError) else f"it raised {type(error).__name__} there"
     fast = model.combine_losses(*sums, *size_of([batch]))

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 
 from ...backbones_cyclecot import device_of
+from ...prompts_cyclecot import shared_length
 from .packing import Pack, Past
 
 Prefix = tuple[int, ...]
@@ -56,8 +57,7 @@ class Prefixes:
             self.used_bytes += past.table.nbytes
 
     def _start(self, prefix: Prefix) -> Past:
-        agree = [ours == theirs for ours, theirs in zip(self.shared, prefix, strict=False)]
-        length = [*agree, False].index(False)
+        length = shared_length(self.shared, prefix)
         return self._starts.setdefault(length, self._shared[:length])
 
     def _own(self, prefix: Prefix) -> Prefix:

@@ -30,6 +30,7 @@ MODEL_SETTINGS = (
     "detach_align_target",
     "initial_gain",
     "slot_position",
+    "adapters",
     "dtype",
 )
 ROLES = ("base", "assistant")
@@ -43,19 +44,27 @@ def write_card(
     training: dict[str, Any] | None = None,
     results: dict[str, Any] | None = None,
     baseline: dict[str, Any] | None = None,
+    controls: dict[str, dict[str, Any]] | None = None,
     notes: Sequence[str] = (),
 ) -> None:
     """Write `folder/README.md` for the model whose `config.json` lies there.
 
     `training` holds further settings to show. `results` is the model's `results.json`, and `baseline` that of the bare
-    base on the same rows. Without `results`, the card says that nothing was measured.
+    base on the same rows. `controls` come from `compare_controls`. Without `results`, the card says that nothing was
+    measured.
     """
+    from ...configuration_cyclecot import ADAPTED
+    from ..methods import METHODS
+
     folder = Path(folder)
     config = json.loads((folder / "config.json").read_bytes())
     template, particulars = _read("template"), _read(task.card if task else "own_data")
-    base, assistant = (_backbone(config, role) for role in ROLES)
+    method = METHODS[config.get("method", "cyclecot")]
+    backbones = {role: _backbone(config, role) for role in ROLES if config.get(f"{role}_model")}
+    shown = [name for name in MODEL_SETTINGS if name not in method.unused]
+    shown += ["lora_rank", "lora_alpha"] if config.get("adapters") else []
     title = short_name(task.title) if task else "its author's data"
-    settings = {name: config.get(name) for name in MODEL_SETTINGS} | (training or {})
+    settings = {name: config.get(name) for name in shown} | (training or {})
     all_notes = dict.fromkeys([*notes, *(results or {}).get("notes", ())])
 
     # Only the template is Jinja. Everything else goes in as a value, so no user's braces are ever evaluated.
@@ -64,16 +73,21 @@ def write_card(
         title=markdown.inline(title),
         repo=json.dumps(repo_id or "path/to/this/folder"),
         question=json.dumps(particulars.data["example_question"]),
-        base=base,
-        assistant=assistant,
-        measured=scores.describe(task, results, baseline) if results else None,
+        method=method.title,
+        summary=method.summary.format(**{role: backbone["name"] for role, backbone in backbones.items()}),
+        adapted=" and the ".join(ADAPTED.get(config.get("adapters") or "", ())),
+        has_thoughts=bool(config.get("num_thoughts")),
+        backbones=backbones,
+        measured=scores.describe(task, results, baseline, controls or {}) if results else None,
         notes=[markdown.inline(note) for note in all_notes],
         settings=[(markdown.inline(name), _show(value)) for name, value in settings.items() if value is not None],
-        instructions=[(role, markdown.block(text)) for role in ROLES if (text := config.get(f"{role}_instruction"))],
+        instructions=[
+            (role, markdown.block(text)) for role in backbones if (text := config.get(f"{role}_instruction"))
+        ],
         particulars=particulars.text.strip(),
     )
 
-    hub_ids = list(dict.fromkeys(backbone["hub_id"] for backbone in (base, assistant) if backbone["hub_id"]))
+    hub_ids = list(dict.fromkeys(backbone["hub_id"] for backbone in backbones.values() if backbone["hub_id"]))
     metadata = ModelCardData(
         library_name=template.data["library_name"],
         pipeline_tag=template.data["pipeline_tag"],
@@ -82,7 +96,9 @@ def write_card(
         base_model=hub_ids or None,
         base_model_relation="adapter" if hub_ids else None,  # the Hub would take two bases for a merge
         datasets=_training_sets(task) or None,
-        model_name=markdown.one_line(f"CycleCoT {short_name(config['base_model'])} for {title}") if results else None,
+        model_name=markdown.one_line(f"{method.title} {short_name(config['base_model'])} for {title}")
+        if results
+        else None,
         eval_results=scores.for_model_index(task, results) if results else None,
     )
     write_text(folder / "README.md", f"---\n{metadata.to_yaml()}\n---\n{text}")

@@ -151,7 +151,7 @@ def _is_published(name: str) -> bool:
 def _backbones(path: Path) -> dict[str, str]:
     try:
         config = json.loads(path.read_bytes())
-        return {role: str(config[f"{role}_model"]) for role in ("base", "assistant")}
+        return {role: str(name) for role in ("base", "assistant") if (name := config[f"{role}_model"])}
     except (ValueError, KeyError, TypeError):
         raise CycleCoTError(f"{path} is not a CycleCoT config. Give the --output_dir of a finished run.") from None
 

@@ -55,21 +55,27 @@ class PublishingTrainer(Trainer):
         return [rows.note for rows in (self.train_dataset, self.eval_dataset) if rows is not None and rows.note]
 
     def summary(self) -> dict[str, Any]:
-        """How the model was trained, as its card shows it."""
-        args, state = self.args, self.state
-        # What was evaluated after the end of training may have been other rows.
-        end = max((index for index, entry in enumerate(state.log_history) if "train_loss" in entry), default=0)
-        validations = {entry["step"]: entry["eval_loss"] for entry in state.log_history[:end] if "eval_loss" in entry}
-        kept = state.best_global_step if args.load_best_model_at_end and state.best_model_checkpoint else None
-        return {
-            "training_rows": len(self.train_dataset or ()),
-            "validation_rows": len(self.eval_dataset or ()),
-            "learning_rate": args.learning_rate,
-            "rows_per_update": args.rows_per_update,
-            "epochs": state.epoch,
-            "updates": kept or state.global_step,
-            "seed": args.seed,
-            "base_quantization": quantization_of(self.model.base),
-            "validation_loss_before": validations.get(0),
-            "validation_loss": validations.get(kept or state.global_step),
-        }
+        return summarise(self, self.args, self.model.base)
+
+
+def summarise(trainer: Any, args: CycleCoTTrainingArguments, base: Any) -> dict[str, Any]:
+    """How the model was trained, as its card shows it."""
+    state = trainer.state
+    # What was evaluated after the end of training may have been other rows.
+    end = max((index for index, entry in enumerate(state.log_history) if "train_loss" in entry), default=0)
+    validations = {entry["step"]: entry for entry in state.log_history[:end] if "eval_loss" in entry}
+    kept = state.best_global_step if args.load_best_model_at_end and state.best_model_checkpoint else None
+    before, after = (validations.get(step, {}) for step in (0, kept or state.global_step))
+    return {
+        "training_rows": len(trainer.train_dataset or ()),
+        "validation_rows": len(trainer.eval_dataset or ()),
+        "learning_rate": args.learning_rate,
+        "rows_per_update": args.rows_per_update,
+        "epochs": state.epoch,
+        "updates": kept or state.global_step,
+        "seed": args.seed,
+        "base_quantization": quantization_of(base),
+        "validation_loss_before": before.get("eval_loss"),
+        "validation_loss": after.get("eval_loss"),
+        "validation_lm": after.get("eval_lm"),
+    }

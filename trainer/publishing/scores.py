@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 from huggingface_hub import EvalResult
 
+from ..evaluation.intervals import shown_difference
+from ..evaluation.results import CONTROLS
 from . import markdown
 from .names import short_name
 
@@ -54,7 +56,9 @@ def scored_rows(task: Task | None, results: Results) -> ScoredRows:
     )
 
 
-def describe(task: Task | None, results: Results, baseline: Results | None) -> dict[str, Any]:
+def describe(
+    task: Task | None, results: Results, baseline: Results | None, controls: dict[str, Results]
+) -> dict[str, Any]:
     """The values of the template's Results section."""
     rows = scored_rows(task, results)
     models = {"This model": results} | ({"The base alone": baseline} if baseline else {})
@@ -63,6 +67,14 @@ def describe(task: Task | None, results: Results, baseline: Results | None) -> d
         "is_sample": rows.is_sample,
         "decoding": _decoding(results.get("generation") or {}),
         "table": [_cells(name, scores) for name, scores in models.items()],
+        "controls": [
+            [
+                *_cells(CONTROLS[name].capitalize(), scores)[:2],
+                shown_difference(*scores["change"]),
+                str(scores["cut_off"]),
+            ]
+            for name, scores in controls.items()
+        ],
         "has_baseline": bool(baseline),
         "below_baseline": bool(baseline and results["accuracy"] < baseline["accuracy"]),
     }

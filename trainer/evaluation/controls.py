@@ -1,0 +1,87 @@
+"""Putting something else in the slots, to learn whether a model's own thoughts matter."""
+
+import hashlib
+import json
+from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import torch
+from torch import Tensor
+
+from ...errors_cyclecot import CycleCoTError
+from ..data import Example
+from ..data.splits import rank, sample
+from .results import CONTROLS
+from .thinking import THINKING_GROUP, Thinker
+
+if TYPE_CHECKING:
+    from ..loading import Reasoner
+
+ROWS_IN_MEAN = 1024
+
+
+@dataclass(frozen=True)
+class Control:
+    name: str
+    training: Sequence[Example] = ()  # over which `mean` is taken
+
+    def applied_to(self, reasoner: "Reasoner") -> AbstractContextManager:
+        return reasoner.with_settings(num_thoughts=0) if self.name == "none" else nullcontext()
+
+    def check(self, reasoner: "Reasoner", examples: Sequence[Example]) -> None:
+        if self.name not in ("own", "none") and not reasoner.config.num_thoughts:
+            raise CycleCoTError(f"This model has no thoughts to replace by {CONTROLS[self.name]}. Leave that out.")
+        if self.name == "swapped" and len(_questions(examples)) < 2:
+            raise CycleCoTError("Swapping thoughts needs at least two different questions. Score more rows.")
+
+    def describe(self) -> dict[str, Any]:
+        """What it adds to the description of the model."""
+        described: dict[str, Any] = {} if self.name == "own" else {"thoughts": self.name}
+        if self.name == "mean":
+            questions = self._averaged()
+            digest = hashlib.sha256(json.dumps(questions).encode()).hexdigest()[:16]
+            described |= {"mean_of_rows": len(questions), "mean_of_sha256": digest}
+        return described
+
+    @torch.no_grad()
+    def thoughts(self, reasoner: "Reasoner", examples: Sequence[Example]) -> dict[str, Tensor]:
+        """(N, d_b) for each example's id, or nothing where the model is left to itself."""
+        if self.name in ("own", "none"):
+            return {}
+        questions, config = _questions(examples), reasoner.config
+        if self.name == "zeros":
+            given = torch.zeros(len(questions), config.num_thoughts, config.base_width or 0)
+        elif self.name == "mean":
+            given = _own_thoughts(reasoner, self._averaged()).mean(0).expand(len(questions), -1, -1)
+        elif self.name == "swapped":
+            given = _own_thoughts(reasoner, questions).roll(1, dims=0)
+        else:
+            given = torch.stack(list(map(_noise_like, _own_thoughts(reasoner, questions), questions)))
+        by_question = dict(zip(questions, given, strict=True))
+        return {example.id: by_question[example.prompt] for example in examples}
+
+    def _averaged(self) -> list[str]:
+        return _questions(sample(list(self.training), ROWS_IN_MEAN))
+
+
+OWN = Control("own")
+
+
+def _questions(examples: Sequence[Example]) -> list[str]:
+    """The distinct ones, in a fixed random order: a dataset's neighbours are often variations of one question."""
+    return sorted({example.prompt for example in examples}, key=lambda question: rank("swap", question))
+
+
+def _own_thoughts(reasoner: "Reasoner", questions: Sequence[str]) -> Tensor:
+    prompts = [reasoner.prompts.place(reasoner.encode(text, 0), reasoner.config.num_thoughts) for text in questions]
+    think = Thinker(reasoner.model, prompts, THINKING_GROUP)
+    return torch.stack([think(index).cpu() for index in range(len(prompts))])
+
+
+def _noise_like(thoughts: Tensor, question: str) -> Tensor:
+    """Random directions, each as long as the thought that it replaces."""
+    generator = torch.Generator().manual_seed(int.from_bytes(rank("noise", question)[:7]))
+    noise = torch.randn(thoughts.shape, generator=generator).to(thoughts)
+    return noise * thoughts.norm(dim=-1, keepdim=True) / noise.norm(dim=-1, keepdim=True)

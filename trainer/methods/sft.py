@@ -1,0 +1,104 @@
+"""TRL's `SFTTrainer` on our rows and arguments, validating and stopping as `CycleCoTTrainer` does."""
+
+from dataclasses import fields
+from pathlib import Path
+from typing import Any
+
+import torch
+from datasets import Dataset
+from torch import Tensor
+from transformers import EarlyStoppingCallback, TrainerCallback, TrainingArguments
+from transformers.trainer_utils import EvalLoopOutput
+from trl import SFTConfig, SFTTrainer
+
+from ...errors_cyclecot import CycleCoTError
+from ..arguments import CycleCoTTrainingArguments
+from ..callbacks import SaveAfterValidation, SaveOnInterrupt, has_ended
+from ..checks import check_finite, explained_settings
+from ..encoding import Row, Rows, collate, size_of
+from ..evaluation.memory import is_out_of_memory
+
+
+def as_dataset(rows: list[Row]) -> Dataset:
+    return Dataset.from_dict({"input_ids": [row.ids.tolist() for row in rows], "labels": [row.labels for row in rows]})
+
+
+class QuietSFTTrainer(SFTTrainer):
+    """It sends no usage report, and writes no card of its own."""
+
+    def _send_telemetry(self) -> None:
+        pass
+
+    def create_model_card(self, *args: Any, **kwargs: Any) -> None:
+        pass
+
+
+def sft_config(args: CycleCoTTrainingArguments) -> SFTConfig:
+    shared = {item.name: getattr(args, item.name) for item in fields(TrainingArguments) if item.init}
+    # The run uploads, and checkpoints activations. TRL's checkpoints hold its arguments, so these get no token.
+    shared |= {"push_to_hub": False, "hub_token": None, "load_best_model_at_end": False}
+    shared |= {"activation_checkpointing": False, "gradient_checkpointing": None}
+    config = SFTConfig(**shared, max_length=None, dataset_kwargs={"skip_prepare_dataset": True})
+    config.load_best_model_at_end, config._n_gpu = bool(args.load_best_model_at_end), args.n_gpu
+    return config
+
+
+class LoraTrainer(QuietSFTTrainer):
+    def __init__(
+        self,
+        model: Any,
+        args: CycleCoTTrainingArguments,
+        rows: Rows,
+        validation: Rows | None,
+        tokenizer: Any,
+        callbacks: list[TrainerCallback],
+    ) -> None:
+        self._validation, self._interrupt = validation or Rows(), SaveOnInterrupt()
+        callbacks = [*callbacks, SaveAfterValidation(), self._interrupt]
+        if args.early_stopping_patience:
+            callbacks.append(EarlyStoppingCallback(args.early_stopping_patience))
+        datasets: Any = {"train_dataset": as_dataset(rows), "eval_dataset": validation and as_dataset(validation)}
+        with explained_settings():
+            super().__init__(model, sft_config(args), processing_class=tokenizer, callbacks=callbacks, **datasets)
+
+    def get_batch_samples(self, *args: Any, **kwargs: Any) -> tuple[list, Any]:
+        if has_ended(self.state, self.callback_handler.callbacks):
+            self.control.should_training_stop = True
+            return [], None
+        return super().get_batch_samples(*args, **kwargs)
+
+    def training_step(self, *args: Any, **kwargs: Any) -> Tensor:
+        loss = super().training_step(*args, **kwargs)
+        total, asked = self.accelerator.reduce(torch.stack([loss, loss.new_tensor(self._interrupt.asked)]), "sum")
+        self._interrupt.agreed = bool(asked)
+        check_finite(total, "loss", self.state.global_step, Path(str(self.args.output_dir)))
+        return loss
+
+    @torch.no_grad()
+    def evaluation_loop(self, *args: Any, metric_key_prefix: str = "eval", **_: Any) -> EvalLoopOutput:  # type: ignore[override]
+        """The mean over all target tokens. The parent's mean over batches could not be compared with other methods."""
+        model: Any = self.model.eval()  # type: ignore[union-attr]
+        share, size = self._validation[self.args.process_index :: self.args.world_size], self.args.eval_batch_size
+        sums = torch.zeros(2, device=self.args.device)
+        for start in range(0, len(share), size):
+            batch = self._prepare_inputs(collate(share[start : start + size]))  # type: ignore[arg-type]
+            tokens = size_of([batch])[0]
+            sums += sums.new_tensor([float(model(**batch, use_cache=False).loss) * tokens, tokens])
+        nll, tokens = self.accelerator.reduce(sums, "sum")
+        check_finite(nll, "validation loss", self.state.global_step, Path(str(self.args.output_dir)))
+        terms = {"loss": float(nll / tokens), "lm": float(nll / tokens), "align": 0.0, "cycle": 0.0}
+        metrics = {f"{metric_key_prefix}_{name}": value for name, value in terms.items()}
+        return EvalLoopOutput(None, None, metrics, len(self._validation))  # type: ignore[arg-type]
+
+    def train(self, resume_from_checkpoint: str | None = None) -> Any:  # type: ignore[override]
+        self.args.eval_on_start &= not resume_from_checkpoint
+        try:
+            with self._interrupt.listening():
+                return super().train(resume_from_checkpoint)
+        except RuntimeError as error:
+            if not is_out_of_memory(error):
+                raise
+            raise CycleCoTError(
+                "Memory ran out. Lower --per_device_train_batch_size and raise --gradient_accumulation_steps, "
+                "or use --activation_checkpointing."
+            ) from None

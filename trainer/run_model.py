@@ -1,0 +1,91 @@
+"""The steps of `cyclecot train` that end in a saved model. A study takes the same ones."""
+
+import contextlib
+import logging
+import sys
+from typing import Any
+
+from accelerate import PartialState
+from transformers import set_seed
+
+from ..backbones_cyclecot import LoadOptions
+from ..modeling_cyclecot import CycleCoTForCausalLM
+from .callbacks import AtStart
+from .cyclecot_trainer import CycleCoTTrainer
+from .data import Data, Example
+from .methods import METHODS, Job
+from .run_flags import Flags
+from .run_folder import RunFolder
+from .sharding import shard_base
+
+logger = logging.getLogger(__name__)
+
+
+def training_rows(flags: Flags, data: Data) -> tuple[list[Example], list[Example]]:
+    """The examples to train on, and those to validate on."""
+    run = flags.run
+    rows = data.split("train", run.max_train_samples)
+    if flags.training.eval_strategy == "no":
+        return rows, []
+    limit = run.max_validation_samples
+    return rows, data.split("validation", run.max_eval_samples if limit is None else limit)
+
+
+def new_model(kind: type[CycleCoTForCausalLM], flags: Flags, data: Data, options: dict[str, Any]) -> Any:
+    task, method = data.train_task, flags.run.method
+    settings = {name: value for name, value in flags.model_settings().items() if name != "base_model"}
+    settings |= {"base_instruction": task.base_instruction, "assistant_instruction": task.assistant_instruction}
+    if method == "static_prompt":
+        settings["num_static_thoughts"] = max(flags.model.num_thoughts, flags.run.num_train_thoughts or 0)
+    assistant = settings.pop("assistant_model", None)
+    return kind.from_backbones(flags.model.base_model, assistant, task_name=task.name, **settings | options)
+
+
+def load_model(flags: Flags, data: Data, folder: RunFolder) -> Any:
+    training = flags.training
+    options = flags.backbones.loading_options(training.device)
+    if training.shard_base:  # it waits on the CPU, in the device's precision
+        options |= {"dtype": LoadOptions.parse(options).chosen_dtype(), "device_map": "cpu"}
+    set_seed(training.seed)
+    if folder.previous_model:
+        thoughts = flags.model_settings().get("num_thoughts")  # a checkpoint has those of training
+        model = CycleCoTForCausalLM.from_pretrained(folder.previous_model, num_thoughts=thoughts, **options)
+    else:
+        model = new_model(CycleCoTForCausalLM, flags, data, options)
+    if training.shard_base:
+        shard_base(model, training.device)
+    return model
+
+
+def train_model(model: Any, flags: Flags, rows: list[Example], validation: list[Example], folder: RunFolder) -> Any:
+    """Train and save. Returns what the card says about that."""
+    run, training, config = flags.run, flags.training, model.config
+    method = METHODS[run.method]
+    what = f"{len(rows):,} rows of {config.task_name}, {training.rows_per_update} in an update"
+    logger.info("Training %s on %s, on %s in %s.", method.title, what, model.device, model.dtype)
+    callbacks: list[Any] = [AtStart(folder.begin_training)]
+    job = Job(training, rows, validation, callbacks, folder.checkpoint, folder.goes_on, run.latent_stages)
+    in_the_end = config.num_thoughts
+    config.num_thoughts = in_training = run.num_train_thoughts or in_the_end
+    try:
+        with contextlib.redirect_stdout(sys.stderr):  # the Trainer prints its logs, which are progress
+            trained = method.train(model, job)
+            config.num_thoughts = in_the_end
+            if in_training != in_the_end:
+                trained["training"] |= {"num_train_thoughts": in_training} | _validate(model, job)
+    except KeyboardInterrupt as interrupt:
+        advice = "To go on, add --resume_from_checkpoint to the command." if folder.can_be_resumed else ""
+        raise KeyboardInterrupt(f"{interrupt} {advice}".strip()) from None
+    if training.should_save:
+        model.save_pretrained(folder.path)
+        folder.record(trained)
+    PartialState().wait_for_everyone()
+    return trained
+
+
+def _validate(model: Any, job: Job) -> dict[str, float | None]:
+    """With the number of thoughts that the model keeps, which training has not seen."""
+    if not job.validation:
+        return {}
+    losses = CycleCoTTrainer(model, job.args, eval_dataset=job.validation).evaluate()
+    return {"validation_loss_before": None, "validation_loss": losses["eval_loss"], "validation_lm": losses["eval_lm"]}

@@ -1,0 +1,229 @@
+"""`cyclecot study` with tiny models: the grid, the search, failures, kills and shards."""
+
+import csv
+import json
+import shutil
+import subprocess
+import sys
+import time
+
+import benchmark_rows
+import pytest
+import torch
+from safetensors.torch import load_file
+
+from cyclecot.trainer.cli import main
+from cyclecot.trainer.data import DataArguments, load_data
+from cyclecot.trainer.loading import Reasoner
+from cyclecot.trainer.studies import study_command, worker
+from cyclecot.trainer.studies.alignment import measure_alignment
+from cyclecot.trainer.studies.study_file import shipped_studies
+
+STUDY = """
+datasets: [word_problems]
+seeds: [0, 1]
+settings: {max_train_samples: 8, max_validation_samples: 4, num_train_epochs: 1, per_device_train_batch_size: 4}
+search: {learning_rate: [0.0, 0.01]}
+methods:
+  Zero-shot:
+  CycleCoT: {controls: [swapped, zeros]}
+  Without cycle: {like: CycleCoT, lambda_cycle: 0}
+  Static prompt: {learning_rate: 0.1}
+"""
+
+
+@pytest.fixture(scope="module")
+def study(backbones, tmp_path_factory):
+    """Builds the arguments that run a study's text, or a shipped one, with tiny models."""
+    models = ["--base_model", backbones["llama"], "--assistant_model", backbones["qwen2"], "--dtype", "float32"]
+
+    def arguments(text, folder, *more):
+        if text not in shipped_studies():
+            (file := tmp_path_factory.mktemp("study") / "mine.yaml").write_text(text)
+            text = file
+        small = ["--max_eval_samples", 4, "--max_new_tokens", 2, "--bottleneck_size", 16]
+        return [str(word) for word in ("study", text, *models, *small, "--output_dir", folder, *more)]
+
+    return arguments
+
+
+@pytest.fixture
+def in_this_process(monkeypatch):
+    """Quicker, where the processes are not what is tested. Gives the tasks that were done."""
+    done = []
+    monkeypatch.setattr(study_command, "in_own_process", lambda *task: done.append(task[0]) or worker.work(*task))
+    return done
+
+
+@pytest.fixture(scope="module")
+def finished(study, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("finished")
+    assert main(study(STUDY, folder)) == 0
+    return folder
+
+
+def records(folder):
+    return {path.stem: json.loads(path.read_text()) for path in (folder / "results").glob("*.json")}
+
+
+def outcomes(folder):
+    """All but the times."""
+    return {
+        name: (
+            record.get("training"),
+            {key: (one["correct"], one["model"]) for key, one in record.get("scores", {}).items()},
+        )
+        for name, record in records(folder).items()
+    }
+
+
+def test_the_search_chooses_on_validation_and_only_its_choice_sees_the_test_rows(finished):
+    trained = [record for record in records(finished).values() if record["settings"]["method"] == "cyclecot"]
+    lost, won = (
+        next(
+            one
+            for one in trained
+            if one["settings"].items() >= {"learning_rate": rate, "seed": 0}.items()
+            and "lambda_cycle" not in one["settings"]
+        )
+        for rate in (0.0, 0.01)
+    )
+    lost, won = sorted((lost, won), key=lambda record: -record["training"]["validation_lm"])
+    assert "scores" not in lost and len(won["scores"]) == 3
+    assert len(trained) == 5  # two trials, a second seed, and two seeds of the ablation
+    assert {one["training"]["learning_rate"] for one in trained if one is not lost} == {
+        won["training"]["learning_rate"]
+    }
+    rows = list(csv.DictReader((finished / "mine" / "accuracy.csv").read_text().splitlines()))
+    assert [(row["method"], row["thoughts"], row["seeds"]) for row in rows] == [
+        ("Zero-shot", "own", "1"),
+        *(("CycleCoT", thoughts, seeds) for thoughts, seeds in (("own", "2"), ("swapped", "2"), ("zeros", "1"))),
+        ("Without cycle", "own", "2"),
+        ("Static prompt", "own", "2"),
+    ]
+
+
+def test_a_run_is_the_model_that_train_makes(finished, backbones, tmp_path):
+    name, record = next(item for item in records(finished).items() if item[1]["settings"]["method"] == "static_prompt")
+    settings = record["settings"] | {"base_model": backbones["llama"], "max_eval_samples": 4, "max_new_tokens": 2}
+    assert main(["train", *(f"--{key}={value}" for key, value in settings.items()), "--output_dir", str(tmp_path)]) == 0
+    torch.testing.assert_close(*(load_file(f / "model.safetensors") for f in (tmp_path, finished / "runs" / name)))
+
+
+def test_a_seed_changes_the_first_weights_and_the_order_of_the_rows(study, tmp_path, in_this_process, monkeypatch):
+    from cyclecot.trainer import CycleCoTTrainer
+
+    seen, step = [], CycleCoTTrainer.training_step
+
+    def watch(self, model, inputs, *args):
+        seen.append((self.model.forward_projector.w1.weight.clone(), inputs["input_ids"].tolist()))
+        return step(self, model, inputs, *args)
+
+    monkeypatch.setattr(CycleCoTTrainer, "training_step", watch)
+    text = "datasets: word_problems\nseeds: [0, 1]\nmethods: {cyclecot: {max_steps: 1, eval_strategy: no}}"
+    assert main(study(text, tmp_path, "--max_train_samples", 32)) == 0
+    (weights, rows), (other_weights, other_rows) = seen
+    assert not torch.equal(weights, other_weights) and rows != other_rows
+
+
+def test_the_result_files_alone_give_the_report_and_nothing_runs_twice(study, finished, tmp_path, in_this_process):
+    shutil.copytree(finished / "results", tmp_path / "results")
+    assert main(study(STUDY, tmp_path, "--report_only")) == 0
+    names = ["accuracy.csv", "accuracy.png", "search.csv", "tables.md", "tables.tex"]
+    assert sorted(path.name for path in (tmp_path / "mine").iterdir()) == names
+    assert all((tmp_path / "mine" / name).read_bytes() == (finished / "mine" / name).read_bytes() for name in names)
+    assert main(study(STUDY, tmp_path, "--batch_size", 2)) == 0 and not in_this_process
+    assert not [path for path in tmp_path.rglob("*.*") if str(tmp_path.parent).encode() in path.read_bytes()]
+
+    more = STUDY.replace("learning_rate: 0.1}", "learning_rate: 0.1, controls: [noise]}")
+    assert main(study(more, tmp_path, "--seeds", 0)) == 0 and len(in_this_process) == 1  # its weights are made again
+    name = in_this_process[0].run.id
+    assert outcomes(tmp_path)[name][1].items() > outcomes(finished)[name][1].items()
+
+
+def test_shards_share_the_work_and_add_up_to_the_whole(study, finished, tmp_path, in_this_process):
+    parts = []
+    for shard in (1, 2, 3):
+        assert main(study(STUDY, tmp_path / str(shard), "--shard", f"{shard}/3")) == 0
+        parts.append(outcomes(tmp_path / str(shard)))
+    assert all(parts) and sum(map(len, parts)) == len(records(finished))
+    assert parts[0] | parts[1] | parts[2] == outcomes(finished)
+
+
+def test_a_killed_study_goes_on_to_the_same_results(study, finished, tmp_path):
+    program = "import sys; from cyclecot.trainer.cli import main; sys.exit(main())"
+    with subprocess.Popen(
+        [sys.executable, "-c", program, *study(STUDY, tmp_path)], stderr=subprocess.DEVNULL
+    ) as process:
+        while len(list(tmp_path.glob("runs/*/run.json"))) < 2:
+            assert process.poll() is None
+            time.sleep(0.01)
+        process.kill()
+    assert len(records(tmp_path)) < len(records(finished))
+    assert main(study(STUDY, tmp_path)) == 0
+    assert outcomes(tmp_path) == outcomes(finished)
+
+
+def test_a_failed_run_is_reported_and_the_others_go_on(study, tmp_path, capsys):
+    text = STUDY.replace("[0.0, 0.01]", "[1.0e+30, 0.01]") + "  Too short: {method: softcot, max_length: 5}\n"
+    assert main(study(text, tmp_path, "--seeds", 0)) == 2
+    printed = capsys.readouterr()
+    assert "4 of 9 steps failed" in printed.err and "Every training example is longer" in printed.err
+    assert "| CycleCoT | failed | " in printed.out  # one trial; the other was chosen
+    assert "| Too short | failed | " in printed.out
+    assert "Static prompt" in (tmp_path / "mine" / "accuracy.csv").read_text()
+
+
+def test_results_from_other_rows_are_not_passed_off(study, tmp_path, capsys, in_this_process):
+    data = tmp_path / "sums.csv"
+    text = f"datasets: ['{data}']\nmethods: {{static_prompt: {{max_steps: 1}}}}"
+    data.write_text("question,answer\n" + "".join(f"What is {n} + 1?,{n + 1}\n" for n in range(30)))
+    assert main(study(text, tmp_path / "out")) == 0
+    data.write_text(data.read_text().replace("What is", "Add"))
+    assert main(study(text, tmp_path / "out")) == 2
+    assert "was made with other" in capsys.readouterr().err
+
+
+def test_a_dry_run_shows_the_plan_and_writes_nothing(study, finished, tmp_path, capsys):
+    assert main(study(STUDY, tmp_path / "out", "--dry_run")) == 0
+    plan = capsys.readouterr().out
+    assert "CycleCoT on word_problems, seed 0, trying learning_rate 0.01" in plan
+    assert "0 of 9 steps are done. The rest may take about" in plan and not (tmp_path / "out").exists()
+    assert main(study(STUDY, finished, "--dry_run")) == 0
+    assert capsys.readouterr().out.endswith("9 of 9 steps are done.\n")
+
+
+def test_the_alignment_measures_are_those_of_the_losses(make_model):
+    reasoner, examples = Reasoner(make_model()), load_data(DataArguments()).split("test", 11)
+    pairs, losses = measure_alignment(reasoner, examples)["pairs"], []
+    for example in examples:
+        ids = torch.tensor([reasoner.encode(example.prompt, 0)])
+        output = reasoner.model(ids, labels=torch.full_like(ids, -100))
+        losses.append([output.align_loss.item(), output.cycle_loss.item()])
+    forward, backward, cycle = pairs.values()
+    expected = [(forward["mse"] + backward["mse"]) / 2, cycle["mse"] + 1 - cycle["cosine"]]
+    assert torch.tensor(losses).mean(0).tolist() == pytest.approx(expected, rel=1e-4)
+    assert forward["distance"] == pytest.approx((32 * forward["mse"]) ** 0.5, rel=0.05)
+
+
+@pytest.fixture(scope="module")
+def shared(tmp_path_factory):
+    """One folder for all shipped studies, which then share their runs."""
+    return benchmark_rows.write_files(tmp_path_factory.mktemp("benchmarks")), tmp_path_factory.mktemp("shipped")
+
+
+@pytest.mark.parametrize("name", shipped_studies())
+def test_each_shipped_study_runs(study, shared, in_this_process, name):
+    data, folder = shared
+    small = ["--seeds", 0, "--max_steps", 1, "--max_validation_samples", 2, "--max_eval_samples", 2, "--lora_rank", 2]
+    assert (
+        main(study(name, folder, "--data_dir", data, *small, "--eval_on_start", "false", "--save_strategy", "no")) == 0
+    )
+    tables = (folder / name / "tables.md").read_text()
+    assert "not run" not in tables and "failed" not in tables
+    kind = name.rpartition("-")[2]
+    images = {"accuracy.png"} | {"thoughts": {"sweep-1.png"}, "alignment": {"spaces-1.png"}}.get(kind, set())
+    assert {path.name for path in (folder / name).glob("*.png")} == images
+    if name.startswith("paper") and kind != "thoughts":
+        assert "The paper's, %" in tables
+    assert ("Against the in-domain model" in tables) == (kind == "transfer")

@@ -1,0 +1,1 @@
+"""Grids of runs from one YAML file, with their tables and plots."""

@@ -1,0 +1,101 @@
+"""How long a run may take, from the models' sizes, the rows' lengths, and a moment's timing of this device."""
+
+import functools
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from statistics import fmean
+from typing import Any
+
+import torch
+
+from ...backbones_cyclecot import LoadOptions
+from ..data import Example
+from ..data.splits import sample
+from ..evaluation.arguments import GenerationArguments
+from ..random_weights import RandomBackbone
+from ..run_flags import Flags
+
+# Shares of the device's speed at one large matrix product, as measured with SmolLM2 on a CPU.
+TRAINING, DECODING = 0.7, 0.27
+UNTRAINED_ANSWER = 200  # tokens, of a model that has not learned the targets' form
+TEMPLATE = 55  # tokens of the chat template and the instruction
+LOADING = 10.0  # seconds
+LAYER_ON_GPU = 1e-3  # seconds for each token, however few rows there are
+
+
+@dataclass(frozen=True)
+class Size:
+    operations: float  # for one token, forwards
+    layers: int
+    tokenizer: Any
+
+    def tokens(self, examples: Sequence[Example], part: str) -> float:
+        texts = [getattr(example, part) for example in sample(list(examples), 64)]
+        return fmean(map(len, self.tokenizer(texts, add_special_tokens=False, verbose=False)["input_ids"]))
+
+
+class Estimator:
+    def __init__(self) -> None:
+        self._sizes: dict[tuple, Size] = {}
+
+    def training(self, flags: Flags, rows: Sequence[Example], validation: Sequence[Example]) -> float:
+        args, method, base = flags.training, flags.run.method, self._size(flags, "base")
+        question, target = base.tokens(rows, "prompt"), base.tokens(rows, "target") + 6
+        target += 0 if method == "lora" else flags.run.num_train_thoughts or flags.model.num_thoughts
+        seen = args.updates(len(rows)) * min(args.rows_per_update, len(rows))
+        validated = len(validation) * (max(1, seen // len(rows)) + bool(args.eval_on_start))
+        if method in ("lora", "coconut") or flags.model.adapters in ("base", "both") or not args.fast_path:
+            whole = 1.2 * (TEMPLATE + question + target) * (1.4 if method == "coconut" else 1)  # padded
+            tokens = (2 * seen + validated) * whole
+        else:
+            tokens = (2 * seen + validated) * target + (min(seen, len(rows)) + len(validation)) * question
+        operations = tokens * base.operations
+        if "assistant_model" in flags.model_settings():
+            operations += (len(rows) + len(validation)) * question * self._size(flags, "assistant").operations
+        return LOADING + operations / (TRAINING * self._speed(flags))
+
+    def scoring(
+        self, flags: Flags, args: GenerationArguments, examples: Sequence[Example], like: Sequence[Example]
+    ) -> float:
+        """The answers are taken to be as long as the targets of `like`."""
+        base, speed = self._size(flags, "base"), self._speed(flags)
+        answer = min(args.max_new_tokens, base.tokens(like, "target") if like else UNTRAINED_ANSWER)
+        tokens = len(examples) * args.num_samples * len(args.seeds) * answer
+        decoding = tokens * base.operations / (DECODING * speed)
+        if flags.training.device.type != "cpu":
+            decoding += tokens / args.batch_size * base.layers * LAYER_ON_GPU
+        prompts = 1.3 * len(examples) * (base.tokens(examples, "prompt") + 10) * base.operations  # with the assistant
+        return LOADING + decoding + prompts / (TRAINING * speed)
+
+    def _size(self, flags: Flags, role: str) -> Size:
+        source = getattr(flags.model, f"{role}_model"), getattr(flags.model, f"{role}_revision")
+        if source not in self._sizes:
+            options = LoadOptions.parse(
+                {"device_map": "meta", "trust_backbone_code": flags.backbones.trust_remote_code}
+            )
+            backbone = RandomBackbone(*source, options)
+            model = backbone.load(torch.float32)
+            layers = model.config.get_text_config().num_hidden_layers
+            self._sizes[source] = Size(2.0 * model.num_parameters(), layers, backbone.tokenizer)
+        return self._sizes[source]
+
+    def _speed(self, flags: Flags) -> float:
+        options = LoadOptions.parse(flags.backbones.loading_options(flags.training.device))
+        return operations_per_second(flags.training.device, options.chosen_dtype())
+
+
+@functools.cache
+def operations_per_second(device: torch.device, dtype: torch.dtype) -> float:
+    size = 768 if device.type == "cpu" else 4096
+    matrix, times = torch.rand(size, size, device=device, dtype=dtype), []
+    for _ in range(6):
+        started = time.perf_counter()
+        float((matrix @ matrix)[0, 0])
+        times.append(time.perf_counter() - started)
+    return 2 * size**3 / min(times)
+
+
+def duration(seconds: float) -> str:
+    minutes = round(seconds / 60)
+    return f"{seconds:.0f} s" if seconds < 90 else f"{minutes} min" if minutes < 90 else f"{seconds / 3600:.1f} h"

@@ -1,0 +1,95 @@
+"""From a study to its tasks, in order. Which of them follow a search depends on the results so far."""
+
+import itertools
+from dataclasses import dataclass
+from typing import Any
+
+from .records import Records
+from .runs import Run, Scoring, Settings, Task
+from .study_file import ZERO_SHOT, Arm, Study, Training
+
+UNTRAINED_CONTROLS = ("none", "zeros")  # on a frozen base, these are the same for every seed
+
+
+@dataclass(frozen=True)
+class Step:
+    arm: Arm
+    training: Training
+    seed: int
+    trial: Settings | None = None  # the values that a search tries
+
+    def __str__(self) -> str:
+        if self.arm.method == ZERO_SHOT:
+            return f"{self.arm.name} on {', '.join(self.training.tests)}"
+        tried = "".join(f", trying {name} {value}" for name, value in (self.trial or {}).items())
+        return f"{self.arm.name} on {self.training.dataset}, seed {self.seed}{tried}"
+
+
+class Grid:
+    def __init__(self, study: Study, records: Records) -> None:
+        self.study, self.records = study, records
+
+    def trials(self, arm: Arm, training: Training) -> list[Step]:
+        """The search that decides this arm's settings, on the first seed. It passes over what the arm sets itself."""
+        leader, search = self.study.arms[arm.leader], self.study.search
+        names = [name for name in search if name not in leader.settings]
+        if ZERO_SHOT in (arm.method, leader.method) or not names:
+            return []
+        values = itertools.product(*(search[name] for name in names))
+        return [Step(leader, training, self.study.seeds[0], dict(zip(names, one, strict=True))) for one in values]
+
+    def outcome(self, trial: Step) -> dict[str, Any]:
+        """A trial's record."""
+        return self.records.read(self.task(trial, {}).run)
+
+    def choice(self, arm: Arm, training: Training) -> Settings | None:
+        """The values with the lowest `lm` on the validation rows, or None until every trial has ended."""
+        trials = self.trials(arm, training)
+        if not trials:
+            return {}
+        records = [self.outcome(trial) for trial in trials]
+        losses = {index: validation_lm(record) for index, record in enumerate(records)}
+        finished = {index: loss for index, loss in losses.items() if loss is not None}
+        if not finished or not all("training" in record or "error" in record for record in records):
+            return None
+        return trials[min(finished, key=finished.__getitem__)].trial
+
+    def seeds(self, arm: Arm) -> list[int]:
+        return self.study.seeds[:1] if arm.method == ZERO_SHOT else self.study.seeds
+
+    def task(self, step: Step, choice: Settings) -> Task:
+        study, arm, dataset = self.study, step.arm, step.training.dataset
+        settings = study.settings | step.training.settings | (step.trial or choice) | arm.settings | study.overrides
+        run = Run.of(arm.method, dataset, step.seed, settings)
+        if step.trial:
+            return Task(run)
+        frozen = arm.method != "coconut" and settings.get("adapters") not in ("base", "both")
+        repeated = UNTRAINED_CONTROLS if frozen and step.seed != study.seeds[0] else ()
+        thoughts = ["own", *(name for name in arm.controls if name not in repeated)]
+        scorings = (
+            Scoring.of(dataset, test, study.split, one, settings) for test in step.training.tests for one in thoughts
+        )
+        return Task(run, tuple(scorings), study.alignment and arm.method == "cyclecot")
+
+    def likely_task(self, step: Step) -> Task:
+        """The step's task, with a search that has not ended taken to choose its first values."""
+        choice = {} if step.trial else self.choice(step.arm, step.training)
+        return self.task(step, self.trials(step.arm, step.training)[0].trial or {} if choice is None else choice)
+
+    def steps(self, shard: int = 1, shards: int = 1) -> list[Step]:
+        """A seed at a time, so that a study which is cut short has every row. A search stays in one shard."""
+        steps: list[Step] = []
+        units: dict[Any, int] = {}
+        for seed, training, arm in itertools.product(self.study.seeds, self.study.trainings, self.study.arms.values()):
+            if seed not in self.seeds(arm):
+                continue
+            step, trials = Step(arm, training, seed), self.trials(arm, training)
+            unit = (arm.leader, training.dataset) if trials else self.task(step, {}).run.id
+            is_new = unit not in units
+            if units.setdefault(unit, len(units)) % shards == shard - 1:
+                steps += [*(trials if is_new else ()), step]
+        return steps
+
+
+def validation_lm(record: dict[str, Any]) -> float | None:
+    return record.get("training", {}).get("validation_lm")

@@ -1,0 +1,82 @@
+"""Before the first run: checking every task, and saying what is left and how long it may take."""
+
+from collections.abc import Sequence
+from dataclasses import astuple
+
+from ...errors_cyclecot import CycleCoTError
+from ..data import Data, DataArguments, Example, load_data
+from ..evaluation.runner import examples_digest, examples_to_score
+from ..run_folder import difference, settings_of
+from ..run_model import training_rows
+from .estimate import Estimator, duration
+from .grid import Grid, Step
+from .runs import Run, Task, publishable
+
+
+class Plan:
+    def __init__(self, grid: Grid, steps: Sequence[Step]) -> None:
+        self.grid, self.steps = grid, steps
+        self._data: dict[tuple, Data] = {}
+        self._estimator = Estimator()
+        self._counted: set[tuple[str, str]] = set()  # work that an earlier step does
+        self.seconds = [self._check_and_estimate(step) for step in steps]  # None where nothing is left to do
+
+    def __str__(self) -> str:
+        study, left = self.grid.study, [seconds for seconds in self.seconds if seconds is not None]
+        lines = [study.title]
+        for number, (step, seconds) in enumerate(zip(self.steps, self.seconds, strict=True), 1):
+            lines.append(f"{number:>5}  {'done' if seconds is None else duration(seconds):>11}  {step}")
+        rest = f" The rest may take about {duration(sum(left))} on this machine." if left else ""
+        return "\n".join([*lines, f"{len(self.steps) - len(left)} of {len(self.steps)} steps are done.{rest}"])
+
+    def _load(self, args: DataArguments) -> Data:
+        if (key := astuple(args)) not in self._data:
+            self._data[key] = load_data(args)
+        return self._data[key]
+
+    def _check_and_estimate(self, step: Step) -> float | None:
+        task = self.grid.likely_task(step)
+        try:
+            return self._estimate(task, searched=step.trial is not None)
+        except CycleCoTError as error:
+            raise CycleCoTError(f"{step}: {error}") from None
+
+    def _estimate(self, task: Task, searched: bool) -> float | None:
+        run, records = task.run, self.grid.records
+        record, flags, seconds = records.read(run), run.flags(records.workplace(run)), 0.0
+        rows: list[Example] = []
+        if run.is_trained:
+            data = self._load(flags.data)
+            rows, validation = training_rows(flags, data)
+            if searched and flags.training.eval_strategy != "epoch":
+                raise CycleCoTError("A search compares the loss on the validation rows. Set eval_strategy to epoch.")
+            if change := difference(
+                record.get("resolved", {}), publishable(settings_of(flags, data.train_task, [rows, validation]))
+            ):
+                raise self._stale(run, change)
+            has_weights = "training" in record and (records.workplace(run) / "config.json").exists()
+            if not task.is_done(record) and not has_weights and self._is_new(run, "training"):
+                seconds += self._estimator.training(flags, rows, validation)
+        for scoring in task.scorings:
+            data = self._load(scoring.data_arguments(run))
+            examples = examples_to_score(data, scoring.split, scoring.max_samples)
+            stored = record.get("scores", {}).get(scoring.id)
+            if stored and stored["examples_sha256"] != examples_digest(examples):
+                raise self._stale(run, f"other rows of {scoring.test}")
+            generation = scoring.generation_arguments(run)
+            if scoring in task.missing(record) and self._is_new(run, scoring.id):
+                like = rows if scoring.thoughts in ("own", "mean", "swapped") else []
+                seconds += self._estimator.scoring(flags, generation, examples, like)
+        return None if task.is_done(record) else seconds
+
+    def _is_new(self, run: Run, work: str) -> bool:
+        is_new = (run.id, work) not in self._counted
+        self._counted.add((run.id, work))
+        return is_new
+
+    def _stale(self, run: Run, change: str) -> CycleCoTError:
+        records = self.grid.records
+        return CycleCoTError(
+            f"{records.path(run)} was made with {change}. Choose another --output_dir, or delete that file and "
+            f"{records.workplace(run)}."
+        )

@@ -1,0 +1,37 @@
+"""A study's folder: one small result file for each run, and the models and predictions apart from them."""
+
+from pathlib import Path
+from typing import Any
+
+from ..evaluation.results import read_results
+from ..storage import write_json, write_text
+from .runs import Run, publishable
+
+FORMAT_VERSION = 1
+
+
+class Records:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+
+    def path(self, run: Run) -> Path:
+        return self.folder / "results" / f"{run.id}.json"
+
+    def workplace(self, run: Run) -> Path:
+        return self.folder / "runs" / run.id
+
+    def prepare(self) -> None:
+        for name in ("results", "runs"):
+            (self.folder / name).mkdir(parents=True, exist_ok=True)
+        write_text(self.folder / "runs" / ".gitignore", "*\n")
+
+    def read(self, run: Run) -> dict[str, Any]:
+        return read_results(self.path(run)) if self.path(run).exists() else {}
+
+    def update(self, run: Run, **parts: Any) -> None:
+        """Replace parts of the record. None removes one."""
+        record = {"format_version": FORMAT_VERSION, "settings": publishable(run.settings)} | self.read(run) | parts
+        write_json(self.path(run), {name: part for name, part in record.items() if part is not None})
+
+    def add(self, run: Run, part: str, key: str, value: Any) -> None:
+        self.update(run, **{part: self.read(run).get(part, {}) | {key: value}})

@@ -1,0 +1,129 @@
+"""A study's units of work. Each is named by a hash of its settings, so that studies in one folder share them."""
+
+import hashlib
+import json
+import re
+from dataclasses import dataclass, fields
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from ..data import DataArguments
+from ..data.own_data import BUILT_IN
+from ..evaluation.arguments import GenerationArguments
+from ..loading import shown_name
+from ..methods import METHODS
+from ..run_flags import Flags, flags_from
+from .study_file import ZERO_SHOT
+
+Settings = dict[str, Any]
+
+# These change no result beyond rounding, so they may differ between machines.
+OF_MACHINE = {
+    *("data_dir", "batch_size", "per_device_eval_batch_size", "prefix_cache_gb", "cache_states", "states_cache_dir"),
+    *("device_map", "use_cpu", "fast_path", "activation_checkpointing", "attn_implementation", "trust_remote_code"),
+    *("save_steps", "save_total_limit", "logging_steps", "disable_tqdm", "report_to", "dataloader_num_workers"),
+}
+OF_GENERATION = {item.name for item in fields(GenerationArguments)}
+OF_DATA = {item.name for item in fields(DataArguments)}
+OF_ANY_DATA = {"base_instruction", "assistant_instruction", "answer_kind"}  # the others describe a user's own
+OF_BASE = {"base_model", "base_revision", "dtype", "bf16", "fp16", "load_in_8bit", "load_in_4bit"}
+
+
+def only(settings: Settings, names: set[str]) -> Settings:
+    return {name: value for name, value in settings.items() if name in names and value is not None}
+
+
+def publishable(settings: Settings) -> Settings:
+    return {name: shown_name(value) if isinstance(value, str) else value for name, value in settings.items()}
+
+
+def _name(words: list[Any], settings: Any) -> str:
+    readable = "-".join(re.sub(r"[^a-zA-Z0-9_]+", "_", Path(str(word)).name)[:24] for word in words if word is not None)
+    return f"{readable}-{hashlib.sha256(json.dumps(settings, sort_keys=True).encode()).hexdigest()[:8]}"
+
+
+@dataclass(frozen=True)
+class Run:
+    """One model: a training, or the base as it is."""
+
+    settings: Settings  # all that decides its weights
+    machine: Settings
+
+    @classmethod
+    def of(cls, method: str, dataset: str, seed: int, settings: Settings) -> "Run":
+        machine = only(settings, OF_MACHINE)
+        if method == ZERO_SHOT:
+            return cls({"method": method} | only(settings, OF_BASE), machine)
+        used = settings.keys() - {*OF_MACHINE, *OF_GENERATION, "max_eval_samples", *METHODS[method].unused}
+        return cls({"method": method, "dataset": dataset, "seed": seed} | only(settings, used), machine)
+
+    @property
+    def is_trained(self) -> bool:
+        return self.settings["method"] != ZERO_SHOT
+
+    @cached_property
+    def id(self) -> str:
+        return _name([self.settings.get(name) for name in ("dataset", "method", "seed")], self.settings)
+
+    def flags(self, folder: Path) -> Flags:
+        """Of the `cyclecot train` that makes it, in `folder`."""
+        settings = self.settings | self.machine | {"output_dir": str(folder), "resume_from_checkpoint": "last"}
+        return flags_from(settings | ({} if self.is_trained else {"method": "cyclecot"}))
+
+
+@dataclass(frozen=True)
+class Scoring:
+    """One evaluation of a run."""
+
+    test: str
+    split: str
+    thoughts: str
+    max_samples: int | None
+    data: Settings
+    generation: Settings
+
+    @classmethod
+    def of(cls, dataset: str, test: str, split: str, thoughts: str, settings: Settings) -> "Scoring":
+        if test in BUILT_IN:
+            data = {"dataset": test} | only(settings, OF_ANY_DATA)
+        else:
+            data = {"dataset": dataset} | only(settings | {"eval_dataset": None if test == dataset else test}, OF_DATA)
+        generation = only(settings, OF_GENERATION - OF_MACHINE)
+        return cls(
+            test, split, thoughts, settings.get("max_eval_samples"), only(data, OF_DATA - OF_MACHINE), generation
+        )
+
+    @cached_property
+    def id(self) -> str:
+        return _name([self.test, self.thoughts], [self.split, self.max_samples, self.data, self.generation])
+
+    def data_arguments(self, run: Run) -> DataArguments:
+        return DataArguments(**self.data, **only(run.machine, OF_DATA))
+
+    def generation_arguments(self, run: Run) -> GenerationArguments:
+        return GenerationArguments(**self.generation, **only(run.machine, OF_GENERATION))
+
+
+@dataclass(frozen=True)
+class Task:
+    """A run, and what is to be measured on it."""
+
+    run: Run
+    scorings: tuple[Scoring, ...] = ()
+    alignment: bool = False
+
+    def missing(self, record: dict[str, Any]) -> list[Scoring]:
+        """The scorings that the run's record does not hold in full."""
+        return [
+            one
+            for one in self.scorings
+            if one.id not in record.get("scores", {})
+            or (self.aligns(one) and one.id not in record.get("alignment", {}))
+        ]
+
+    def aligns(self, scoring: Scoring) -> bool:
+        return self.alignment and scoring.thoughts == "own"
+
+    def is_done(self, record: dict[str, Any]) -> bool:
+        return ("training" in record or not self.run.is_trained) and not self.missing(record)

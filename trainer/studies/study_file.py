@@ -1,0 +1,246 @@
+"""Reading and checking a study's YAML file."""
+
+import difflib
+import math
+from dataclasses import dataclass, field
+from importlib.resources import files
+from pathlib import Path
+from typing import Any
+
+from ...errors_cyclecot import CycleCoTError
+from ..evaluation.results import CONTROLS
+from ..methods import METHODS
+from ..run_flags import RunParser, recipe_path
+from ..settings_file import read_settings
+
+SHIPPED = Path(str(files("cyclecot").joinpath("trainer", "studies", "shipped")))
+ZERO_SHOT = "zero_shot"
+MEASURES = ("distance", "mse", "cosine")
+MOST_RUNS = 10_000
+
+KEYS = (
+    "title",
+    "notes",
+    "config",
+    "settings",
+    "datasets",
+    "methods",
+    "seeds",
+    "search",
+    "baseline",
+    "split",
+    "alignment",
+)
+KEYS_OF_DATASET = ("train", "test", "settings")
+# Flags of `train` that a study sets itself, with the way to choose them. A recipe's are passed over.
+DECIDED = {
+    **dict.fromkeys(("dataset", "eval_dataset"), "List it under datasets."),
+    **dict.fromkeys(("seed", "data_seed"), "List it under seeds."),
+    **dict.fromkeys(("method", "controls"), "Give it to an entry of methods."),
+    "score_base": f"Add a method with `method: {ZERO_SHOT}`.",
+    **dict.fromkeys(("output_dir", "resume_from_checkpoint", "overwrite", "dry_run"), "Leave it out."),
+    **dict.fromkeys(("push_to_hub", "hub_model_id", "hub_token"), "Upload a run's folder with `cyclecot push`."),
+}
+
+
+@dataclass(frozen=True)
+class Arm:
+    """One named entry of `methods`, or one value of an entry that lists several."""
+
+    name: str
+    method: str
+    settings: dict[str, Any]
+    leader: str  # the arm whose search it follows, which is mostly itself
+    controls: list[str]
+    paper: dict[str, float]
+    sweep: tuple[str, str] | None = None  # the entry's name, and the setting that it lists
+
+
+@dataclass(frozen=True)
+class Training:
+    """A training set, and the sets on which its models are scored."""
+
+    dataset: str
+    tests: list[str]
+    settings: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Study:
+    name: str
+    title: str
+    notes: str
+    settings: dict[str, Any]  # under those of a dataset and of an arm
+    overrides: dict[str, Any]  # above all
+    arms: dict[str, Arm]
+    trainings: list[Training]
+    seeds: list[int]
+    search: dict[str, list[Any]]
+    baselines: list[str]
+    split: str
+    alignment: bool
+
+
+def shipped_studies() -> list[str]:
+    return sorted(path.stem for path in SHIPPED.glob("*.yaml"))
+
+
+def read_study(name: str, flags: list[str], seeds: list[int] | None = None) -> Study:
+    """`flags` are those of `cyclecot train`, and beat the file."""
+    path = Path(name).expanduser()
+    if not path.is_file():
+        if name not in shipped_studies():
+            raise CycleCoTError(f"There is no study {name}. Give a YAML file, or: {', '.join(shipped_studies())}.")
+        path = SHIPPED / f"{name}.yaml"
+    file = _mapping(read_settings(path, "study", "seeds: [0, 1, 2]"), "the study", KEYS)
+    if missing := [key for key in ("datasets", "methods") if not file.get(key)]:
+        raise CycleCoTError(f"{name} lists no {missing[0]}. A study needs datasets and methods.")
+
+    parser = RunParser()
+    overrides = _allowed(parser.given(flags), "the command")
+    settings = _recipe(parser, file.get("config"), path) | _settings(parser, file.get("settings"), "settings")
+    search = {
+        setting: _distinct(
+            [_settings(parser, {setting: value}, "search")[setting] for value in _listed(values)], "search"
+        )
+        for setting, values in _mapping(file.get("search"), "search").items()
+        if setting not in overrides
+    }
+    arms: dict[str, Arm] = {}
+    methods = file["methods"]
+    if isinstance(methods, list | str):  # names alone
+        methods = dict.fromkeys(
+            _distinct([_text(one, "each name in a list of methods") for one in _listed(methods)], "methods")
+        )
+    for title, entry in _mapping(methods, "methods").items():
+        arms |= {arm.name: arm for arm in _arms(parser, str(title), entry, arms)}
+    trainings = [_training(parser, entry) for entry in _listed(file["datasets"])]
+    study = Study(
+        name=path.stem,
+        title=_text(file.get("title", path.stem), "title"),
+        notes=_text(file.get("notes", ""), "notes"),
+        settings=settings,
+        overrides=overrides,
+        arms=arms,
+        trainings=trainings,
+        seeds=_distinct(seeds or _listed(file.get("seeds", 0)), "seeds"),
+        search=search,
+        baselines=[_text(one, "baseline") for one in _listed(file.get("baseline", next(iter(arms))))],
+        split=file.get("split", "test"),
+        alignment=file.get("alignment", False),
+    )
+    _check(study)
+    return study
+
+
+def _check(study: Study) -> None:
+    if not all(type(seed) is int and 0 <= seed < 2**32 for seed in study.seeds):
+        raise CycleCoTError("seeds must be whole numbers from 0, such as [0, 1, 2].")
+    if study.split not in ("test", "validation"):
+        raise CycleCoTError("split must be test or validation.")
+    if not isinstance(study.alignment, bool):
+        raise CycleCoTError("alignment must be true or false.")
+    _distinct([training.dataset for training in study.trainings], "datasets")
+    for name in study.baselines:
+        if name not in study.arms:
+            raise CycleCoTError(f"The baseline {name!r} is not among the methods. {_hint(name, study.arms)}")
+    pairs = [(training.dataset, test) for training in study.trainings for test in training.tests]
+    known = [*MEASURES, *(test for _, test in pairs), *(f"{test} from {dataset}" for dataset, test in pairs)]
+    for arm in study.arms.values():
+        _mapping(arm.paper, f"the paper's figures of {arm.name}", known)
+    each = len(study.seeds) + math.prod(map(len, study.search.values()))
+    if (runs := len(study.arms) * len(study.trainings) * each) > MOST_RUNS:
+        raise CycleCoTError(f"This study has about {runs:,} runs, and the limit is {MOST_RUNS:,}. Split it.")
+
+
+def _recipe(parser: RunParser, name: Any, beside: Path) -> dict[str, Any]:
+    if name is None:
+        return {}
+    near = beside.parent / _text(name, "config")
+    recipe = read_settings(recipe_path(str(near) if near.is_file() else name), "recipe", "learning_rate: 0.001")
+    return parser.checked({key: value for key, value in recipe.items() if key not in DECIDED}, "the recipe")
+
+
+def _training(parser: RunParser, entry: Any) -> Training:
+    entry = _mapping(entry if isinstance(entry, dict) else {"train": entry}, "an entry of datasets", KEYS_OF_DATASET)
+    dataset = _text(entry.get("train"), "train, in each entry of datasets,")
+    tests = _distinct([_text(test, "test") for test in _listed(entry.get("test", dataset))], "test")
+    return Training(dataset, tests, _settings(parser, entry.get("settings"), f"the settings of {dataset}"))
+
+
+def _arms(parser: RunParser, name: str, entry: Any, earlier: dict[str, Arm]) -> list[Arm]:
+    where = f"the method {name!r}"
+    entry = dict(_mapping(entry, where))
+    model = Arm(name, name.lower().replace("-", "_").replace(" ", "_"), {}, name, [], {})
+    if "like" in entry:
+        if (like := _text(entry.pop("like"), "like")) not in earlier:
+            raise CycleCoTError(f"{name} is like {like!r}, which no earlier method is called. {_hint(like, earlier)}")
+        model = earlier[like]
+    method = _text(entry.pop("method", model.method), "method")
+    if method not in (*METHODS, ZERO_SHOT):
+        known = ", ".join([*METHODS, ZERO_SHOT])
+        raise CycleCoTError(f"{name} needs `like:` an earlier entry, or `method:` one of {known}.")
+    controls = _distinct([_text(one, "a control") for one in _listed(entry.pop("controls", "own"))], "controls")
+    if unknown := set(controls) - set(CONTROLS):
+        raise CycleCoTError(f"There is no control {min(unknown)!r}. Choose from: {', '.join(CONTROLS)}.")
+    controls = [one for one in controls if one != "own"]
+    if controls and method in (ZERO_SHOT, "lora"):
+        raise CycleCoTError(f"{name} has no thoughts, so it takes no controls. Leave them out.")
+    paper = _mapping(entry.pop("paper", None), f"the paper's figures of {name}")
+    if not all(type(value) in (int, float) and math.isfinite(value) for value in paper.values()):
+        raise CycleCoTError(f"The paper's figures of {name} must be numbers, such as `gsm8k: 85.37`.")
+
+    def arm(title: str, own: dict[str, Any], sweep: tuple[str, str] | None = None) -> Arm:
+        settings = model.settings | _settings(parser, own, where)
+        return Arm(title, method, settings, title if model.name == name else model.leader, controls, paper, sweep)
+
+    listed = [key for key, value in entry.items() if isinstance(value, list) and key not in parser.list_settings]
+    if not listed:
+        return [arm(name, entry)]
+    if len(listed) > 1:
+        raise CycleCoTError(f"{name} lists values for {listed[0]} and {listed[1]}. List one, and add more methods.")
+    setting = listed[0]
+    values = _distinct([_settings(parser, {setting: value}, where)[setting] for value in entry[setting]], setting)
+    return [arm(f"{name}, {setting} {value}", entry | {setting: value}, (name, setting)) for value in values]
+
+
+def _settings(parser: RunParser, given: Any, where: str) -> dict[str, Any]:
+    return parser.checked(_allowed(_mapping(given, where), where), where)
+
+
+def _allowed(settings: dict[str, Any], where: str) -> dict[str, Any]:
+    for name in settings:
+        if name in DECIDED:
+            raise CycleCoTError(f"A study sets {name} itself, so it cannot stand in {where}. {DECIDED[name]}")
+    return settings
+
+
+def _mapping(value: Any, where: str, keys: Any = None) -> dict[str, Any]:
+    if not isinstance(value, dict | None):
+        kind = "list" if isinstance(value, list) else "single value"
+        raise CycleCoTError(f"Write {where} as lines of `name: value`, not as a {kind}.")
+    for key in value or ():
+        if keys is not None and key not in keys:
+            raise CycleCoTError(f"There is an unknown key {key!r} in {where}. {_hint(key, keys)}")
+    return value or {}
+
+
+def _text(value: Any, what: str) -> str:
+    if type(value) not in (str, int, float):
+        raise CycleCoTError(f"{what} must be a piece of text. Write one, in quotes if need be.")
+    return str(value)
+
+
+def _listed(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else [value]
+
+
+def _distinct(values: list[Any], what: str) -> list[Any]:
+    if not values or any(value in values[:index] for index, value in enumerate(values)):
+        raise CycleCoTError(f"{what} must list at least one value, and each only once.")
+    return values
+
+
+def _hint(word: Any, known: Any) -> str:
+    close = difflib.get_close_matches(str(word), list(known), n=1)
+    return f"Did you mean {close[0]!r}?" if close else f"Choose from: {', '.join(dict.fromkeys(known)) or 'none yet'}."

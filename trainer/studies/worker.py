@@ -1,0 +1,80 @@
+"""Doing one task: training its run, scoring it, and recording each result as it comes."""
+
+import shutil
+import time
+from dataclasses import asdict
+from typing import Any
+
+from ..callbacks import checkpoints
+from ..data import Data, Example, load_data
+from ..data.splits import question_key
+from ..evaluation.controls import Control
+from ..evaluation.predictions import read_predictions
+from ..evaluation.runner import encode_questions, evaluate_model, examples_to_score
+from ..hardware import hardware_name
+from ..loading import LoadArguments, Reasoner, load_reasoner
+from ..run_folder import RunFolder, settings_of
+from ..run_model import load_model, train_model, training_rows
+from ..storage import lock_folder
+from .alignment import measure_alignment
+from .records import Records
+from .runs import Scoring, Task, publishable
+
+FIGURES = ("accuracy", "n", "ci_low", "ci_high", "answers", "no_answer", "cut_off", "tokens_per_answer")
+KEPT = (*FIGURES, "seconds_per_answer", "thoughts", "generation", "model", "versions")
+
+
+def work(task: Task, records: Records) -> None:
+    run, workplace = task.run, records.workplace(task.run)
+    with lock_folder(workplace, "run"):
+        flags, scorings = run.flags(workplace), task.missing(records.read(run))
+        tests = {one.id: load_data(one.data_arguments(run)) for one in task.scorings}
+        rows: list[Example] = []
+        if run.is_trained:
+            data = load_data(flags.data)
+            rows, validation = training_rows(flags, data)
+            folder = RunFolder(flags, settings_of(flags, data.train_task, [rows, validation]))
+            reasoner = Reasoner(load_model(flags, data, folder))
+            folder.hold_to(reasoner.describe())
+            for one in scorings:
+                _check(reasoner, task, one, tests[one.id])
+            if not folder.finished:  # also where only the record has come from another machine
+                started, was_resumed, scorings = time.perf_counter(), folder.goes_on, list(task.scorings)
+                trained = train_model(reasoner.model, flags, rows, validation, folder)
+                seconds = None if was_resumed else round(time.perf_counter() - started)
+                records.update(run, training_seconds=seconds, hardware=hardware_name(reasoner.model.device))
+            records.update(run, resolved=publishable(folder.settings), **(folder.finished or trained))
+            for path in [*checkpoints(workplace), *folder.stages()]:
+                shutil.rmtree(path)
+        else:
+            loading = LoadArguments(**asdict(flags.backbones), revision=flags.model.base_revision)
+            reasoner = load_reasoner(flags.model.base_model, loading)
+        for one in scorings:
+            _score(reasoner, task, one, tests[one.id], rows, records)
+        records.update(run, error=None)
+
+
+def _check(reasoner: Reasoner, task: Task, scoring: Scoring, data: Data) -> None:
+    examples = examples_to_score(data, scoring.split, scoring.max_samples)
+    Control(scoring.thoughts).check(reasoner, examples)
+    with reasoner.with_instructions(data.task.base_instruction, data.task.assistant_instruction):
+        encode_questions(reasoner, examples, scoring.generation_arguments(task.run))
+
+
+def _score(reasoner: Reasoner, task: Task, scoring: Scoring, data: Data, rows: list[Example], records: Records) -> None:
+    run, folder = task.run, records.workplace(task.run) / "scores" / scoring.id
+    examples = examples_to_score(data, scoring.split, scoring.max_samples)
+    with reasoner.with_instructions(data.task.base_instruction, data.task.assistant_instruction):
+        options: dict[str, Any] = {"split": scoring.split, "max_samples": scoring.max_samples}
+        control = Control(scoring.thoughts, rows)
+        results = evaluate_model(reasoner, data, scoring.generation_arguments(run), folder, **options, control=control)
+        trained_on = set(map(question_key, rows))
+        score = {name: results[name] for name in KEPT} | {
+            "correct": "".join(str(int(line["correct"])) for line in read_predictions(folder)),
+            "examples_sha256": results["data"]["examples_sha256"],
+            "also_in_training": sum(question_key(example) in trained_on for example in examples),
+            "hardware": hardware_name(reasoner.model.device),
+        }
+        records.add(run, "scores", scoring.id, score)
+        if task.aligns(scoring):
+            records.add(run, "alignment", scoring.id, measure_alignment(reasoner, examples))

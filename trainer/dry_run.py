@@ -37,6 +37,7 @@ def describe(model: Any, flags: Flags, examples: Sequence[Example], validation: 
             f"Updates: {updates:,} of {args.rows_per_update} rows, {per_epoch:,} in an epoch.",
             f"Expected memory in each process, in {model.dtype} on {args.device}:",
             *(f"  {size / 1e9:7.2f} GB  {name}" for name, size in (memory | {"in all": sum(memory.values())}).items()),
+            "The libraries and the allocator come on top. On a CPU they took 1 to 2 GB.",
         ]
     )
 

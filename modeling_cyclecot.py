@@ -242,9 +242,13 @@ class CycleCoTForCausalLM(PreTrainedModel, GenerationMixin):
         num_thoughts: int | None = None,
         logits_to_keep: int | Tensor = 0,
         return_dict: bool | None = None,
+        thoughts: Tensor | None = None,
         **kwargs: Any,
     ) -> Any:
-        """One row of logits for each input position and, with `labels`, the loss and its three terms."""
+        """One row of logits for each input position and, with `labels`, the loss and its three terms.
+
+        `thoughts`, (B, N, d_b), go into the slots in place of the model's own. `align` and `cycle` are then zero.
+        """
         if kwargs.pop("shift_labels", None) is not None:
             raise CycleCoTError("A CycleCoT model cannot take shift_labels. Pass labels, which it shifts itself.")
         window = kwargs.pop("num_items_in_batch", None)
@@ -258,6 +262,8 @@ class CycleCoTForCausalLM(PreTrainedModel, GenerationMixin):
         if labels is not None and not (isinstance(logits_to_keep, int) and logits_to_keep == 0):
             raise CycleCoTError("The loss needs every position's logits. Pass labels or logits_to_keep, not both.")
 
+        if thoughts is not None and input_ids is not None:
+            num_thoughts = count_thoughts(thoughts, len(input_ids), num_thoughts, self.config.base_width)
         batch = self._slot(num_thoughts, input_ids, attention_mask, labels)
         tied = ("use_cache", "cache", "past_key_values", "output_attentions", "token_type_ids")
         batch.refuse_if_rewritten(position_ids=position_ids, **{name: kwargs.get(name) for name in tied})
@@ -266,7 +272,7 @@ class CycleCoTForCausalLM(PreTrainedModel, GenerationMixin):
             kwargs["use_cache"] = False
         show_states = kwargs.pop("output_hidden_states", False)
 
-        states, thoughts = self.states_and_thoughts(batch)
+        states, thoughts = self.states_and_thoughts(batch) if thoughts is None else (None, thoughts)
         mask = batch.attention_mask.to(self.device, torch.long)
         output = self.base(
             inputs_embeds=insert_thoughts(
@@ -293,8 +299,12 @@ class CycleCoTForCausalLM(PreTrainedModel, GenerationMixin):
         if labels is not None:
             logits = fields["logits"][:, :-1].flatten(0, 1)  # (B · (L - 1), V)
             targets = labels.cpu().masked_fill(~batch.can_be_labelled, IGNORE)[:, 1:].flatten().to(logits.device)
-            nll = functional.cross_entropy(logits.to(thoughts.dtype), targets, reduction="sum")
-            align, cycle = self.auxiliary_losses(states, thoughts, take(output.hidden_states[-1], batch.slots))
+            nll = functional.cross_entropy(
+                logits.to(torch.promote_types(self.dtype, torch.float32)), targets, reduction="sum"
+            )
+            align = cycle = nll.new_zeros(())
+            if states is not None:
+                align, cycle = self.auxiliary_losses(states, thoughts, take(output.hidden_states[-1], batch.slots))
             losses = self.combine_losses(nll, align.sum(), cycle.sum(), int((targets != IGNORE).sum()), len(labels))
             # A Trainer that passes the labels' count in an accumulation window adds up its batches' losses.
             share = int((labels[:, 1:] != IGNORE).sum()) / int(window) if window else 1

@@ -3,8 +3,10 @@
 import math
 import os
 from dataclasses import dataclass
+from pathlib import Path
 
 import torch
+from huggingface_hub.constants import HF_ASSETS_CACHE
 from transformers import TrainingArguments
 
 from ..configuration_cyclecot import check_count
@@ -99,6 +101,12 @@ class CycleCoTTrainingArguments(TrainingArguments):
         if self.shard_base and self.world_size == 1:
             raise CycleCoTError("shard_base needs several processes. Start them with torchrun or accelerate launch.")
         self.fast_path &= not self.shard_base  # its passes differ between the processes
+
+    @property
+    def cache_folder(self) -> Path | None:
+        """Where runs share what they have computed, if they do."""
+        folder = Path(self.states_cache_dir or Path(HF_ASSETS_CACHE, "cyclecot")).expanduser()
+        return folder if self.cache_states else None
 
     @property
     def rows_per_update(self) -> int:

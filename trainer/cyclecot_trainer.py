@@ -8,7 +8,6 @@ from typing import Any
 import torch
 from accelerate.data_loader import prepare_data_loader
 from accelerate.utils import broadcast
-from huggingface_hub.constants import HF_ASSETS_CACHE
 from torch import Tensor
 from torch.utils.data import DataLoader
 from transformers import EarlyStoppingCallback, TrainerCallback
@@ -18,6 +17,7 @@ from ..errors_cyclecot import CycleCoTError
 from .arguments import CycleCoTTrainingArguments
 from .callbacks import SaveAfterValidation, SaveOnInterrupt, has_ended
 from .checks import check_finite, check_setup, checkpoint_to_resume, explained_settings
+from .diagnosis import swap_thoughts
 from .encoding import Batch, Rows, as_examples, collate, encode_examples, size_of, with_validation
 from .evaluation.memory import is_out_of_memory
 from .fast_path import FastPath, why_not_fast
@@ -86,17 +86,19 @@ class CycleCoTTrainer(PublishingTrainer):
         self, model: Any, inputs: Batch, return_outputs: bool = False, num_items_in_batch: Any = None
     ) -> Any:
         """The batch's share of the loss of `num_items_in_batch`: the target tokens and the rows of a whole update."""
-        tokens, rows = size_of([inputs])
+        losses = self._losses(inputs, num_items_in_batch or size_of([inputs]))
+        self._terms = [losses[name].detach() for name in list(TERMS.values())[1:]]
+        return (losses["loss"], losses) if return_outputs else losses["loss"]
+
+    def _losses(self, inputs: Batch, size: tuple[int, int]) -> dict[str, Tensor]:
         with self.accelerator.autocast():
             if self._fast_path is not None:
                 sums = self._fast_path(**inputs)
             else:
-                output = self.model(**inputs)
+                output, (tokens, rows) = self.model(**inputs), size_of([inputs])
                 nll = output.lm_loss * (tokens if self.model.config.lm_reduction == "mean" else rows)
                 sums = nll, output.align_loss * rows, output.cycle_loss * rows
-        losses = self.model.combine_losses(*sums, *(num_items_in_batch or (tokens, rows)))
-        self._terms = [losses[name].detach() for name in list(TERMS.values())[1:]]
-        return (losses["loss"], losses) if return_outputs else losses["loss"]
+        return self.model.combine_losses(*sums, *size)
 
     def get_batch_samples(self, epoch_iterator: Iterator, num_batches: int, device: Any) -> tuple[list, Any]:
         if has_ended(self.state, self.callback_handler.callbacks):
@@ -146,8 +148,35 @@ class CycleCoTTrainer(PublishingTrainer):
             self.control = self.callback_handler.on_prediction_step(self.args, self.state, self.control)
         total = self._pieces.add_up(total)
         self._check_finite(total, "validation loss")
-        metrics = {f"{metric_key_prefix}_{name}": value for name, value in zip(TERMS, total.tolist(), strict=True)}
+        measured = dict(zip(TERMS, total.tolist(), strict=True))
+        measured |= self._diagnose(dataloader, size, measured["lm"])
+        metrics = {f"{metric_key_prefix}_{name}": value for name, value in measured.items()}
         return EvalLoopOutput(None, None, metrics, len(rows))  # type: ignore[arg-type]
+
+    def _diagnose(self, dataloader: Any, size: tuple[int, int], lm: float) -> dict[str, float]:
+        """How much the thoughts depend on the question, where an assistant reads it."""
+        model, count = self.model, self.model.config.num_thoughts
+        if model.assistant is None or not count:
+            return {}
+        questions = [
+            model.prompts.place(row.ids.tolist(), count, row.prompt_length).question for row in dataloader.dataset
+        ]
+        if len(set(questions)) < 2:
+            return {}
+        cached = self._fast_path and self._fast_path.states
+        with self.accelerator.autocast():
+            others, shares = swap_thoughts(
+                model, questions, cached or (lambda some: model.assistant_states(some, count))
+            )
+        swapped = torch.zeros(1, device=self.args.device)
+        for batch, thoughts in zip(
+            dataloader, others.split(self.args.eval_batch_size * self.args.world_size), strict=True
+        ):
+            pieces = self._pieces.run(
+                batch | {"thoughts": thoughts}, lambda piece: self._losses(piece, size)["lm_loss"]
+            )
+            swapped += sum(piece.to(swapped) for piece in pieces)
+        return {"swap_gap": float(self._pieces.add_up(swapped)) - lm, **shares}
 
     def log(self, logs: dict[str, float], start_time: float | None = None) -> None:
         if "loss" in logs and self._unlogged:
@@ -203,8 +232,7 @@ class CycleCoTTrainer(PublishingTrainer):
         if why_not := why_not_fast(self.model, args.max_length):
             logger.warning("This base takes the plain, slower path. The fast one cannot serve it: %s.", why_not)
         else:
-            folder = Path(args.states_cache_dir or Path(HF_ASSETS_CACHE, "cyclecot")).expanduser()
-            self._fast_path = FastPath(self.model, args.prefix_cache_gb * 1e9, folder if args.cache_states else None)
+            self._fast_path = FastPath(self.model, args.prefix_cache_gb * 1e9, args.cache_folder)
             self._pieces.most_tokens = TOKENS_AT_ONCE_ON_CPU if args.device.type == "cpu" else None
         self._path_chosen = True
 

@@ -32,6 +32,11 @@ def describe(model: Any, flags: Flags, examples: Sequence[Example], validation: 
             *_prompts(model, rows[0]),
             f"Rows of {model.config.task_name}: {len(rows):,} to train on, {len(held_out):,} to validate on.",
             *filter(None, [rows.note]),
+            *(
+                ["These are the data's targets. The base's own will replace them."]
+                if flags.run.rationales == "self"
+                else []
+            ),
             f"Prompts: {spread([row.prompt_length for row in rows])}.",
             f"Targets: {spread([len(row.ids) - row.prompt_length for row in rows])}.",
             f"Updates: {updates:,} of {args.rows_per_update} rows, {per_epoch:,} in an epoch.",

@@ -6,6 +6,7 @@ import textwrap
 from pathlib import Path
 from typing import Any
 
+from .diagnosis import verdict
 from .evaluation.intervals import shown_difference
 from .evaluation.predictions import PREDICTIONS_FILE
 from .evaluation.results import CONTROLS, summary
@@ -20,10 +21,11 @@ def report(
     controls: dict[str, dict[str, Any]],
     dataset: str,
 ) -> str:
-    lines = []
+    lines: list[str] = []
     before, after = training.get("validation_loss_before"), training.get("validation_loss")
     if after is not None:
         lines.append("Validation loss: " + ("" if before is None else f"{before:.3f} before, ") + f"{after:.3f} after.")
+    lines += filter(None, [verdict(training)])
     if baseline:
         lines.append(f"Before, the base alone: {summary(baseline)}.")
     label = "After, with thoughts:" if results["model"]["num_thoughts"] else "After training:"

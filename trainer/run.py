@@ -58,7 +58,7 @@ def main(argv: list[str]) -> None:
         if leads:
             folder.hold_to(Reasoner(model).describe())
         _check_test_prompts(model, flags, data)
-        trained = folder.finished or train_model(model, flags, rows, validation, folder)
+        trained = folder.finished or train_model(model, flags, data, rows, validation, folder)
         results, baseline = _score(model, flags, data, rows, folder.path)
         if not leads:
             return

@@ -68,6 +68,11 @@ class RunArguments:
     method: str = flag("cyclecot", "What is trained: the paper's method, or a baseline.", choices=tuple(METHODS))
     num_train_thoughts: int | None = flag(None, "Train with this many thoughts, and then use --num_thoughts.")
     latent_stages: int = flag(2, "Coconut's stages after the first. Each turns one more written step into latent ones.")
+    rationales: str = flag(
+        "given", "Train on the data's steps, or on the base's own right chains.", choices=("given", "self")
+    )
+    rationale_samples: int = flag(4, "Chains that the base writes for each question, with --rationales self.")
+    rationale_max_tokens: int = flag(320, "The longest of those chains.")
     max_train_samples: int | None = flag(None, "Train on a seeded sample of this many rows.")
     max_eval_samples: int | None = flag(None, "Score a seeded sample of this many test rows.")
     max_validation_samples: int | None = flag(None, "Validate on this many rows. By default, --max_eval_samples.")
@@ -79,7 +84,8 @@ class RunArguments:
     overwrite: bool = flag(False, "Replace an earlier run in --output_dir, and a model in the Hub repository.")
 
     def __post_init__(self) -> None:
-        check_count("latent_stages", self.latent_stages, 1)
+        for name in ("latent_stages", "rationale_samples", "rationale_max_tokens"):
+            check_count(name, getattr(self, name), 1)
         if self.num_train_thoughts is not None:
             check_count("num_train_thoughts", self.num_train_thoughts, 1)
 

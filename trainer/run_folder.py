@@ -27,7 +27,11 @@ DECISIVE = (
     *("optim", "optim_args", "adam_beta1", "adam_beta2", "adam_epsilon", "seed", "data_seed", "max_length"),
     *("train_sampling_strategy", "dataloader_drop_last"),
 )
-UNRECORDED = {"adapters": None, "num_train_thoughts": None}  # what a record means that lacks these
+UNRECORDED = {
+    "adapters": None,
+    "num_train_thoughts": None,
+    "rationales": "given",
+}  # what a record means that lacks these
 DIFFERENCES = {
     "validation_rows": "another number of validation rows (--max_validation_samples, or else --max_eval_samples)",
     "examples_sha256": "other examples",
@@ -48,7 +52,12 @@ def settings_of(flags: Flags, task: Task, splits: Sequence[Sequence[Example]]) -
         if (folder := Path(model[role]).expanduser()).is_dir():
             model[role] = str(folder.resolve())
     settings = {
-        **{name: getattr(flags.run, name) for name in ("method", "num_train_thoughts", "latent_stages")},
+        **{name: getattr(flags.run, name) for name in ("method", "num_train_thoughts", "latent_stages", "rationales")},
+        **{
+            name: getattr(flags.run, name)
+            for name in ("rationale_samples", "rationale_max_tokens")
+            if flags.run.rationales == "self"
+        },
         **model,
         "base_instruction": task.base_instruction,
         "assistant_instruction": task.assistant_instruction,

@@ -13,7 +13,9 @@ from ..modeling_cyclecot import CycleCoTForCausalLM
 from .callbacks import AtStart
 from .cyclecot_trainer import CycleCoTTrainer
 from .data import Data, Example
+from .diagnosis import MEASURES
 from .methods import METHODS, Job
+from .rationales import self_written
 from .run_flags import Flags
 from .run_folder import RunFolder
 from .sharding import shard_base
@@ -59,10 +61,15 @@ def load_model(flags: Flags, data: Data, folder: RunFolder) -> Any:
     return model
 
 
-def train_model(model: Any, flags: Flags, rows: list[Example], validation: list[Example], folder: RunFolder) -> Any:
+def train_model(
+    model: Any, flags: Flags, data: Data, rows: list[Example], validation: list[Example], folder: RunFolder
+) -> Any:
     """Train and save. Returns what the card says about that."""
     run, training, config = flags.run, flags.training, model.config
-    method = METHODS[run.method]
+    method, notes = METHODS[run.method], []
+    if run.rationales == "self":
+        rows, note = self_written(model, flags, data, "train", rows)
+        validation, notes = validation and self_written(model, flags, data, "validation", validation)[0], [note]
     what = f"{len(rows):,} rows of {config.task_name}, {training.rows_per_update} in an update"
     logger.info("Training %s on %s, on %s in %s.", method.title, what, model.device, model.dtype)
     callbacks: list[Any] = [AtStart(folder.begin_training)]
@@ -72,7 +79,7 @@ def train_model(model: Any, flags: Flags, rows: list[Example], validation: list[
     try:
         with contextlib.redirect_stdout(sys.stderr):  # the Trainer prints its logs, which are progress
             trained = method.train(model, job)
-            config.num_thoughts = in_the_end
+            config.num_thoughts, trained["notes"] = in_the_end, notes + trained["notes"]
             if in_training != in_the_end:
                 trained["training"] |= {"num_train_thoughts": in_training} | _validate(model, job)
     except KeyboardInterrupt as interrupt:
@@ -90,4 +97,5 @@ def _validate(model: Any, job: Job) -> dict[str, float | None]:
     if not job.validation:
         return {}
     losses = CycleCoTTrainer(model, job.args, eval_dataset=job.validation).evaluate()
-    return {"validation_loss_before": None, "validation_loss": losses["eval_loss"], "validation_lm": losses["eval_lm"]}
+    measured = {f"validation_{name}": losses.get(f"eval_{name}") for name in ("loss", "lm", *MEASURES)}
+    return {"validation_loss_before": None} | measured

@@ -13,6 +13,7 @@ from torch import Tensor
 from ...errors_cyclecot import CycleCoTError
 from ..data import Example
 from ..data.splits import rank, sample
+from ..diagnosis import in_swap_order
 from .results import CONTROLS
 from .thinking import THINKING_GROUP, Thinker
 
@@ -70,8 +71,7 @@ OWN = Control("own")
 
 
 def _questions(examples: Sequence[Example]) -> list[str]:
-    """The distinct ones, in a fixed random order: a dataset's neighbours are often variations of one question."""
-    return sorted({example.prompt for example in examples}, key=lambda question: rank("swap", question))
+    return in_swap_order([example.prompt for example in examples])
 
 
 def _own_thoughts(reasoner: "Reasoner", questions: Sequence[str]) -> Tensor:

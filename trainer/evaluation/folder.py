@@ -50,14 +50,14 @@ def claim_folder(folder: Path, settings: Settings, overwrite: bool) -> Iterator[
                 (folder / file).unlink(missing_ok=True)
         check_folder(folder, settings)
         write_json(folder / SETTINGS_FILE, {"format_version": FORMAT_VERSION, **settings})
-        yield _finished_lines(folder / PREDICTIONS_FILE)
+        yield finished_lines(folder / PREDICTIONS_FILE)
 
 
 def _has_content(path: Path) -> bool:
     return path.exists() and path.stat().st_size > 0
 
 
-def _finished_lines(path: Path) -> list[Line]:
+def finished_lines(path: Path) -> list[Line]:
     *whole, torn = path.read_bytes().split(b"\n") if path.exists() else [b""]
     lines = []
     for number, text in enumerate(whole, 1):

@@ -34,7 +34,9 @@ class FastPath:
         self.states = AssistantStates(model, states_folder) if frozen else None
         self.prefixes = Prefixes(model.base, model.prompts.shared_prefix(), prefix_cache_bytes)
 
-    def __call__(self, input_ids: Tensor, attention_mask: Tensor, labels: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    def __call__(
+        self, input_ids: Tensor, attention_mask: Tensor, labels: Tensor, thoughts: Tensor | None = None
+    ) -> tuple[Tensor, Tensor, Tensor]:
         """The negative log-likelihood, `align` and `cycle`, each summed over the batch."""
         model = self.model
         batch = SlottedBatch(model.prompts, model.config.num_thoughts, input_ids, attention_mask, labels)
@@ -50,7 +52,9 @@ class FastPath:
         slots = packed.gather(1, batch.slots)
         pasts = self.prefixes([tuple(row[kept].tolist()) for row, kept in zip(ids, real & ~begun, strict=True)])
 
-        if self.states is None:
+        if thoughts is not None:
+            states = None
+        elif self.states is None:
             states, thoughts = model.states_and_thoughts(batch)
         else:
             thoughts = model.forward_projector(states := self.states(batch.questions))
@@ -60,6 +64,8 @@ class FastPath:
         last = output.last_hidden_state[0]  # (P, d_b)
 
         nll = negative_log_likelihood(model.base, type(output), last[packed[rows, sources]], labels[rows, columns])
+        if states is None:
+            return nll, nll.new_zeros(()), nll.new_zeros(())
         align, cycle = model.auxiliary_losses(states, thoughts, last[slots])
         return nll, align.sum(), cycle.sum()
 

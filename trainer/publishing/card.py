@@ -54,6 +54,7 @@ def write_card(
     measured.
     """
     from ...configuration_cyclecot import ADAPTED
+    from ..diagnosis import verdict
     from ..methods import METHODS
 
     folder = Path(folder)
@@ -65,7 +66,7 @@ def write_card(
     shown += ["lora_rank", "lora_alpha"] if config.get("adapters") else []
     title = short_name(task.title) if task else "its author's data"
     settings = {name: config.get(name) for name in shown} | (training or {})
-    all_notes = dict.fromkeys([*notes, *(results or {}).get("notes", ())])
+    all_notes = dict.fromkeys([*filter(None, [verdict(training or {})]), *notes, *(results or {}).get("notes", ())])
 
     # Only the template is Jinja. Everything else goes in as a value, so no user's braces are ever evaluated.
     environment = jinja2.Environment(trim_blocks=True, keep_trailing_newline=True, undefined=jinja2.StrictUndefined)

@@ -6,6 +6,7 @@ from typing import Any
 from transformers import Trainer
 
 from ..arguments import CycleCoTTrainingArguments
+from ..diagnosis import MEASURES
 from ..loading import quantization_of
 from .card import write_card
 from .hub import check_repository, upload
@@ -78,4 +79,5 @@ def summarise(trainer: Any, args: CycleCoTTrainingArguments, base: Any) -> dict[
         "validation_loss_before": before.get("eval_loss"),
         "validation_loss": after.get("eval_loss"),
         "validation_lm": after.get("eval_lm"),
+        **{f"validation_{name}": after[f"eval_{name}"] for name in MEASURES if f"eval_{name}" in after},
     }

@@ -42,6 +42,7 @@ class Estimator:
     def training(self, flags: Flags, rows: Sequence[Example], validation: Sequence[Example]) -> float:
         args, method, base = flags.training, flags.run.method, self._size(flags, "base")
         question, target = base.tokens(rows, "prompt"), base.tokens(rows, "target") + 6
+        target = UNTRAINED_ANSWER if (writes_rationales := flags.run.rationales == "self") else target
         target += 0 if method == "lora" else flags.run.num_train_thoughts or flags.model.num_thoughts
         seen = args.updates(len(rows)) * min(args.rows_per_update, len(rows))
         validated = len(validation) * (max(1, seen // len(rows)) + bool(args.eval_on_start))
@@ -53,7 +54,11 @@ class Estimator:
         operations = tokens * base.operations
         if "assistant_model" in flags.model_settings():
             operations += (len(rows) + len(validation)) * question * self._size(flags, "assistant").operations
-        return LOADING + operations / (TRAINING * self._speed(flags))
+        seconds = LOADING + operations / (TRAINING * self._speed(flags))
+        if writes_rationales:
+            chains = GenerationArguments(flags.run.rationale_max_tokens, num_samples=flags.run.rationale_samples)
+            seconds += self.scoring(flags, chains, [*rows, *validation], ())
+        return seconds
 
     def scoring(
         self, flags: Flags, args: GenerationArguments, examples: Sequence[Example], like: Sequence[Example]

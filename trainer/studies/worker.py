@@ -40,7 +40,7 @@ def work(task: Task, records: Records) -> None:
                 _check(reasoner, task, one, tests[one.id])
             if not folder.finished:  # also where only the record has come from another machine
                 started, was_resumed, scorings = time.perf_counter(), folder.goes_on, list(task.scorings)
-                trained = train_model(reasoner.model, flags, rows, validation, folder)
+                trained = train_model(reasoner.model, flags, data, rows, validation, folder)
                 seconds = None if was_resumed else round(time.perf_counter() - started)
                 records.update(run, training_seconds=seconds, hardware=hardware_name(reasoner.model.device))
             records.update(run, resolved=publishable(folder.settings), **(folder.finished or trained))

@@ -1,0 +1,103 @@
+"""What validation says about the thoughts, and the rationales that the base writes itself."""
+
+import json
+
+import pytest
+import torch
+from training_tools import make_trainer, rows
+
+from cyclecot.trainer import CycleCoTTrainer
+from cyclecot.trainer.cli import main
+from cyclecot.trainer.diagnosis import in_swap_order, share_between_questions, verdict
+from cyclecot.trainer.encoding import as_examples, collate, encode
+from cyclecot.trainer.evaluation import runner
+from cyclecot.trainer.evaluation.decoding import Completion
+
+
+@pytest.mark.parametrize(("batch", "fast_path"), [(2, True), (8, True), (3, False)])
+@torch.no_grad()
+def test_the_gap_is_that_of_giving_the_assistant_another_question(make_model, tmp_path, batch, fast_path):
+    model, validation = make_model(), rows(5, 100) + rows(1, 100)
+    trainer = make_trainer(
+        model, tmp_path, validation=validation, per_device_eval_batch_size=batch, fast_path=fast_path
+    )
+    metrics, examples = trainer.evaluate(), as_examples(validation)
+    inputs = collate([encode(model.prompts, example.prompt, example.target) for example in examples])
+    order, states_of = in_swap_order([example.prompt for example in examples]), model.assistant_states
+    own, states = model(**inputs).lm_loss, states_of(order, 4)
+    model.assistant_states = lambda questions, n: states_of([order[order.index(one) - 1] for one in questions], n)
+    gap = float(model(**inputs).lm_loss - own)
+    assert abs(gap) > 1e-4 and metrics["eval_swap_gap"] == pytest.approx(gap, abs=1e-5)
+    assert metrics["eval_states_variance"] == pytest.approx(share_between_questions(states), rel=1e-3)
+    assert metrics["eval_thoughts_variance"] == pytest.approx(
+        share_between_questions(model.forward_projector(states)), rel=1e-3
+    )
+
+
+def test_the_share_of_variance_is_that_of_the_part_which_varies():
+    torch.manual_seed(0)
+    fixed, varying = 3 * torch.randn(1, 4, 500), torch.randn(400, 4, 500)
+    assert share_between_questions(fixed.expand(9, -1, -1)) == pytest.approx(0, abs=1e-12)
+    assert share_between_questions(fixed + varying) == pytest.approx(1 / (1 + 9), rel=0.1)
+
+
+def test_a_run_says_when_its_thoughts_act_like_a_static_prompt(command, tmp_path, capsys):
+    assert "depend on the question" in verdict({"validation_lm": 1.0, "validation_swap_gap": 0.02})
+    assert "static prompt" in verdict({"validation_lm": 1.0, "validation_swap_gap": -0.02})
+    assert main(["train", *command(tmp_path)]) == 0  # a random assistant has nothing to say
+    said = "The thoughts behave like a static prompt"
+    assert said in capsys.readouterr().out and said in (tmp_path / "README.md").read_text()
+
+
+@pytest.fixture
+def writing(command, tmp_path, monkeypatch):
+    """A base that answers sums: wrongly, then rightly without ending, then rightly for even numbers alone."""
+    asked, trained = [], []
+    generate, start = runner.generate_completions, CycleCoTTrainer.__init__
+
+    def chains(reasoner, requests, args, done):
+        if args.num_samples == 1:
+            yield from generate(reasoner, requests, args, done)
+            return
+        assert reasoner.config.num_thoughts == 0 and args.effective_temperature > 0
+        for index in set(range(len(requests))) - set(done):
+            asked.append(index)
+            n = int(reasoner.tokenizer.decode(requests[index].prompt).rpartition("What is ")[2].split()[0])
+            right = f"One more. The answer is {n + 1 + n % 2}."
+            text, tokens = [("It is -1.", 3), (f"Cut at {n + 1}", args.max_new_tokens), (right, 9), (f"Or {right}", 9)][
+                index % 4
+            ]
+            yield index, Completion(text, tokens, tokens == args.max_new_tokens, 0.0)
+
+    def watch(self, model, args, *datasets, **options):
+        trained.append([*datasets[0], *datasets[1]])
+        start(self, model, args, *datasets, **options)
+
+    monkeypatch.setattr(runner, "generate_completions", chains)
+    monkeypatch.setattr(CycleCoTTrainer, "__init__", watch)
+    (tmp_path / "sums.csv").write_text("question,answer\n" + "".join(f"What is {n} + 1?,{n + 1}\n" for n in range(80)))
+
+    def train(name, *more):
+        own = ["--dataset", tmp_path / "sums.csv", "--rationales", "self", "--states_cache_dir", tmp_path / "cache"]
+        return main(["train", *command(tmp_path / name, *own, "--max_steps", 1, *more)])
+
+    return train, asked, trained
+
+
+def test_only_whole_right_chains_are_trained_on_and_other_runs_share_them(writing, tmp_path):
+    train, asked, trained = writing
+    assert train("first") == 0 and len(asked) == 4 * (19 + 5)
+    assert trained[0] and all(one.target == f"One more. The answer is {one.answer}." for one in trained[0])
+    assert all(int(one.answer) % 2 for one in trained[0])
+    kept = json.loads((tmp_path / "first" / "run.json").read_text())["finished"]["training"]["training_rows"]
+    assert f"It solved {kept} of the 19 train rows in 4 tries" in (tmp_path / "first" / "README.md").read_text()
+
+    for file in tmp_path.glob("cache/rationales/*/predictions.jsonl"):  # as a kill leaves them
+        file.write_text("".join(file.read_text().splitlines(keepends=True)[:-1]))
+    assert train("second", "--seed", 1, "--method", "static_prompt") == 0
+    assert len(asked) == 4 * (19 + 5 + 2) and trained[1] == trained[0]
+
+
+def test_a_base_that_solves_nothing_gets_a_message(command, tmp_path, capsys):
+    assert main(["train", *command(tmp_path, "--rationales", "self", "--rationale_max_tokens", 2)]) == 2
+    assert "right answer on none of the 19 train rows" in capsys.readouterr().err

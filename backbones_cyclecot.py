@@ -137,6 +137,8 @@ def pin(name: str, revision: str | None, hub: dict[str, Any]) -> tuple[str, str 
 class Backbone:
     """One frozen model. Making this checks its config and tokenizer; the weights wait for `load`."""
 
+    loads_whole_base = True
+
     def __init__(self, name: str, revision: str | None, options: LoadOptions) -> None:
         self.name, self.revision = pin(name, revision, options.hub)
         self.options = options

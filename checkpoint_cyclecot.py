@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from huggingface_hub import snapshot_download
 from safetensors import SafetensorError
 from safetensors.torch import load_file, save_file
 from transformers import GenerationConfig
@@ -55,6 +56,9 @@ def load(cls: Any, name: str, config: CycleCoTConfig | None, kwargs: dict[str, A
             source, "generation_config.json", _raise_exceptions_for_missing_entries=False, **where
         ):
             generation_config = GenerationConfig.from_pretrained(source, **where)
+        origin = config.base_model if config.bundled else None
+        if config.bundled:
+            _point_inside(config, source, where)
     config.override(CycleCoTConfig.take_settings(kwargs))
     config.name_or_path = name
 
@@ -70,8 +74,21 @@ def load(cls: Any, name: str, config: CycleCoTConfig | None, kwargs: dict[str, A
     model.load_state_dict(weights, strict=False)  # the backbones' weights are not among them
     if generation_config is not None:
         model.generation_config = generation_config
-    model.checkpoint_revision = revision
+    model.checkpoint_revision, model.base_origin = revision, origin
     return model
+
+
+def _point_inside(config: CycleCoTConfig, source: str, where: dict[str, Any]) -> None:
+    """Name an export's own subfolders as its backbones. One model in both roles is stored once."""
+    options = {key: value for key, value in where.items() if key not in ("subfolder", "proxies")}
+    inside = Path(where["subfolder"])
+    if not os.path.isdir(source):
+        source = snapshot_download(
+            source, allow_patterns=[f"{inside / role}/*" for role in ("base", "assistant")], **options
+        )
+    for role, folder in (config.bundled or {}).items():
+        config.override({f"{role}_model": str(Path(source, inside, folder))})
+    config.bundled = None
 
 
 def save(model: Any, folder: Path) -> None:

@@ -7,7 +7,9 @@ from transformers import AutoConfig, PreTrainedConfig
 
 from .errors_cyclecot import CycleCoTError
 
-FORMAT_VERSION = 2  # version 1 is the method cyclecot with no adapters, and such a model is still stored as that
+FORMAT_VERSION = (
+    2  # version 1 is the method cyclecot with no adapters and no export, and such a model is still stored as that
+)
 
 # What each method is, as settings that cannot be otherwise.
 _LM_ALONE = {"lambda_align": 0.0, "lambda_cycle": 0.0}
@@ -52,6 +54,7 @@ class CycleCoTConfig(PreTrainedConfig):
     assistant_model: str | None = None
     assistant_revision: str | None = None
     assistant_license: str | None = None
+    bundled: dict[str, str] | None = None  # in an export's file: each role's subfolder, a copy of the model above
 
     # The prompts.
     task_name: str | None = None  # what it was trained on, for which the instructions were written
@@ -69,6 +72,7 @@ class CycleCoTConfig(PreTrainedConfig):
     projector: str = "residual"  # or one linear layer each way
     bottleneck_size: int = 1024
     initial_gain: str = "embedding"  # F's output starts at the RMS of the base's embeddings, or at 1
+    inference_only: bool = False  # there is no G
     base_width: int | None = None  # d_b
     assistant_width: int | None = None  # d_a
     num_static_thoughts: int | None = None  # how many vectors a static prompt holds
@@ -116,6 +120,14 @@ class CycleCoTConfig(PreTrainedConfig):
         for name, choices in CHOICES.items():
             if getattr(self, name) not in choices:
                 raise CycleCoTError(f"{name} must be one of {', '.join(choices)}, not {getattr(self, name)!r}.")
+        if self.bundled not in (
+            None,
+            {"base": "base"},
+            *({"base": "base", "assistant": f} for f in ("base", "assistant")),
+        ):
+            raise CycleCoTError(
+                "bundled names the subfolders of an export, and is not to be set. Export the model again."
+            )
         if self.adapters not in (None, *ADAPTED):
             raise CycleCoTError(f"adapters must be one of {', '.join(ADAPTED)}, or left out, not {self.adapters!r}.")
         if self.adapts("assistant") and not self.has_assistant:

@@ -44,6 +44,7 @@ class CycleCoTForCausalLM(PreTrainedModel, GenerationMixin):
     config_class = CycleCoTConfig
     config: CycleCoTConfig
     checkpoint_revision: str | None = None  # the commit that `from_pretrained` read
+    base_origin: str | None = None  # of an export: the model that its folder `base` is a copy of
     _backbone_class = Backbone
     # Each of these is None where the method has no such part.
     assistant: Any
@@ -65,7 +66,7 @@ class CycleCoTForCausalLM(PreTrainedModel, GenerationMixin):
         self.post_init()  # before the backbones are attached, so that it cannot touch their weights
         config._attn_implementation = options.model.get("attn_implementation")
 
-        if config.method != "cyclecot" or config.adapters:
+        if config.method != "cyclecot" or config.adapters or config.inference_only:
             config.format_version = 2
 
         base = find_backbone(config, "base", options, self._backbone_class)
@@ -75,8 +76,9 @@ class CycleCoTForCausalLM(PreTrainedModel, GenerationMixin):
         record_base(config, base, self.base)
         self.assistant = self.assistant_tokenizer = None
         if assistant:
-            same = (assistant.name, assistant.revision) == (base.name, base.revision) and not config.adapters
-            self.assistant = self.base if same else assistant.load(dtype, is_base=False)
+            same = (assistant.name, assistant.revision) == (base.name, base.revision)
+            shared = same and base.loads_whole_base and not config.adapters
+            self.assistant = self.base if shared else assistant.load(dtype, is_base=False)
             record_assistant(config, assistant, self.assistant)
             self.assistant_tokenizer = adapt(assistant.tokenizer)
         self._tokenizer = adapt(base.tokenizer)

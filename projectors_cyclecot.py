@@ -44,7 +44,8 @@ def new_projectors(config: CycleCoTConfig, base: Any) -> tuple[nn.Module | None,
         return None, None
     d_a, d_b, size = config.assistant_width, config.base_width, config.bottleneck_size
     assert d_a and d_b
+    one_way = config.method == "softcot" or config.inference_only
     if config.projector == "linear":
-        return LinearProjector(d_a, d_b), None if config.method == "softcot" else LinearProjector(d_b, d_a)
+        return LinearProjector(d_a, d_b), None if one_way else LinearProjector(d_b, d_a)
     gain = embedding_rms(base) if config.initial_gain == "embedding" else 1.0
-    return ResidualProjector(d_a, d_b, size, gain), ResidualProjector(d_b, d_a, size)
+    return ResidualProjector(d_a, d_b, size, gain), None if one_way else ResidualProjector(d_b, d_a, size)

@@ -15,7 +15,8 @@ from .evaluation.decoding import Completion, to_completion
 from .evaluation.memory import is_out_of_memory
 from .evaluation.plain_engine import call_generate
 from .flags import FlagParser, fill
-from .loading import LoadArguments, Reasoner, load_reasoner
+from .loading import LoadArguments, Reasoner
+from .serving.served import ServedReasoner, ServerArguments, load_for_answers
 
 logger = logging.getLogger(__name__)
 
@@ -39,19 +40,29 @@ def main(argv: list[str]) -> None:
     parser = FlagParser("ask", __doc__)
     parser.add_argument("model", help="A folder or a Hub id.")
     parser.add_argument("question", help="The question, in quotes.")
-    for arguments in (AskArguments, LoadArguments):
+    for arguments in (AskArguments, LoadArguments, ServerArguments):
         parser.add_dataclass(arguments)
     flags = parser.parse(argv)
     args = fill(AskArguments, flags)
-    _check_question(flags.question)
+    check_question(flags.question)
+    serving = fill(ServerArguments, flags)
+    if args.draft and serving.server:
+        raise CycleCoTError("--draft needs the base here, and a server holds it. Leave one of the two out.")
 
     if args.draft:  # transformers warns about the way in which it calls the draft model itself
         logging.getLogger("transformers.generation.utils").addFilter(
             lambda record: "`generation_config` together with" not in record.getMessage()
         )
-    reasoner = load_reasoner(flags.model, fill(LoadArguments, flags))
-    streamer = TextStreamer(reasoner.tokenizer, skip_prompt=True, skip_special_tokens=True)
-    if answer(reasoner, flags.question, args, streamer).cut_off:
+    reasoner = load_for_answers(flags.model, fill(LoadArguments, flags), serving)
+    if isinstance(reasoner, ServedReasoner):
+        decoding = GenerationArguments(args.max_new_tokens, temperature=args.temperature)
+        for piece, cut_off in reasoner.stream(flags.question, decoding):  # noqa: B007 (the last one tells)
+            print(piece, end="", flush=True)
+        print()
+    else:
+        streamer = TextStreamer(reasoner.tokenizer, skip_prompt=True, skip_special_tokens=True)
+        cut_off = answer(reasoner, flags.question, args, streamer).cut_off
+    if cut_off:
         logger.warning("The answer was cut off at %d tokens. Raise --max_new_tokens for more.", args.max_new_tokens)
 
 
@@ -97,7 +108,7 @@ def draft_options(reasoner: Reasoner, length: int = 0) -> dict[str, Any]:
     return options
 
 
-def _check_question(question: str) -> None:
+def check_question(question: str) -> None:
     if not question.strip():
         raise CycleCoTError('The question is empty. Give one in quotes: cyclecot ask MODEL "What is 2 + 3?"')
     try:

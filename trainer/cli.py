@@ -18,6 +18,8 @@ COMMANDS = {
     "data": (".data.data_command", "print a dataset's examples as they were understood"),
     "study": (".studies.study_command", "run a grid of methods, datasets and seeds, and write its tables and plots"),
     "bench": (".bench.bench_command", "time training and generation beside their baselines"),
+    "inspect": (".inspection.inspect_command", "write an HTML page on a model's thoughts about one question"),
+    "export": (".serving.export_command", "write a model and its frozen models as one folder"),
     "push": (".publishing.push_command", "upload a trained model's folder to the Hub"),
     "release": (".publishing.release_command", "train and publish one model for each benchmark"),
 }

@@ -98,7 +98,7 @@ def fingerprint(model: torch.nn.Module) -> str:
         if next(module.parameters(recurse=False), None) is None:
             continue
         with align_module_device(module):  # fetches offloaded weights
-            for weight in module.parameters(recurse=False):
+            for weight in (one for one in module.parameters(recurse=False) if not one.is_meta):
                 held = weight.to_local() if hasattr(weight, "to_local") else weight.data  # of a sharded one, its part
                 bits = held.view(integers[weight.element_size()])
                 digest.update((bits.sum(-1, dtype=bits.dtype) if bits.ndim > 1 else bits).cpu().numpy().tobytes())
@@ -119,6 +119,8 @@ def _identity(role: str, name: str | None, revision: str | None, model: torch.nn
 
 class Reasoner:
     """A model with its prompt. An ordinary model gets the prompt of a CycleCoT base, without slots."""
+
+    completions: Any = None  # an engine of its own, where the base runs elsewhere
 
     def __init__(self, model: Any, backbone: Backbone | None = None) -> None:
         self.model, self._backbone = model, backbone
@@ -214,6 +216,11 @@ class Reasoner:
 
 
 def load_reasoner(name: str, args: LoadArguments) -> Reasoner:
+    return Reasoner(*load_parts(name, args, CycleCoTForCausalLM))
+
+
+def load_parts(name: str, args: LoadArguments, kind: type[CycleCoTForCausalLM]) -> tuple[Any, Backbone | None]:
+    """The model and, where it is an ordinary one, its source. Either is loaded as `kind` loads its base."""
     options = args.loading_options()
     parsed = LoadOptions.parse(options)
     source, revision = pin(name, args.revision, {})
@@ -224,8 +231,8 @@ def load_reasoner(name: str, args: LoadArguments) -> Reasoner:
         # The precision of training, unless this device is slow at it.
         if args.dtype == "auto" and parsed.dtype_for_device() == torch.float32:
             options["dtype"] = torch.float32
-        return Reasoner(CycleCoTForCausalLM.from_pretrained(source, revision=revision, **options, **overrides))
+        return kind.from_pretrained(source, revision=revision, **options, **overrides), None
     if given := [key for key, value in overrides.items() if value]:
         raise CycleCoTError(f"--{given[0]} needs a CycleCoT checkpoint, and {name} is an ordinary model. Leave it out.")
-    backbone = Backbone(source, revision, parsed)
-    return Reasoner(backbone.load(parsed.chosen_dtype()), backbone)
+    backbone = kind._backbone_class(source, revision, parsed)
+    return backbone.load(parsed.chosen_dtype()), backbone

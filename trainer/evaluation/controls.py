@@ -1,5 +1,6 @@
 """Putting something else in the slots, to learn whether a model's own thoughts matter."""
 
+import argparse
 import hashlib
 import json
 from collections.abc import Sequence
@@ -11,9 +12,11 @@ import torch
 from torch import Tensor
 
 from ...errors_cyclecot import CycleCoTError
-from ..data import Example
+from ..data import Data, DataArguments, Example, load_data
+from ..data.own_data import BUILT_IN
 from ..data.splits import rank, sample
 from ..diagnosis import in_swap_order
+from ..flags import fill
 from .results import CONTROLS
 from .thinking import THINKING_GROUP, Thinker
 
@@ -55,7 +58,7 @@ class Control:
         if self.name == "zeros":
             given = torch.zeros(len(questions), config.num_thoughts, config.base_width or 0)
         elif self.name == "mean":
-            given = _own_thoughts(reasoner, self._averaged()).mean(0).expand(len(questions), -1, -1)
+            given = self.mean_thoughts(reasoner).expand(len(questions), -1, -1)
         elif self.name == "swapped":
             given = _own_thoughts(reasoner, questions).roll(1, dims=0)
         else:
@@ -63,11 +66,36 @@ class Control:
         by_question = dict(zip(questions, given, strict=True))
         return {example.id: by_question[example.prompt] for example in examples}
 
+    @torch.no_grad()
+    def mean_thoughts(self, reasoner: "Reasoner") -> Tensor:
+        return _own_thoughts(reasoner, self._averaged()).mean(0)
+
     def _averaged(self) -> list[str]:
         return _questions(sample(list(self.training), ROWS_IN_MEAN))
 
 
 OWN = Control("own")
+
+
+def data_of(reasoner: "Reasoner", flags: argparse.Namespace) -> Data:
+    """The data that the flags name, or else the built-in set that the checkpoint was trained on."""
+    args = fill(DataArguments, flags)
+    if not hasattr(flags, "dataset"):
+        if reasoner.task_name not in BUILT_IN:
+            raise CycleCoTError("This model was not trained on a built-in set. Name its data with --dataset.")
+        args.dataset = str(reasoner.task_name)
+    return load_data(args)
+
+
+def training_rows_of(reasoner: "Reasoner", data: Data) -> list[Example]:
+    """Those of the built-in set that the checkpoint was trained on, or else of `data`."""
+    if reasoner.task_name in BUILT_IN and reasoner.task_name != data.train_task.name:
+        data = load_data(DataArguments(dataset=str(reasoner.task_name), data_dir=data.args.data_dir))
+    if not data.training.splits.get("train"):
+        raise CycleCoTError(
+            "The mean needs the training rows. Give them as --dataset, and the test rows as --eval_dataset."
+        )
+    return data.split("train")
 
 
 def _questions(examples: Sequence[Example]) -> list[str]:

@@ -13,11 +13,12 @@ from accelerate.utils import parse_flag_from_env
 from transformers.utils.logging import disable_progress_bar
 
 from ...errors_cyclecot import CycleCoTError
-from ..data import Data, DataArguments, Example, load_data
+from ..data import Data, DataArguments, load_data
 from ..data.own_data import BUILT_IN
 from ..flags import FlagParser, fill
-from ..loading import LoadArguments, Reasoner, load_reasoner
-from .controls import Control
+from ..loading import LoadArguments, Reasoner
+from ..serving.served import ServerArguments, load_for_answers
+from .controls import Control, training_rows_of
 from .results import CONTROLS, summary
 from .runner import GenerationArguments, check_evaluation, evaluate_model
 from .shards import Processes
@@ -33,7 +34,7 @@ def main(argv: list[str]) -> None:
     parser.add_argument("--split", choices=["train", "validation", "test"], default="test", help="Default: test.")
     parser.add_argument("--max_eval_samples", type=int, help="Score a seeded sample, the same for every model.")
     parser.add_argument("--thoughts", choices=CONTROLS, default="own", help="What the slots get. Default: own.")
-    for arguments in (GenerationArguments, DataArguments, LoadArguments):
+    for arguments in (GenerationArguments, DataArguments, LoadArguments, ServerArguments):
         parser.add_dataclass(arguments)
     flags = parser.parse(argv)
 
@@ -43,9 +44,9 @@ def main(argv: list[str]) -> None:
         data = load_data(fill(DataArguments, flags), whole_as_test=flags.split == "test")
         check_evaluation(data, generation, flags.output_dir, **rows)
 
-        reasoner = load_reasoner(flags.model, loading)
-        control = Control(flags.thoughts, _training_rows(reasoner, data) if flags.thoughts == "mean" else ())
-        with reasoner.with_instructions(*_instructions(reasoner, data)):
+        reasoner = load_for_answers(flags.model, loading, fill(ServerArguments, flags))
+        control = Control(flags.thoughts, training_rows_of(reasoner, data) if flags.thoughts == "mean" else ())
+        with reasoner.with_instructions(*instructions_for(reasoner, data)):
             results = evaluate_model(reasoner, data, generation, flags.output_dir, **rows, control=control)
         if Processes().index == 0:
             logger.info("%s: %s", data.task.name, summary(results))
@@ -74,18 +75,7 @@ def _launched(loading: LoadArguments) -> Iterator[None]:
         state.destroy_process_group()
 
 
-def _training_rows(reasoner: Reasoner, data: Data) -> list[Example]:
-    """Those of the built-in set that the checkpoint was trained on, or else of --dataset."""
-    if reasoner.task_name in BUILT_IN and reasoner.task_name != data.train_task.name:
-        data = load_data(DataArguments(dataset=str(reasoner.task_name), data_dir=data.args.data_dir))
-    if not data.training.splits.get("train"):
-        raise CycleCoTError(
-            "--thoughts mean needs the training rows. Give them as --dataset, and the test rows as --eval_dataset."
-        )
-    return data.split("train")
-
-
-def _instructions(reasoner: Reasoner, data: Data) -> tuple[str | None, str | None]:
+def instructions_for(reasoner: Reasoner, data: Data) -> tuple[str | None, str | None]:
     """The dataset's instructions, except that a checkpoint on its own task keeps those (None) that no flag sets."""
     trained_on, scored_on = reasoner.task_name, data.task.name
     if trained_on is not None and (trained_on == scored_on or {*BUILT_IN}.isdisjoint([trained_on, scored_on])):

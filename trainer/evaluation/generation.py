@@ -38,6 +38,9 @@ def generate_completions(
 
     Give `done` as a mapping to each finished chain's number of tokens, and the others round as in an unbroken run.
     """
+    if reasoner.completions:
+        yield from reasoner.completions(requests, args, done)
+        return
     engine = generate_plain if is_sharded(reasoner.base) else generate_fast
     given: set[int] = set()
     while True:

@@ -151,9 +151,13 @@ def _is_published(name: str) -> bool:
 def _backbones(path: Path) -> dict[str, str]:
     try:
         config = json.loads(path.read_bytes())
-        return {role: str(name) for role in ("base", "assistant") if (name := config[f"{role}_model"])}
-    except (ValueError, KeyError, TypeError):
+        bundled = config.get("bundled")
+        backbones = {role: str(name) for role in ("base", "assistant") if (name := config[f"{role}_model"])}
+    except (ValueError, KeyError, TypeError, AttributeError):
         raise CycleCoTError(f"{path} is not a CycleCoT config. Give the --output_dir of a finished run.") from None
+    if bundled:
+        raise CycleCoTError(f"{path.parent} is an export, with whole models inside. Upload it with `hf upload`.")
+    return backbones
 
 
 def _open(api: HfApi, repo_id: str, private: bool | None, revision: str | None) -> str:

@@ -1,0 +1,1 @@
+"""`cyclecot inspect`: one page on what a model does with one question."""

@@ -1,0 +1,1 @@
+"""Answering through a vLLM server, and exporting a model as one folder."""

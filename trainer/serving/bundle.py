@@ -1,0 +1,41 @@
+"""Copying a frozen model into an export, with its licence."""
+
+import os
+import shutil
+from fnmatch import fnmatchcase
+from pathlib import Path
+from typing import Any
+
+from huggingface_hub import snapshot_download
+
+from ...backbones_cyclecot import explained
+
+LICENCES = ("LICEN[SC]E*", "licen[sc]e*", "COPYING*", "NOTICE*", "USE_POLICY*")
+WEIGHTS = ("model*.safetensors", "model.safetensors.index.json")
+# Nothing else is copied: a repository also holds other formats of its weights, and a folder may hold pickles.
+COPIED = (
+    *("README.md", "config.json", "generation_config.json", "*.py", "*.jinja", "*.model", "*.tiktoken"),
+    *("tokenizer*.json", "vocab.*", "merges.txt", "added_tokens.json", "special_tokens_map.json", *WEIGHTS, *LICENCES),
+)
+
+
+def copy_backbone(name: str, revision: str | None, loaded: Any, folder: Path) -> list[str]:
+    """Copy its own files, in their own precision. Returns the names of those that hold licence terms."""
+    source = Path(name)
+    if not source.is_dir():
+        with explained(name):
+            source = Path(
+                snapshot_download(name, revision=revision, allow_patterns=list(COPIED), ignore_patterns="*/*")
+            )
+    folder.mkdir()
+    names = _matching(source, COPIED)
+    if not _matching(source, WEIGHTS):  # they are in a pickle
+        loaded.save_pretrained(folder)
+    for file in names:
+        shutil.copyfile(source / file, folder / file)
+    return _matching(folder, LICENCES)
+
+
+def _matching(folder: Path, patterns: tuple[str, ...]) -> list[str]:
+    files = (name for name in sorted(os.listdir(folder)) if (folder / name).is_file())
+    return [name for name in files if any(fnmatchcase(name, pattern) for pattern in patterns)]

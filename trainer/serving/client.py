@@ -1,0 +1,56 @@
+"""The public client of a vLLM server."""
+
+import os
+from collections.abc import Iterator
+from typing import Any
+
+from torch import Tensor
+
+from ...errors_cyclecot import CycleCoTError
+from ..evaluation.arguments import GenerationArguments
+from ..loading import LoadArguments
+from .served import ServerArguments, load_served
+
+
+class CycleCoTClient:
+    """Computes a checkpoint's thoughts here, and lets the vLLM server at `url` write the answers.
+
+    It loads the assistant, the forward projector and the base's embedding table, and checks that the server holds the
+    base and accepts embeddings. `loading` takes the loading flags of `cyclecot ask`. Threads may share a client.
+    """
+
+    def __init__(
+        self,
+        model: str | os.PathLike,
+        url: str,
+        *,
+        served_model: str | None = None,
+        timeout: float = 600,
+        **loading: Any,
+    ) -> None:
+        if unknown := loading.keys() - vars(LoadArguments()).keys():
+            raise CycleCoTError(f"CycleCoTClient has no option {min(unknown)!r}. Remove it.")
+        self._served = load_served(
+            os.fspath(model), LoadArguments(**loading), ServerArguments(url, served_model, timeout)
+        )
+
+    def embed(self, question: str) -> Tensor:
+        """The prompt as the server gets it: (tokens, the base's width), with the thoughts in their slots."""
+        return self._served.embed(self._served.encode(question, 0))
+
+    def stream(
+        self,
+        question: str,
+        max_new_tokens: int = 512,
+        *,
+        temperature: float = 0,
+        top_p: float = 1,
+        seed: int | None = None,
+    ) -> Iterator[str]:
+        """The answer's text, in pieces as it is written."""
+        args = GenerationArguments(max_new_tokens, temperature=temperature, top_p=top_p)
+        return (piece for piece, _ in self._served.stream(question, args, seed) if piece)
+
+    def generate(self, question: str, max_new_tokens: int = 512, **sampling: Any) -> str:
+        """The whole answer. It takes the arguments of `stream`."""
+        return "".join(self.stream(question, max_new_tokens, **sampling))

@@ -1,0 +1,124 @@
+"""Write a model as one folder with its frozen models inside, which loads with no network and no cache."""
+
+import json
+import logging
+import tempfile
+from pathlib import Path
+from typing import Any
+
+from transformers import PreTrainedConfig
+
+from ...backbones_cyclecot import pin
+from ...errors_cyclecot import CycleCoTError
+from ...modeling_cyclecot import CycleCoTForCausalLM
+from ..data import DataArguments
+from ..evaluation.arguments import GenerationArguments
+from ..evaluation.controls import data_of
+from ..evaluation.intervals import shown_difference
+from ..flags import FlagParser, fill
+from ..loading import LoadArguments, load_reasoner, shown_name
+from ..publishing.markdown import inline
+from ..storage import write_json, write_text
+from .bundle import copy_backbone
+from .static import make_static
+
+logger = logging.getLogger(__name__)
+
+README = """\
+# An exported CycleCoT model
+
+This folder holds the trained weights, the code and the frozen models. It needs `transformers` and `torch`,
+and no network.
+
+```python
+from transformers import AutoModel, AutoTokenizer
+
+model = AutoModel.from_pretrained("path/to/this/folder", trust_remote_code=True)
+tokenizer = AutoTokenizer.from_pretrained("path/to/this/folder", trust_remote_code=True)
+```
+
+{cost}## Licences
+
+Each frozen model's licence applies to any use of this folder. The files `*_cyclecot.py` are under Apache-2.0.
+
+| Folder | Model | Revision | Declared licence | Its terms |
+|---|---|---|---|---|
+{licences}
+"""
+
+
+def main(argv: list[str]) -> None:
+    parser = FlagParser("export", __doc__)
+    parser.add_argument("model", help="A checkpoint: a folder or a Hub id.")
+    parser.add_argument("out", type=Path, help="A new folder.")
+    parser.add_argument("--inference_only", action="store_true", help="Leave out the reverse projector.")
+    parser.add_argument(
+        "--static", action="store_true", help="Replace the assistant by its mean thoughts, and score that."
+    )
+    parser.add_argument("--split", choices=["validation", "test"], help="The rows that --static scores. Default: test.")
+    parser.add_argument("--max_eval_samples", type=int, help="Score a seeded sample of them.")
+    parser.add_dataclass(LoadArguments, skip=("load_in_8bit", "load_in_4bit"))
+    for arguments in (GenerationArguments, DataArguments):
+        parser.add_dataclass(arguments)
+    flags = parser.parse(argv)
+    out, loading, generation = flags.out.expanduser(), fill(LoadArguments, flags), fill(GenerationArguments, flags)
+    if out.exists() and (not out.is_dir() or any(out.iterdir())):
+        raise CycleCoTError(f"{out} already exists. Name a new or empty folder.")
+    of_scoring = ("split", "max_eval_samples", *vars(generation), *vars(DataArguments()))
+    if not flags.static and (given := [name for name in of_scoring if getattr(flags, name, None) is not None]):
+        raise CycleCoTError(f"--{given[0]} is for scoring with --static. Add that, or leave it out.")
+
+    reasoner, cost = load_reasoner(flags.model, loading), ""
+    if not isinstance(model := reasoner.model, CycleCoTForCausalLM):
+        raise CycleCoTError(f"{flags.model} is an ordinary model, which needs no export. Name a CycleCoT checkpoint.")
+    if flags.static:
+        data, split = data_of(reasoner, flags), flags.split or "test"
+        comparison = make_static(reasoner, data, generation, split=split, max_samples=flags.max_eval_samples)
+        cost = _cost(comparison, f"{split} rows of {shown_name(data.task.title)}")
+    if flags.inference_only and model.reverse_projector is not None:
+        model.config.inference_only, model.reverse_projector = True, None
+
+    source, revision = pin(flags.model, loading.revision, {})
+    stored = PreTrainedConfig.get_config_dict(source, revision=revision)[0]
+    out.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=out.absolute().parent, prefix=".exporting-") as aside:
+        write_export(
+            model, stored if loading.dtype == "auto" else stored | {"dtype": loading.dtype}, Path(aside, "all"), cost
+        )
+        Path(aside, "all").replace(out.absolute())
+    size = sum(path.stat().st_size for path in out.absolute().rglob("*") if path.is_file())
+    print(f"{cost}\n" * bool(cost) + f"Exported to {out}: {size / 1e6:,.0f} MB.")
+
+
+def write_export(model: Any, stored: dict[str, Any], folder: Path, cost: str) -> None:
+    """`stored` is the checkpoint's own config, whose precision and provenance are kept."""
+    model.save_pretrained(folder)
+    config = json.loads((folder / "config.json").read_bytes()) | {"bundled": {}, "format_version": 2}
+    config["dtype"], lines = stored.get("dtype"), []
+    for role in ("base", "assistant") if model.assistant is not None else ("base",):
+        is_shared = role == "assistant" and model.assistant is model.base
+        name, revision = config[f"{role}_model"], config[f"{role}_revision"]
+        if not is_shared:
+            terms = [f"{role}/{file}" for file in copy_backbone(name, revision, getattr(model, role), folder / role)]
+        if stored.get("bundled") and Path(name).name in ("base", "assistant"):  # an export of an export
+            name, revision = stored[f"{role}_model"], stored[f"{role}_revision"]
+        config |= {f"{role}_model": shown_name(name), f"{role}_revision": revision}
+        config["bundled"][role] = "base" if is_shared else role
+        licence = config[f"{role}_license"] or "not stated"
+        if not terms:
+            logger.warning(
+                "%s comes with no licence text (declared: %s). Check its terms before you pass it on.", name, licence
+            )
+        cells = [config["bundled"][role], shown_name(name), revision or "not pinned", licence]
+        lines.append(f"| {' | '.join(map(inline, [*cells, ', '.join(terms) or 'It came with no licence file']))} |")
+    write_json(folder / "config.json", config)
+    write_text(folder / "README.md", README.format(cost=f"{inline(cost)}\n\n" * bool(cost), licences="\n".join(lines)))
+
+
+def _cost(comparison: dict[str, Any], rows: str) -> str:
+    change = shown_difference(*(comparison[name] for name in ("difference", "ci_low", "ci_high")))
+    return (
+        f"The assistant is replaced by its mean thoughts over {comparison['mean_of_rows']:,} training questions. On "
+        f"{comparison['n']:,} {rows}, the accuracy goes from {100 * comparison['accuracy_a']:.1f} % to "
+        f"{100 * comparison['accuracy_b']:.1f} %: {change} points, with the paired 95 % interval."
+    )

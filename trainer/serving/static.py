@@ -1,0 +1,45 @@
+"""Replacing a model's assistant by its mean thoughts, and measuring what that costs."""
+
+import tempfile
+from dataclasses import fields
+from pathlib import Path
+from typing import Any
+
+from ...configuration_cyclecot import METHODS
+from ...errors_cyclecot import CycleCoTError
+from ...thoughts_cyclecot import StaticThoughts
+from ..data import Data
+from ..evaluation.arguments import GenerationArguments
+from ..evaluation.comparison import compare_predictions
+from ..evaluation.controls import Control
+from ..evaluation.eval_command import instructions_for
+from ..evaluation.predictions import read_predictions
+from ..evaluation.runner import evaluate_model
+from ..loading import Reasoner
+
+
+def make_static(reasoner: Reasoner, data: Data, args: GenerationArguments, **rows: Any) -> dict[str, Any]:
+    """Turn the model into a static prompt. Returns its paired comparison with what it was, on the same rows."""
+    model, config = reasoner.model, reasoner.config
+    if not (config.has_assistant and config.num_thoughts):
+        raise CycleCoTError("--static replaces an assistant's thoughts, and this model has none. Leave it out.")
+    mean = Control("mean", data.split("train"))
+    with tempfile.TemporaryDirectory() as folder:
+        before, after = Path(folder, "before"), Path(folder, "after")
+        with reasoner.with_instructions(*instructions_for(reasoner, data)):
+            evaluate_model(reasoner, data, args, before, **rows)
+        thoughts = mean.mean_thoughts(reasoner)
+
+        of_assistant = [item.name for item in fields(config) if item.name.startswith("assistant_")]
+        config.update(dict.fromkeys([*of_assistant, "placeholder_token_id"]) | METHODS["static_prompt"])
+        adapters = "base" if config.adapts("base") else None
+        config.update({"method": "static_prompt", "assistant_instruction": "", "adapters": adapters})
+        model.assistant = model.assistant_tokenizer = model.assistant_adapter = None
+        model.forward_projector = model.reverse_projector = None
+        model.static_thoughts = StaticThoughts(config, model.base)
+        model.static_thoughts.weight.data = thoughts.to(model.device)
+
+        with reasoner.with_instructions(*instructions_for(reasoner, data)):
+            evaluate_model(reasoner, data, args, after, **rows)
+        comparison = compare_predictions(read_predictions(before), read_predictions(after))
+    return comparison | {"mean_of_rows": mean.describe()["mean_of_rows"]}

@@ -43,10 +43,14 @@ def explained_settings() -> Iterator[None]:
         raise CycleCoTError(f"The training arguments cannot be used: {' '.join(str(error).split())}") from error
 
 
+class DivergedError(CycleCoTError):
+    """These settings cannot be trained with, however often that is tried."""
+
+
 def check_finite(values: torch.Tensor, what: str, updates: int, folder: Path) -> None:
     if not values.isfinite().all():
         last = last_checkpoint(folder)
-        raise CycleCoTError(
+        raise DivergedError(
             f"The {what} is not finite after {updates} updates. Lower the learning rate, or use bfloat16 or float32 "
             "in place of float16." + (f" The last good checkpoint is {last}." if last else "")
         )

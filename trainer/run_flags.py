@@ -269,14 +269,25 @@ def _parse(parser: RunParser, argv: list[str]) -> Flags:
 def _fit_to_method(flags: Flags) -> None:
     """Put the settings that the method ignores back to their defaults, and refuse those that it cannot honour."""
     method, ignored = flags.run.method, []
+    is_adapted = flags.model.adapters or "adapters" in FIXED[method]
+    unused = METHODS[method].unused | (set() if is_adapted else {"lora_rank", "lora_alpha"})
     for group in (flags.run, flags.model):
         for item in fields(group):
-            if item.name in METHODS[method].unused and getattr(group, item.name) != item.default:
+            if item.name in unused and getattr(group, item.name) != item.default:
                 setattr(group, item.name, item.default)
                 ignored.append(item.name)
     if ignored:
-        logger.warning("The method %s ignores %s.", method, ", ".join(ignored))
+        logger.warning(
+            "The method %s%s ignores %s.",
+            method,
+            " without adapters" * any("lora" in name for name in ignored),
+            ", ".join(ignored),
+        )
     CycleCoTConfig(**FIXED[method] | flags.model_settings())
+    if method == "lora" and (flags.training.shard_base or flags.model.lm_reduction != "mean"):
+        raise CycleCoTError("The method lora takes neither --shard_base nor --lm_reduction sum. Leave that out.")
+    if flags.model.lora_alpha == 0:
+        raise CycleCoTError("With --lora_alpha 0 an adapter can change nothing. Raise it.")
     if method == "coconut" and flags.model.num_thoughts % flags.run.latent_stages:
         raise CycleCoTError(
             "Coconut adds equally many thoughts in each stage. Make --latent_stages divide --num_thoughts."

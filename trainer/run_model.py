@@ -13,8 +13,8 @@ from ..modeling_cyclecot import CycleCoTForCausalLM
 from .callbacks import AtStart
 from .cyclecot_trainer import CycleCoTTrainer
 from .data import Data, Example
-from .diagnosis import MEASURES
 from .methods import METHODS, Job
+from .publishing.publishing_trainer import validation_figures
 from .rationales import self_written
 from .run_flags import Flags
 from .run_folder import RunFolder
@@ -96,6 +96,5 @@ def _validate(model: Any, job: Job) -> dict[str, float | None]:
     """With the number of thoughts that the model keeps, which training has not seen."""
     if not job.validation:
         return {}
-    losses = CycleCoTTrainer(model, job.args, eval_dataset=job.validation).evaluate()
-    measured = {f"validation_{name}": losses.get(f"eval_{name}") for name in ("loss", "lm", *MEASURES)}
-    return {"validation_loss_before": None} | measured
+    trainer = CycleCoTTrainer(model, job.args, eval_dataset=job.validation)
+    return {"validation_loss_before": None} | validation_figures(trainer, trainer.evaluate())

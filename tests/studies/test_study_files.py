@@ -27,7 +27,10 @@ def store(grid, verdicts, cut_off=0):
         task, n = grid.task(step, {}), len(correct)
         score = {"accuracy": correct.count("1") / n, "n": n, "answers": n, "correct": correct, "cut_off": cut_off}
         score |= {"tokens_per_answer": 9, "seconds_per_answer": 1, "examples_sha256": "x", "also_in_training": 0}
-        score |= {"model": {"dtype": "float32"}, "generation": {"max_new_tokens": 9}}
+        score |= {
+            "model": {"base_model": "b", "base_revision": "1234", "dtype": "float32"},
+            "generation": {"max_new_tokens": 9},
+        }
         grid.records.update(task.run, scores={one.id: score for one in task.scorings})
 
 
@@ -48,6 +51,7 @@ def test_a_table_gives_the_mean_the_deviation_and_the_paired_interval(tmp_path):
     interval = f"+40.0 ({100 * paired['ci_low']:+.1f} to {100 * paired['ci_high']:+.1f})"
     report = write_report(grid)
     assert f"| SoftCoT | 60.0 ± 14.1 | 85.37 | 2 | {interval} | 9 | 10.0 |" in report
+    assert "The base: b at 1234, in float32.\n" in report
     assert "SoftCoT: 10 % of the answers were cut off at 9 tokens." in report
     assert rf"SoftCoT & 60.0 $\pm$ 14.1 & 85.37 & 2 & {interval}" in (tmp_path / "mine" / "tables.tex").read_text()
     row = list(csv.DictReader((tmp_path / "mine" / "accuracy.csv").read_text().splitlines()))[1]
@@ -85,7 +89,7 @@ def test_names_stay_text_in_every_format(tmp_path):
     assert next(csv.DictReader((folder / "accuracy.csv").read_text().splitlines()))["method"] == f"'{name}"
 
 
-def test_a_flag_beats_a_method_which_beats_a_dataset_which_beats_the_study_and_its_recipe(tmp_path):
+def test_flags_and_methods_beat_a_dataset_which_beats_the_study_and_its_recipe(tmp_path):
     (tmp_path / "base.yaml").write_text(
         "dataset: gsm8k\nmax_steps: 1\nmax_length: 1\nlora_rank: 1\nnum_thoughts: 1\noptim: sgd"
     )
@@ -93,7 +97,7 @@ def test_a_flag_beats_a_method_which_beats_a_dataset_which_beats_the_study_and_i
     config: base.yaml
     settings: {max_steps: 2, max_length: 2, lora_rank: 2, num_thoughts: 2}
     datasets: [{train: svamp, settings: {max_steps: 3, max_length: 3, lora_rank: 3}}]
-    methods: {cyclecot: {max_steps: 4, max_length: 4}}"""
+    methods: {cyclecot: {max_length: 4}}"""
     grid = grid_of(text, tmp_path, "--max_steps", "5")
     expected = {"max_steps": 5, "max_length": 4, "lora_rank": 3, "num_thoughts": 2, "optim": "sgd"}
     assert grid.task(grid.steps()[0], {}).run.settings == expected | {
@@ -101,6 +105,22 @@ def test_a_flag_beats_a_method_which_beats_a_dataset_which_beats_the_study_and_i
         "dataset": "svamp",
         "seed": 0,
     }
+
+
+def test_other_seeds_follow_the_files_own_search(tmp_path):
+    (tmp_path / "mine.yaml").write_text(LEAST + "seeds: [3, 4]\nsearch: {learning_rate: [1, 2]}")
+    grid = Grid(read_study(str(tmp_path / "mine.yaml"), [], seeds=[4]), Records(tmp_path))
+    assert [(step.seed, bool(step.trial)) for step in grid.steps()] == [(3, True), (3, True), (4, False)]
+
+
+def test_only_a_trial_that_diverged_has_lost(tmp_path):
+    grid = grid_of(LEAST + "search: {learning_rate: [1, 2]}", tmp_path)
+    first, second, last = grid.steps()
+    grid.records.update(grid.task(first, {}).run, training={"validation_lm": 1.0})
+    grid.records.update(grid.task(second, {}).run, error="Another run is writing.")
+    assert grid.choice(last.arm, last.training) is None
+    grid.records.update(grid.task(second, {}).run, diverged=True)
+    assert grid.choice(last.arm, last.training) == {"learning_rate": 1}
 
 
 def test_a_run_keeps_its_name_however_its_settings_are_written(tmp_path):
@@ -124,6 +144,11 @@ def test_a_run_keeps_its_name_however_its_settings_are_written(tmp_path):
         (LEAST + "settings: {push_to_hub: true}", [], "cyclecot push"),
         (LEAST + "search: {learning_rate: [fast]}", [], "learning_rate cannot be 'fast'"),
         (LEAST + "search: {learning_rate: [1]}\nsettings: {eval_strategy: no}", [], "Set eval_strategy to epoch"),
+        (LEAST + "search: {batch_size: [2, 8]}", [], "per_device_train_batch_size"),
+        ("datasets: svamp\nmethods: {softcot: {num_thoughts: [1, 8]}}", ["--num_thoughts", "2"], "would undo"),
+        ("datasets: svamp\nmethods: {lora: {lm_reduction: sum}}", [], "takes neither"),
+        ("datasets: [/a/data.csv, /b/data.csv]\nmethods: [lora]", [], "one file name"),
+        ("datasets: [{train: aqua, test: gsm8k}]\nmethods: [lora]\nsplit: validation", [], "Leave `test` out"),
         (LEAST + "split: train", [], "test or validation"),
         (
             LEAST + f"search: {{max_steps: {list(range(1, 200))}, max_length: {list(range(1, 200))}}}",

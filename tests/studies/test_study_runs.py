@@ -10,7 +10,7 @@ import time
 import benchmark_rows
 import pytest
 import torch
-from safetensors.torch import load_file
+from safetensors.torch import load_file, save_file
 
 from cyclecot.trainer.cli import main
 from cyclecot.trainer.data import DataArguments, load_data
@@ -132,6 +132,7 @@ def test_the_result_files_alone_give_the_report_and_nothing_runs_twice(study, fi
     names = ["accuracy.csv", "accuracy.png", "search.csv", "tables.md", "tables.tex"]
     assert sorted(path.name for path in (tmp_path / "mine").iterdir()) == names
     assert all((tmp_path / "mine" / name).read_bytes() == (finished / "mine" / name).read_bytes() for name in names)
+    assert main(study(STUDY, tmp_path, "--report_only", "--max_new_tokens", 3)) == 2
     assert main(study(STUDY, tmp_path, "--batch_size", 2)) == 0 and not in_this_process
     assert not [path for path in tmp_path.rglob("*.*") if str(tmp_path.parent).encode() in path.read_bytes()]
 
@@ -168,20 +169,49 @@ def test_a_failed_run_is_reported_and_the_others_go_on(study, tmp_path, capsys):
     text = STUDY.replace("[0.0, 0.01]", "[1.0e+30, 0.01]") + "  Too short: {method: softcot, max_length: 5}\n"
     assert main(study(text, tmp_path, "--seeds", 0)) == 2
     printed = capsys.readouterr()
-    assert "4 of 9 steps failed" in printed.err and "Every training example is longer" in printed.err
-    assert "| CycleCoT | failed | " in printed.out  # one trial; the other was chosen
+    assert "3 of 9 steps failed" in printed.err and "Every training example is longer" in printed.err
+    assert "| CycleCoT | diverged | " in printed.out  # one trial; the other was chosen
     assert "| Too short | failed | " in printed.out
     assert "Static prompt" in (tmp_path / "mine" / "accuracy.csv").read_text()
 
 
-def test_results_from_other_rows_are_not_passed_off(study, tmp_path, capsys, in_this_process):
-    data = tmp_path / "sums.csv"
-    text = f"datasets: ['{data}']\nmethods: {{static_prompt: {{max_steps: 1}}}}"
-    data.write_text("question,answer\n" + "".join(f"What is {n} + 1?,{n + 1}\n" for n in range(30)))
-    assert main(study(text, tmp_path / "out")) == 0
-    data.write_text(data.read_text().replace("What is", "Add"))
-    assert main(study(text, tmp_path / "out")) == 2
-    assert "was made with other" in capsys.readouterr().err
+def sums(path, numbers):
+    path.write_text("question,answer\n" + "".join(f"What is {n} + 1?,{n + 1}\n" for n in numbers))
+    return path
+
+
+@pytest.mark.parametrize("changed", ["rows", "rows of an unfinished run", "weights", "scorer"])
+def test_stale_results_are_not_passed_off(study, backbones, tmp_path, capsys, in_this_process, monkeypatch, changed):
+    data, base = sums(tmp_path / "sums.csv", range(30)), shutil.copytree(backbones["llama"], tmp_path / "base")
+    flags = study(f"datasets: ['{data}']\nmethods: [static_prompt]", tmp_path / "out", "--base_model", base)
+    assert main(flags) == 0
+    if changed == "weights":
+        weights = {key: value + 1 for key, value in load_file(base / "model.safetensors").items()}
+        save_file(weights, base / "model.safetensors")
+    elif changed == "scorer":
+        monkeypatch.setattr("cyclecot.trainer.studies.staleness.SCORER_VERSION", 99)
+    else:
+        data.write_text(data.read_text().replace("What is", "Add"))
+    if "unfinished" in changed:
+        shutil.rmtree(tmp_path / "out" / "results")
+    assert main(flags) == 2
+    assert "Its stored run was made with " in capsys.readouterr().err and len(in_this_process) == 1
+
+
+def test_a_test_file_is_kept_out_of_training_and_nothing_else_is(study, tmp_path, in_this_process):
+    train, test = sums(tmp_path / "train.csv", range(30)), sums(tmp_path / "test.csv", range(26, 40))
+    assert main(study(f"datasets: [{{train: '{train}', test: '{test}'}}]\nmethods: [static_prompt]", tmp_path)) == 0
+    [record] = records(tmp_path).values()
+    assert record["training"]["training_rows"] + record["training"]["validation_rows"] == 26
+    assert [score["also_in_training"] for score in record["scores"].values()] == [0]
+
+
+def test_the_validation_lm_is_for_one_token_whatever_the_reduction(study, tmp_path, in_this_process):
+    text = "datasets: word_problems\nmethods: {softcot: {lm_reduction: [mean, sum], learning_rate: 0, max_steps: 1}}"
+    assert main(study(text, tmp_path, "--max_validation_samples", 5, "--max_train_samples", 5)) == 0
+    one, other = (record["training"] for record in records(tmp_path).values())
+    assert one["validation_lm"] == pytest.approx(other["validation_lm"], rel=1e-5)
+    assert one["validation_loss"] != pytest.approx(other["validation_loss"], rel=0.5)
 
 
 def test_a_dry_run_shows_the_plan_and_writes_nothing(study, finished, tmp_path, capsys):
@@ -215,7 +245,7 @@ def shared(tmp_path_factory):
 @pytest.mark.parametrize("name", shipped_studies())
 def test_each_shipped_study_runs(study, shared, in_this_process, name):
     data, folder = shared
-    small = ["--seeds", 0, "--max_steps", 1, "--max_validation_samples", 2, "--max_eval_samples", 2, "--lora_rank", 2]
+    small = ["--seeds", 0, "--max_steps", 1, "--max_validation_samples", 2, "--max_eval_samples", 2]
     assert (
         main(study(name, folder, "--data_dir", data, *small, "--eval_on_start", "false", "--save_strategy", "no")) == 0
     )

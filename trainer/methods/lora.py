@@ -8,7 +8,6 @@ from typing import Any
 import torch
 from transformers.pytorch_utils import Conv1D
 
-from ...errors_cyclecot import CycleCoTError
 from ..callbacks import PEFT_FOLDER
 from ..encoding import encode_examples
 from ..publishing.publishing_trainer import summarise
@@ -56,8 +55,6 @@ def train(model: Any, job: Job) -> Trained:
     from .sft import LoraTrainer
 
     args = job.args
-    if args.shard_base or model.config.lm_reduction != "mean":
-        raise CycleCoTError("The method lora takes neither --shard_base nor --lm_reduction sum. Leave that out.")
     rows = encode_examples(model, job.rows, args.max_length, "training")
     validation = encode_examples(model, job.validation, args.max_length, "validation") if job.validation else None
     if args.activation_checkpointing:

@@ -1,6 +1,7 @@
 """How the trainer saves and publishes. The parent class would write a pickle, and replace our card with its own."""
 
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
 from transformers import Trainer
@@ -77,7 +78,14 @@ def summarise(trainer: Any, args: CycleCoTTrainingArguments, base: Any) -> dict[
         "seed": args.seed,
         "base_quantization": quantization_of(base),
         "validation_loss_before": before.get("eval_loss"),
-        "validation_loss": after.get("eval_loss"),
-        "validation_lm": after.get("eval_lm"),
-        **{f"validation_{name}": after[f"eval_{name}"] for name in MEASURES if f"eval_{name}" in after},
+        **validation_figures(trainer, after),
     }
+
+
+def validation_figures(trainer: Any, metrics: dict[str, float]) -> dict[str, float | None]:
+    """`lm` and its gap are for one token here, whatever `lm_reduction` is, so that runs can be compared."""
+    figures = {name: metrics[f"eval_{name}"] for name in ("loss", "lm", *MEASURES) if f"eval_{name}" in metrics}
+    if figures and getattr(trainer.model.config, "lm_reduction", "mean") == "sum":
+        tokens = fmean(len(row.ids) - row.prompt_length for row in trainer.eval_dataset)
+        figures |= {name: figures[name] / tokens for name in ("lm", "swap_gap") if name in figures}
+    return {"validation_loss": None} | {f"validation_{name}": value for name, value in figures.items()}

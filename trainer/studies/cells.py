@@ -9,6 +9,7 @@ from typing import Any
 from ..data import BENCHMARKS
 from ..evaluation.intervals import accuracy_interval, difference_interval
 from ..evaluation.results import CONTROLS
+from ..loading import shown_name
 from .grid import Grid, Step, validation_lm
 from .study_file import ZERO_SHOT, Arm, Study
 
@@ -62,6 +63,9 @@ class Cell:
 
     @property
     def validation_lm(self) -> float | None:
+        """None where its targets are not those of the other rows."""
+        if self.arm.method == "coconut" or any(one["settings"].get("rationales") == "self" for one in self.records):
+            return None
         losses = [loss for record in self.records if (loss := validation_lm(record)) is not None]
         return fmean(losses) if losses and self.thoughts == "own" else None
 
@@ -90,8 +94,10 @@ class Cells:
         self._cells: dict[tuple[str, str, str, str], Cell] = {}
         for arm, training in itertools.product(self.study.arms.values(), self.study.trainings):
             is_chosen = grid.choice(arm, training) is not None
-            errors = [grid.outcome(trial).get("error") for trial in grid.trials(arm, training)]
-            undecided: dict[str, Any] = {"error": errors[0]} if errors and all(errors) else {}
+            trials = [grid.outcome(trial) for trial in grid.trials(arm, training)]
+            errors = [one["error"] for one in trials if "error" in one and "diverged" not in one]
+            errors = errors or [one["error"] for one in trials if all("diverged" in other for other in trials)]
+            undecided: dict[str, Any] = {"error": errors[0]} if errors else {}
             for seed in grid.seeds(arm):
                 task = grid.likely_task(Step(arm, training, seed))
                 record = grid.records.read(task.run) if is_chosen else undecided
@@ -129,4 +135,4 @@ class Cells:
 
 
 def title_of(dataset: str) -> str:
-    return BENCHMARKS[dataset].task.title if dataset in BENCHMARKS else dataset.rstrip("/").rpartition("/")[2]
+    return BENCHMARKS[dataset].task.title if dataset in BENCHMARKS else str(shown_name(dataset))

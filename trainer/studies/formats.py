@@ -20,9 +20,9 @@ LATEX = {
 TEXT_COLUMNS = ("Method", "Between", "Trained on")
 
 
-def to_markdown(title: str, notes: str, tables: Sequence[Table], plots: dict[str, str]) -> str:
+def to_markdown(title: str, notes: Sequence[str], tables: Sequence[Table], plots: dict[str, str]) -> str:
     """`plots` holds each image's description, by its file's name."""
-    parts = [f"# {inline(title)}", *([inline(notes)] if notes else []), LEGEND]
+    parts = [f"# {inline(title)}", *map(inline, filter(None, notes)), LEGEND]
     for table in tables:
         columns = table.columns
         lines = [

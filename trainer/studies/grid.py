@@ -4,8 +4,9 @@ import itertools
 from dataclasses import dataclass
 from typing import Any
 
+from ...errors_cyclecot import CycleCoTError
 from .records import Records
-from .runs import Run, Scoring, Settings, Task
+from .runs import WITHOUT_EFFECT_ON_TRAINING, Run, Scoring, Settings, Task
 from .study_file import ZERO_SHOT, Arm, Study, Training
 
 UNTRAINED_CONTROLS = ("none", "zeros")  # on a frozen base, these are the same for every seed
@@ -28,15 +29,23 @@ class Step:
 class Grid:
     def __init__(self, study: Study, records: Records) -> None:
         self.study, self.records = study, records
+        if idle := study.search.keys() & WITHOUT_EFFECT_ON_TRAINING:
+            hint = " The batch of training is per_device_train_batch_size." * ("batch_size" in idle)
+            raise CycleCoTError(f"A search compares trained models, and {min(idle)} changes none. Remove it.{hint}")
+        for arm in study.arms.values():
+            if beaten := (arm.settings.keys() & study.overrides.keys()) - WITHOUT_EFFECT_ON_TRAINING:
+                raise CycleCoTError(
+                    f"--{min(beaten)} would undo what {arm.name!r} sets itself. Change the file instead."
+                )
 
     def trials(self, arm: Arm, training: Training) -> list[Step]:
-        """The search that decides this arm's settings, on the first seed. It passes over what the arm sets itself."""
+        """The search that decides this arm's settings, on the file's first seed. It skips what the arm sets."""
         leader, search = self.study.arms[arm.leader], self.study.search
         names = [name for name in search if name not in leader.settings]
         if ZERO_SHOT in (arm.method, leader.method) or not names:
             return []
         values = itertools.product(*(search[name] for name in names))
-        return [Step(leader, training, self.study.seeds[0], dict(zip(names, one, strict=True))) for one in values]
+        return [Step(leader, training, self.study.search_seed, dict(zip(names, one, strict=True))) for one in values]
 
     def outcome(self, trial: Step) -> dict[str, Any]:
         """A trial's record."""
@@ -50,7 +59,7 @@ class Grid:
         records = [self.outcome(trial) for trial in trials]
         losses = {index: validation_lm(record) for index, record in enumerate(records)}
         finished = {index: loss for index, loss in losses.items() if loss is not None}
-        if not finished or not all("training" in record or "error" in record for record in records):
+        if not finished or not all("training" in record or "diverged" in record for record in records):
             return None
         return trials[min(finished, key=finished.__getitem__)].trial
 
@@ -60,7 +69,7 @@ class Grid:
     def task(self, step: Step, choice: Settings) -> Task:
         study, arm, dataset = self.study, step.arm, step.training.dataset
         settings = study.settings | step.training.settings | (step.trial or choice) | arm.settings | study.overrides
-        run = Run.of(arm.method, dataset, step.seed, settings)
+        run = Run.of(arm.method, dataset, step.seed, settings | {"eval_dataset": step.training.own_test_set})
         if step.trial:
             return Task(run)
         frozen = arm.method != "coconut" and settings.get("adapters") not in ("base", "both")

@@ -19,7 +19,7 @@ logger = logging.getLogger(__name__)
 SECONDS_TO_SAVE = 120  # after Ctrl-C
 
 
-def in_own_process(task: Task, records: Records) -> str | None:
+def in_own_process(task: Task, records: Records) -> CycleCoTError | None:
     """Do the task. Returns why it failed, if it did."""
     context: Any = multiprocessing.get_context("spawn" if sys.platform == "win32" else "forkserver")
     if sys.platform != "win32":
@@ -32,7 +32,9 @@ def in_own_process(task: Task, records: Records) -> str | None:
         return ours.recv()
     except EOFError:
         process.join()
-        return f"Its process ended with status {process.exitcode}, as it does when the system runs out of memory."
+        return CycleCoTError(
+            f"Its process ended with status {process.exitcode}. The system may have run out of memory."
+        )
     finally:
         try:
             process.join(SECONDS_TO_SAVE)
@@ -50,10 +52,10 @@ def _child(task: Task, records: Records, pipe: Connection) -> None:
     except KeyboardInterrupt:
         pass
     except (CycleCoTError, OSError) as error:
-        pipe.send(str(error))
+        pipe.send(error if isinstance(error, CycleCoTError) else CycleCoTError(str(error)))
     except Exception as error:
         logger.exception("This is a fault in the program, not in its input.")
-        pipe.send(f"{type(error).__name__}: {error}")
+        pipe.send(CycleCoTError(f"{type(error).__name__}: {error}"))
 
 
 def _end_with_parent() -> None:

@@ -5,12 +5,14 @@ from dataclasses import astuple
 
 from ...errors_cyclecot import CycleCoTError
 from ..data import Data, DataArguments, Example, load_data
-from ..evaluation.runner import examples_digest, examples_to_score
-from ..run_folder import difference, settings_of
+from ..evaluation.results import read_results
+from ..evaluation.runner import examples_to_score
+from ..run_folder import RUN_FILE, difference, settings_of
 from ..run_model import training_rows
 from .estimate import Estimator, duration
 from .grid import Grid, Step
 from .runs import Run, Task, publishable
+from .staleness import change_in_score, local_backbones
 
 
 class Plan:
@@ -44,26 +46,26 @@ class Plan:
     def _estimate(self, task: Task, searched: bool) -> float | None:
         run, records = task.run, self.grid.records
         record, flags, seconds = records.read(run), run.flags(records.workplace(run)), 0.0
+        self._refuse(run, difference(record.get("local_backbones", {}), local_backbones(run, flags)))
         rows: list[Example] = []
         if run.is_trained:
             data = self._load(flags.data)
             rows, validation = training_rows(flags, data)
             if searched and flags.training.eval_strategy != "epoch":
                 raise CycleCoTError("A search compares the loss on the validation rows. Set eval_strategy to epoch.")
-            if change := difference(
-                record.get("resolved", {}), publishable(settings_of(flags, data.train_task, [rows, validation]))
-            ):
-                raise self._stale(run, change)
+            settings = settings_of(flags, data.train_task, [rows, validation])
+            self._refuse(run, difference(record.get("resolved", {}), publishable(settings)))
+            if (begun := records.workplace(run) / RUN_FILE).exists():
+                self._refuse(run, difference(read_results(begun)["settings"], settings))
             has_weights = "training" in record and (records.workplace(run) / "config.json").exists()
             if not task.is_done(record) and not has_weights and self._is_new(run, "training"):
                 seconds += self._estimator.training(flags, rows, validation)
         for scoring in task.scorings:
             data = self._load(scoring.data_arguments(run))
             examples = examples_to_score(data, scoring.split, scoring.max_samples)
-            stored = record.get("scores", {}).get(scoring.id)
-            if stored and stored["examples_sha256"] != examples_digest(examples):
-                raise self._stale(run, f"other rows of {scoring.test}")
             generation = scoring.generation_arguments(run)
+            if stored := record.get("scores", {}).get(scoring.id):
+                self._refuse(run, change_in_score(stored, data, examples, generation))
             if scoring in task.missing(record) and self._is_new(run, scoring.id):
                 like = rows if scoring.thoughts in ("own", "mean", "swapped") else []
                 seconds += self._estimator.scoring(flags, generation, examples, like)
@@ -74,9 +76,10 @@ class Plan:
         self._counted.add((run.id, work))
         return is_new
 
-    def _stale(self, run: Run, change: str) -> CycleCoTError:
-        records = self.grid.records
-        return CycleCoTError(
-            f"{records.path(run)} was made with {change}. Choose another --output_dir, or delete that file and "
-            f"{records.workplace(run)}."
-        )
+    def _refuse(self, run: Run, change: str | None) -> None:
+        if change:
+            records = self.grid.records
+            held = " and ".join(str(path) for path in (records.path(run), records.workplace(run)) if path.exists())
+            raise CycleCoTError(
+                f"Its stored run was made with {change}. Choose another --output_dir, or delete {held}."
+            )

@@ -25,6 +25,7 @@ OF_MACHINE = {
     *("save_steps", "save_total_limit", "logging_steps", "disable_tqdm", "report_to", "dataloader_num_workers"),
 }
 OF_GENERATION = {item.name for item in fields(GenerationArguments)}
+WITHOUT_EFFECT_ON_TRAINING = {*OF_MACHINE, *OF_GENERATION, "max_eval_samples"}
 OF_DATA = {item.name for item in fields(DataArguments)}
 OF_ANY_DATA = {"base_instruction", "assistant_instruction", "answer_kind"}  # the others describe a user's own
 OF_BASE = {"base_model", "base_revision", "dtype", "bf16", "fp16", "load_in_8bit", "load_in_4bit"}
@@ -55,7 +56,7 @@ class Run:
         machine = only(settings, OF_MACHINE)
         if method == ZERO_SHOT:
             return cls({"method": method} | only(settings, OF_BASE), machine)
-        used = settings.keys() - {*OF_MACHINE, *OF_GENERATION, "max_eval_samples", *METHODS[method].unused}
+        used = settings.keys() - WITHOUT_EFFECT_ON_TRAINING - METHODS[method].unused
         return cls({"method": method, "dataset": dataset, "seed": seed} | only(settings, used), machine)
 
     @property
@@ -126,4 +127,6 @@ class Task:
         return self.alignment and scoring.thoughts == "own"
 
     def is_done(self, record: dict[str, Any]) -> bool:
+        if record.get("diverged") and not self.scorings:
+            return True
         return ("training" in record or not self.run.is_trained) and not self.missing(record)

@@ -11,6 +11,7 @@ import time
 from pathlib import Path
 
 from ...errors_cyclecot import CycleCoTError
+from ..checks import DivergedError
 from ..flags import FlagParser
 from ..storage import check_can_be_folder, write_text
 from .cells import Cells
@@ -22,7 +23,7 @@ from .plan import Plan
 from .plots import write_plots
 from .records import Records
 from .study_file import read_study, shipped_studies
-from .tables import tables_of
+from .tables import provenance, tables_of
 
 logger = logging.getLogger(__name__)
 
@@ -32,8 +33,10 @@ def main(argv: list[str]) -> None:
     grid = Grid(read_study(args.file, flags, args.seeds), Records(args.output_dir))
     check_can_be_folder(args.output_dir)
     if args.report_only:
-        if not (args.output_dir / "results").is_dir():
-            raise CycleCoTError(f"{args.output_dir} holds no results. Give the study's --output_dir, or run it first.")
+        if not any(cell.scores for cell in Cells(grid)):
+            raise CycleCoTError(
+                f"{args.output_dir} holds no results of this study. Give the folder and flags that it was run with."
+            )
         print(write_report(grid), end="")
         return
     plan = Plan(grid, grid.steps(*args.shard))
@@ -62,7 +65,7 @@ def run_steps(plan: Plan) -> list[str]:
     for index, step in enumerate(plan.steps):
         choice = {} if step.trial else grid.choice(step.arm, step.training)
         if choice is None:
-            failures.append(f"{step}: no run of its search has finished.")
+            failures.append(f"{step}: its search has a trial that failed, or none that could be trained.")
             continue
         task = grid.task(step, choice)
         if task.is_done(grid.records.read(task.run)):
@@ -72,8 +75,10 @@ def run_steps(plan: Plan) -> list[str]:
         logger.info("\nStep %d of %d, with about %s left: %s", index + 1, len(plan.steps), left, step)
         if error := in_own_process(task, grid.records):
             logger.error("It failed. %s", error)
-            failures.append(f"{step}: {error}")
-            grid.records.update(task.run, error=error.replace(f"{grid.records.folder}{os.sep}", ""))
+            has_lost = bool(step.trial) and isinstance(error, DivergedError)
+            failures += [] if has_lost else [f"{step}: {error}"]
+            published = str(error).replace(f"{grid.records.folder}{os.sep}", "")
+            grid.records.update(task.run, error=published, diverged=has_lost or None)
         estimated += expected[index]
     return failures
 
@@ -82,14 +87,17 @@ def write_report(grid: Grid) -> str:
     """Write the tables and plots from the stored results, and return the Markdown."""
     study, cells, folder = grid.study, Cells(grid), grid.records.folder / grid.study.name
     folder.mkdir(exist_ok=True)
-    by_kind = tables_of(grid, cells)
+    by_kind, notes = tables_of(grid, cells), [study.notes, *provenance(cells)]
+    for earlier in (*(f"{kind}.csv" for kind in by_kind), "accuracy.png", "sweep-[0-9]*.png", "spaces-[0-9]*.png"):
+        for path in folder.glob(earlier):
+            path.unlink()
     for kind, tables in by_kind.items():
         if numbers := [row for table in tables for row in table.numbers]:
             write_text(folder / f"{kind}.csv", to_csv(numbers))
     tables = [table for tables in by_kind.values() for table in tables]
     write_text(folder / "tables.tex", to_latex(tables))
-    write_text(folder / "tables.md", to_markdown(study.title, study.notes, tables, write_plots(cells, folder)))
-    return to_markdown(study.title, study.notes, tables, {})
+    write_text(folder / "tables.md", to_markdown(study.title, notes, tables, write_plots(cells, folder)))
+    return to_markdown(study.title, notes, tables, {})
 
 
 def _parse(argv: list[str]) -> tuple[argparse.Namespace, list[str]]:

@@ -8,7 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from ...errors_cyclecot import CycleCoTError
+from ..data.own_data import BUILT_IN
 from ..evaluation.results import CONTROLS
+from ..loading import shown_name
 from ..methods import METHODS
 from ..run_flags import RunParser, recipe_path
 from ..settings_file import read_settings
@@ -64,6 +66,12 @@ class Training:
     tests: list[str]
     settings: dict[str, Any] = field(default_factory=dict)
 
+    @property
+    def own_test_set(self) -> str | None:
+        """A user's one other test set, which training then keeps out of its rows, as `train --eval_dataset` does."""
+        test, *others = self.tests
+        return None if others or test == self.dataset or {test, self.dataset} <= {*BUILT_IN} else test
+
 
 @dataclass(frozen=True)
 class Study:
@@ -76,6 +84,7 @@ class Study:
     trainings: list[Training]
     seeds: list[int]
     search: dict[str, list[Any]]
+    search_seed: int
     baselines: list[str]
     split: str
     alignment: bool
@@ -115,6 +124,7 @@ def read_study(name: str, flags: list[str], seeds: list[int] | None = None) -> S
     for title, entry in _mapping(methods, "methods").items():
         arms |= {arm.name: arm for arm in _arms(parser, str(title), entry, arms)}
     trainings = [_training(parser, entry) for entry in _listed(file["datasets"])]
+    own_seeds = _distinct(_listed(file.get("seeds", 0)), "seeds")
     study = Study(
         name=path.stem,
         title=_text(file.get("title", path.stem), "title"),
@@ -123,8 +133,9 @@ def read_study(name: str, flags: list[str], seeds: list[int] | None = None) -> S
         overrides=overrides,
         arms=arms,
         trainings=trainings,
-        seeds=_distinct(seeds or _listed(file.get("seeds", 0)), "seeds"),
+        seeds=_distinct(seeds or own_seeds, "seeds"),
         search=search,
+        search_seed=own_seeds[0],
         baselines=[_text(one, "baseline") for one in _listed(file.get("baseline", next(iter(arms))))],
         split=file.get("split", "test"),
         alignment=file.get("alignment", False),
@@ -134,7 +145,7 @@ def read_study(name: str, flags: list[str], seeds: list[int] | None = None) -> S
 
 
 def _check(study: Study) -> None:
-    if not all(type(seed) is int and 0 <= seed < 2**32 for seed in study.seeds):
+    if not all(type(seed) is int and 0 <= seed < 2**32 for seed in (*study.seeds, study.search_seed)):
         raise CycleCoTError("seeds must be whole numbers from 0, such as [0, 1, 2].")
     if study.split not in ("test", "validation"):
         raise CycleCoTError("split must be test or validation.")
@@ -145,6 +156,11 @@ def _check(study: Study) -> None:
         if name not in study.arms:
             raise CycleCoTError(f"The baseline {name!r} is not among the methods. {_hint(name, study.arms)}")
     pairs = [(training.dataset, test) for training in study.trainings for test in training.tests]
+    if study.split == "validation" and any(dataset != test for dataset, test in pairs):
+        raise CycleCoTError("The validation rows are cut from the training set. Leave `test` out of datasets.")
+    named = {name for pair in pairs for name in pair}
+    if len(set(map(shown_name, named))) < len(named):
+        raise CycleCoTError("Two datasets have one file name, and results keep no more of a whole path. Rename one.")
     known = [*MEASURES, *(test for _, test in pairs), *(f"{test} from {dataset}" for dataset, test in pairs)]
     for arm in study.arms.values():
         _mapping(arm.paper, f"the paper's figures of {arm.name}", known)
@@ -158,6 +174,8 @@ def _recipe(parser: RunParser, name: Any, beside: Path) -> dict[str, Any]:
         return {}
     near = beside.parent / _text(name, "config")
     recipe = read_settings(recipe_path(str(near) if near.is_file() else name), "recipe", "learning_rate: 0.001")
+    if "env" in recipe:
+        raise CycleCoTError("A study does not read a recipe's env. Set those variables before you start it.")
     return parser.checked({key: value for key, value in recipe.items() if key not in DECIDED}, "the recipe")
 
 

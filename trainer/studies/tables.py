@@ -7,6 +7,7 @@ from typing import Any
 from ..evaluation.intervals import shown_difference
 from .cells import Cell, Cells, title_of
 from .grid import Grid, validation_lm
+from .runs import OF_MACHINE, publishable
 from .study_file import MEASURES
 
 MOST_CUT_OFF = 0.05
@@ -35,6 +36,22 @@ def tables_of(grid: Grid, cells: Cells) -> dict[str, list[Table]]:
         "alignment": [table for test, rows in by_test.items() if (table := alignment(cells, test, rows)).rows],
         "search": [table for table in [search(grid)] if table.rows],
     }
+
+
+def provenance(cells: Cells) -> list[str]:
+    """What the stored scores say they were made with, whatever the study's title claims."""
+    models, notes = [score["model"] for cell in cells for score in cell.scores], []
+    for role in ("base", "assistant"):
+        kinds = {
+            f"{model[name]} at {(model[f'{role}_revision'] or model[f'{role}_fingerprint'])[:8]}, in {model['dtype']}"
+            for model in models
+            if (name := f"{role}_model") in model
+        }
+        differ = " The runs differ in this." * (len(kinds) > 1)
+        notes += [f"The {role}: {'; '.join(sorted(kinds))}.{differ}"] if kinds else []
+    flags = {name: value for name, value in cells.study.overrides.items() if name not in OF_MACHINE}
+    given = ", ".join(f"{name} {value}" for name, value in publishable(flags).items())
+    return [" ".join([*notes, *([f"Flags that beat the file: {given}."] if given else [])])]
 
 
 def _accuracy(cell: Cell) -> str:
@@ -93,9 +110,7 @@ def accuracy(cells: Cells, test: str, rows: list[Cell]) -> Table:
             limit = cell.scores[0]["generation"]["max_new_tokens"]
             table.notes.append(f"{label}: {100 * cell.cut_off:.0f} % of the answers were cut off at {limit:,} tokens.")
         if seen := max(score["also_in_training"] for score in cell.scores):
-            table.notes.append(f"{label}: {seen:,} of these questions were among its training rows.")
-    if len({score["model"]["dtype"] for cell in rows for score in cell.scores}) > 1:
-        table.notes.append("These runs differ in their precision. Set dtype in the study to keep it the same.")
+            table.notes.append(f"{label}: {seen:,} of these questions were among its training or validation rows.")
     return table
 
 
@@ -155,7 +170,8 @@ def search(grid: Grid) -> Table:
             for trial in trials:
                 record, values = grid.outcome(trial), trial.trial or {}
                 lm, is_chosen = validation_lm(record), values == choice
-                shown = ("failed" if "error" in record else "not run") if lm is None else f"{lm:.4f}{' *' * is_chosen}"
+                unfinished = "diverged" if "diverged" in record else "failed" if "error" in record else "not run"
+                shown = unfinished if lm is None else f"{lm:.4f}{' *' * is_chosen}"
                 row[", ".join(f"{name} {value}" for name, value in values.items())] = shown
                 named = {"method": arm.name, "trained_on": title_of(training.dataset)}
                 table.numbers.append(named | values | {"validation_lm": lm, "chosen": is_chosen})

@@ -19,6 +19,7 @@ from ..storage import lock_folder
 from .alignment import measure_alignment
 from .records import Records
 from .runs import Scoring, Task, publishable
+from .staleness import local_backbones
 
 FIGURES = ("accuracy", "n", "ci_low", "ci_high", "answers", "no_answer", "cut_off", "tokens_per_answer")
 KEPT = (*FIGURES, "seconds_per_answer", "thoughts", "generation", "model", "versions")
@@ -30,6 +31,8 @@ def work(task: Task, records: Records) -> None:
         flags, scorings = run.flags(workplace), task.missing(records.read(run))
         tests = {one.id: load_data(one.data_arguments(run)) for one in task.scorings}
         rows: list[Example] = []
+        validation: list[Example] = []
+        local = local_backbones(run, flags) or None
         if run.is_trained:
             data = load_data(flags.data)
             rows, validation = training_rows(flags, data)
@@ -43,14 +46,18 @@ def work(task: Task, records: Records) -> None:
                 trained = train_model(reasoner.model, flags, data, rows, validation, folder)
                 seconds = None if was_resumed else round(time.perf_counter() - started)
                 records.update(run, training_seconds=seconds, hardware=hardware_name(reasoner.model.device))
-            records.update(run, resolved=publishable(folder.settings), **(folder.finished or trained))
+            records.update(
+                run, local_backbones=local, resolved=publishable(folder.settings), **(folder.finished or trained)
+            )
             for path in [*checkpoints(workplace), *folder.stages()]:
                 shutil.rmtree(path)
         else:
             loading = LoadArguments(**asdict(flags.backbones), revision=flags.model.base_revision)
             reasoner = load_reasoner(flags.model.base_model, loading)
+            records.update(run, local_backbones=local)
         for one in scorings:
-            _score(reasoner, task, one, tests[one.id], rows, records)
+            seen = [*rows, *validation] if one.split == "test" else rows
+            _score(reasoner, task, one, tests[one.id], Control(one.thoughts, rows), seen, records)
         records.update(run, error=None)
 
 
@@ -61,14 +68,21 @@ def _check(reasoner: Reasoner, task: Task, scoring: Scoring, data: Data) -> None
         encode_questions(reasoner, examples, scoring.generation_arguments(task.run))
 
 
-def _score(reasoner: Reasoner, task: Task, scoring: Scoring, data: Data, rows: list[Example], records: Records) -> None:
+def _score(
+    reasoner: Reasoner,
+    task: Task,
+    scoring: Scoring,
+    data: Data,
+    control: Control,
+    seen: list[Example],
+    records: Records,
+) -> None:
     run, folder = task.run, records.workplace(task.run) / "scores" / scoring.id
     examples = examples_to_score(data, scoring.split, scoring.max_samples)
     with reasoner.with_instructions(data.task.base_instruction, data.task.assistant_instruction):
         options: dict[str, Any] = {"split": scoring.split, "max_samples": scoring.max_samples}
-        control = Control(scoring.thoughts, rows)
         results = evaluate_model(reasoner, data, scoring.generation_arguments(run), folder, **options, control=control)
-        trained_on = set(map(question_key, rows))
+        trained_on = set(map(question_key, seen))
         score = {name: results[name] for name in KEPT} | {
             "correct": "".join(str(int(line["correct"])) for line in read_predictions(folder)),
             "examples_sha256": results["data"]["examples_sha256"],

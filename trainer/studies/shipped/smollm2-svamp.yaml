@@ -16,7 +16,7 @@ methods:
   SoftCoT:
     method: softcot
   Without the residual projector:
-    like: CycleCoT
+    method: cyclecot  # another network, so it gets a search of its own
     projector: linear
   Without both auxiliary losses:
     like: CycleCoT

@@ -1,0 +1,42 @@
+"""Whether a stored result is still what its settings would give."""
+
+import hashlib
+from pathlib import Path
+from typing import Any
+
+from ..data import Data, Example
+from ..evaluation.arguments import GenerationArguments
+from ..evaluation.runner import examples_digest
+from ..evaluation.scorer import SCORER_VERSION
+from ..run_flags import Flags
+from ..run_folder import difference
+from .runs import Run
+
+SAMPLED_BYTES, SAMPLES = 4096, 256
+
+
+def local_backbones(run: Run, flags: Flags) -> dict[str, str]:
+    """A mark of the weights of each backbone that is a folder, from samples of its files: nothing is loaded."""
+    marks = {}
+    for role in ("base", "assistant") if run.is_trained else ("base",):
+        name, digest = flags.model_settings().get(f"{role}_model"), hashlib.sha256()
+        if name is None or not (folder := Path(name).expanduser()).is_dir():
+            continue
+        for path in sorted(path for kind in ("*.safetensors", "pytorch_model*.bin") for path in folder.glob(kind)):
+            size = path.stat().st_size
+            with open(path, "rb") as file:
+                for start in range(0, size, max(SAMPLED_BYTES, size // SAMPLES)):
+                    file.seek(start)
+                    digest.update(file.read(SAMPLED_BYTES))
+        marks[f"{role}_fingerprint"] = digest.hexdigest()[:16]
+    return marks
+
+
+def change_in_score(
+    score: dict[str, Any], data: Data, examples: list[Example], args: GenerationArguments
+) -> str | None:
+    if score["examples_sha256"] != examples_digest(examples):
+        return f"other rows of {data.task.title}"
+    now = {name: getattr(data.task, name) for name in ("base_instruction", "assistant_instruction")}
+    now |= {name: value for name, value in args.describe().items() if name != "batch_size"}
+    return difference(score["model"] | score["generation"] | score["versions"], now | {"scorer": SCORER_VERSION})

@@ -50,6 +50,7 @@ class CycleCoTTrainingArguments(TrainingArguments):
     shard_base: bool = flag(False, "Spread the base's layers over the processes with FSDP. Takes the plain path.")
     prefix_cache_gb: float = flag(4.0, "CPU memory, in each process, for prompts' keys and values between epochs.")
     cache_states: bool = flag(True, "Keep the assistant's states on disk, where other runs find them.")
+    cache_prefixes: bool = flag(False, "Keep the prompts' keys and values there too, up to --prefix_cache_gb a run.")
     states_cache_dir: str | None = flag(None, "Their folder. By default, cyclecot in Hugging Face's assets cache.")
 
     eval_strategy: str | None = flag(  # type: ignore[assignment]
@@ -123,7 +124,7 @@ class CycleCoTTrainingArguments(TrainingArguments):
 
     def meets_rows_again(self, rows: int) -> bool:
         """Whether keeping prefixes pays. A process meets a row in one of every `world_size` epochs."""
-        return self.updates(rows) > self.updates_per_epoch(rows) * self.world_size
+        return self.cache_prefixes or self.updates(rows) > self.updates_per_epoch(rows) * self.world_size
 
     def _check(self) -> None:
         for name, (accepted, why) in REFUSED.items():
@@ -137,6 +138,8 @@ class CycleCoTTrainingArguments(TrainingArguments):
         for name in ("seed", "data_seed"):
             if check_count(name, getattr(self, name) or 0) >= 2**32:
                 raise CycleCoTError(f"{name} must be below 2**32.")
+        if self.cache_prefixes and not self.cache_states:
+            raise CycleCoTError("cache_prefixes needs the folder that cache_states=False turns off. Leave one out.")
         check_count("max_length", self.max_length, 1)
         check_count("early_stopping_patience", self.early_stopping_patience or 0)
         for name in ("learning_rate", "prefix_cache_gb", "num_train_epochs"):

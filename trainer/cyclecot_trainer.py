@@ -232,7 +232,8 @@ class CycleCoTTrainer(PublishingTrainer):
         if why_not := why_not_fast(self.model, args.max_length):
             logger.warning("This base takes the plain, slower path. The fast one cannot serve it: %s.", why_not)
         else:
-            self._fast_path = FastPath(self.model, args.prefix_cache_gb * 1e9, args.cache_folder)
+            prefix_folder = args.cache_folder / "prefixes" if args.cache_folder and args.cache_prefixes else None
+            self._fast_path = FastPath(self.model, args.prefix_cache_gb * 1e9, args.cache_folder, prefix_folder)
             self._pieces.most_tokens = TOKENS_AT_ONCE_ON_CPU if args.device.type == "cpu" else None
         self._path_chosen = True
 

@@ -154,15 +154,18 @@ def test_the_model_is_unchanged_between_answers_and_after_an_error(make_model, m
     assert state() == before
 
 
-def test_prepacked_weights_give_the_same_products_and_respect_memory(monkeypatch):
-    layer = torch.nn.Linear(96, 200).requires_grad_(False)
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_prepacked_weights_give_the_same_products_and_respect_memory(monkeypatch, dtype):
+    if not prepacking.can_pack(dtype):
+        pytest.skip(f"This CPU has no packed product in {dtype}.")
+    layer = torch.nn.Linear(96, 200, dtype=dtype).requires_grad_(False)
     linears = prepacking.PrepackedLinears(layer)
-    assert bool(linears.forwards) == torch.backends.mkl.is_available()
+    assert linears.forwards
     for rows in (1, 4, 33, 700):
-        x = torch.randn(1, 96, rows).mT
+        x = torch.randn(1, 96, rows, dtype=dtype).mT
         with linears.in_use():
             packed = layer(x)
-        torch.testing.assert_close(packed, layer(x))
+        torch.testing.assert_close(packed, layer(x), **({"atol": 0.02, "rtol": 0.02} if dtype.itemsize < 4 else {}))
     monkeypatch.setattr(prepacking, "free_cpu_memory", lambda: layer.weight.nbytes)
     assert not prepacking.PrepackedLinears(layer).forwards
 

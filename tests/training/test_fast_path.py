@@ -159,6 +159,27 @@ def test_the_assistant_reads_each_question_once_in_a_run_and_never_in_the_next(m
     assert questions_read(states_cache_dir=str(tmp_path / "c"), cache_states=False)[0] == 16 + 5
 
 
+def test_prefixes_on_disk_serve_another_seed_and_no_other_base_or_prompt(make_model, tmp_path):
+    def files_after(model):
+        data, path = encoded(model), FastPath(model, 1e9, prefix_folder=tmp_path)
+        passes = count_tokens(model.base)
+        path.prepare(data, keep_prefixes=True)
+        computed = bool(passes)
+        assert_same_as_plain(model, collate(data), path)
+        return computed, len(list(tmp_path.iterdir()))
+
+    changed = make_model()
+    changed.base.model.layers[0].mlp.up_proj.weight[3] += 1
+    models = [make_model(), make_model("llama", "gpt2", num_thoughts=2), make_model(base_instruction="Go."), changed]
+    assert list(map(files_after, models)) == [(True, 1), (False, 1), (True, 2), (True, 3)]
+
+
+def test_a_run_of_one_epoch_stores_its_prefixes_only_if_asked(make_model, tmp_path):
+    for asked, files in ((False, 0), (True, 2)):
+        make_trainer(make_model(), tmp_path / "out", states_cache_dir=str(tmp_path), cache_prefixes=asked).train()
+        assert len(list(tmp_path.glob("prefixes/*"))) == files
+
+
 def cached_states(model, folder, question="How many?"):
     path = FastPath(model, 0, folder)
     path.prepare([encode(model.prompts, question, "4")], keep_prefixes=False)
@@ -192,5 +213,5 @@ def test_states_stay_in_memory_where_the_folder_cannot_be_written(make_model, tm
     model = make_model()
     path = FastPath(model, 0, tmp_path / "file" / "states")
     path.prepare(encoded(model), keep_prefixes=False)
-    assert caplog.text.count("stay in memory") == 1
+    assert caplog.text.count("stays in memory") == 1
     assert_same_as_plain(model, collate(encoded(model)), path)

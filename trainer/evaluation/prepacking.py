@@ -1,6 +1,6 @@
-"""Linear layers with their weights laid out once for MKL.
+"""Linear layers with their weights laid out once: for MKL in float32, and for oneDNN in bfloat16.
 
-On a CPU, MKL rearranges a weight for every matrix product. With the few dozen rows of a decoding step, that is a large
+On a CPU, both rearrange a weight for every matrix product. With the few dozen rows of a decoding step, that is a large
 part of the product's cost. The operators are those of torch's own compiler, and the engine's probe checks their result.
 """
 
@@ -20,16 +20,14 @@ TUNED_ROWS = 256  # a hint for the layout, which serves any number of rows
 
 
 class PrepackedLinears:
-    """A second copy of a model's float32 linear weights, made only where it takes under a quarter of free memory."""
+    """A second copy of a model's linear weights, made only where it takes under a quarter of free memory."""
 
     def __init__(self, model: nn.Module, wanted: bool = True) -> None:
-        available = torch.backends.mkl.is_available() and hasattr(torch.ops.mkl, "_mkl_linear")
-        layers: list[Any] = list(filter(_is_plain_linear, model.modules())) if wanted and available else []
+        layers: list[Any] = list(filter(_is_plain_linear, model.modules())) if wanted else []
         self.forwards: dict[nn.Linear, Callable[[Tensor], Tensor]] = {}
         if layers and 4 * sum(layer.weight.nbytes for layer in layers) < free_cpu_memory():
             for layer in layers:
-                packed = torch.ops.mkl._mkl_reorder_linear_weight(layer.weight.detach(), TUNED_ROWS)
-                self.forwards[layer] = functools.partial(_linear, layer, packed)
+                self.forwards[layer] = functools.partial(_linear, layer, _pack(layer.weight.detach()))
 
     @contextmanager
     def in_use(self) -> Iterator[None]:
@@ -46,11 +44,26 @@ def _is_plain_linear(module: nn.Module) -> bool:
     """Not quantised, sharded, offloaded or wrapped by a hook."""
     if type(module) is not nn.Linear or "forward" in vars(module) or type(module.weight) is not nn.Parameter:
         return False
-    return module.weight.device.type == "cpu" and module.weight.dtype == torch.float32
+    return module.weight.device.type == "cpu" and can_pack(module.weight.dtype)
+
+
+@functools.cache
+def can_pack(dtype: torch.dtype) -> bool:
+    if dtype == torch.bfloat16:
+        return torch.backends.mkldnn.is_available() and bool(torch.cpu.get_capabilities().get("avx512_bf16"))
+    return dtype == torch.float32 and torch.backends.mkl.is_available() and hasattr(torch.ops.mkl, "_mkl_linear")
+
+
+def _pack(weight: Tensor) -> Tensor:
+    if weight.dtype == torch.bfloat16:
+        return torch.ops.mkldnn._reorder_linear_weight(weight, TUNED_ROWS)
+    return torch.ops.mkl._mkl_reorder_linear_weight(weight, TUNED_ROWS)
 
 
 def _linear(layer: nn.Linear, packed: Tensor, x: Tensor) -> Tensor:
     rows = x.numel() // layer.in_features
-    if rows < LEAST_ROWS or x.dtype != torch.float32 or torch.is_autocast_enabled("cpu"):
+    if rows < LEAST_ROWS or x.dtype != layer.weight.dtype or torch.is_autocast_enabled("cpu"):
         return functional.linear(x, layer.weight, layer.bias)
+    if x.dtype == torch.bfloat16:
+        return torch.ops.mkldnn._linear_pointwise(x, packed, layer.bias, "none", [], "")
     return torch.ops.mkl._mkl_linear(x, packed, layer.weight, layer.bias, rows)

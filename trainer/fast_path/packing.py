@@ -19,6 +19,7 @@ from transformers import AttentionInterface, PreTrainedConfig
 from ...backbones_cyclecot import attention_set_to, device_of
 
 ATTENTION = "cyclecot_packed"
+HAS_AMX = bool(torch.cpu.get_capabilities().get("amx_bf16"))  # without it, a CPU attends faster in float32
 
 
 @dataclass(frozen=True, eq=False)
@@ -148,8 +149,11 @@ def _grouped_attention(
     module: Any, query: Tensor, key: Tensor, value: Tensor, mask: Tensor, scaling: float | None = None, **_: Any
 ) -> tuple[Tensor, None]:
     """Unlike a GPU's, the CPU's kernel takes a mask together with shared heads, which then need no copies."""
+    dtype = query.dtype
+    if dtype.itemsize < 4 and not HAS_AMX:
+        query, key, value, mask = (tensor.float() for tensor in (query, key, value, mask))
     output = functional.scaled_dot_product_attention(query, key, value, mask, scale=scaling, enable_gqa=True)
-    return output.transpose(1, 2), None
+    return output.to(dtype).transpose(1, 2), None
 
 
 def _stack(rows: Sequence[Tensor]) -> Tensor:

@@ -19,6 +19,7 @@ from .head import negative_log_likelihood
 from .packing import Pack
 from .prefixes import Prefixes
 from .states import AssistantStates
+from .tensor_files import TensorFiles
 
 logger = logging.getLogger(__name__)
 
@@ -28,11 +29,18 @@ PROBE = [("What is 12 + 30?", "12 + 30 = 42"), ("Is a whale, which lives in the 
 class FastPath:
     """Gives the sums that `model.combine_losses` takes, equal to those of `model.forward` up to rounding."""
 
-    def __init__(self, model: Any, prefix_cache_bytes: float = 0, states_folder: Path | None = None) -> None:
+    def __init__(
+        self,
+        model: Any,
+        prefix_cache_bytes: float = 0,
+        states_folder: Path | None = None,
+        prefix_folder: Path | None = None,
+    ) -> None:
         self.model = model
         frozen = model.assistant is not None and model.assistant_adapter is None
         self.states = AssistantStates(model, states_folder) if frozen else None
-        self.prefixes = Prefixes(model.base, model.prompts.shared_prefix(), prefix_cache_bytes)
+        files = TensorFiles(model, "base", prefix_folder)
+        self.prefixes = Prefixes(model.base, model.prompts.shared_prefix(), prefix_cache_bytes, files)
 
     def __call__(
         self, input_ids: Tensor, attention_mask: Tensor, labels: Tensor, thoughts: Tensor | None = None
@@ -74,7 +82,9 @@ class FastPath:
         if self.states is not None:
             groups = self.states.plan([self._place(row)[0] for row in rows])
             processes = PartialState()
-            if self.states.folder and processes.num_processes > 1:  # each writes some files, and then all read them
+            if (
+                self.states.files.folder and processes.num_processes > 1
+            ):  # each writes some files, and then all read them
                 for group in groups[processes.process_index :: processes.num_processes]:
                     self.states.keep(group)
             processes.wait_for_everyone()

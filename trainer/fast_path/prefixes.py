@@ -1,6 +1,7 @@
 """The base's keys and values for the tokens before the slots, which no trained weight can change."""
 
 import itertools
+import json
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -9,6 +10,7 @@ import torch
 from ...backbones_cyclecot import device_of
 from ...prompts_cyclecot import shared_length
 from .packing import Pack, Past
+from .tensor_files import TensorFiles
 
 Prefix = tuple[int, ...]
 TOKENS_AT_ONCE = 1024
@@ -17,8 +19,8 @@ TOKENS_AT_ONCE = 1024
 class Prefixes:
     """Runs the start that all prompts share once, and keeps rows' own parts in the CPU's memory, up to a budget."""
 
-    def __init__(self, base: Any, shared: Sequence[int], budget_bytes: float) -> None:
-        self.base, self.shared, self.budget_bytes = base, tuple(shared), budget_bytes
+    def __init__(self, base: Any, shared: Sequence[int], budget_bytes: float, files: TensorFiles) -> None:
+        self.base, self.shared, self.budget_bytes, self.files = base, tuple(shared), budget_bytes, files
         self.used_bytes = 0
         self._kept: dict[Prefix, Past] = {}
         # Some token is run even where the prompts share none, to learn what a token costs.
@@ -29,7 +31,7 @@ class Prefixes:
     def __call__(self, prefixes: Sequence[Prefix]) -> list[list[Past]]:
         """What stands before each row's slots: the shared start, then its own part."""
         missing = [prefix for prefix in dict.fromkeys(prefixes) if prefix not in self._kept and self._own(prefix)]
-        computed = self._compute(missing)
+        computed = self._split(missing, self._compute(missing)) if missing else {}
         own = [self._kept.get(prefix) or computed.get(prefix) for prefix in prefixes]
         return [[self._start(prefix), *filter(None, [part])] for prefix, part in zip(prefixes, own, strict=True)]
 
@@ -52,9 +54,10 @@ class Prefixes:
         return groups
 
     def keep(self, group: Sequence[Prefix]) -> None:
-        for prefix, past in self._compute(group).items():
-            self._kept[prefix] = past.to("cpu")
-            self.used_bytes += past.table.nbytes
+        key = json.dumps(["prefixes", self.shared, group]).encode()
+        table = self.files.get(key, lambda: self._compute(group).cpu())
+        self._kept |= self._split(group, table)
+        self.used_bytes += table.nbytes
 
     def _start(self, prefix: Prefix) -> Past:
         length = shared_length(self.shared, prefix)
@@ -63,15 +66,15 @@ class Prefixes:
     def _own(self, prefix: Prefix) -> Prefix:
         return prefix[len(self._start(prefix)) :]
 
-    def _compute(self, prefixes: Sequence[Prefix]) -> dict[Prefix, Past]:
-        if not prefixes:
-            return {}
+    def _compute(self, prefixes: Sequence[Prefix]) -> torch.Tensor:
+        """The table of their own parts, one after another."""
         rows = [self._own(prefix) for prefix in prefixes]
-        lengths = [len(row) for row in rows]
-        pack = Pack(self.base, lengths, [[self._start(prefix)] for prefix in prefixes])
-        whole = pack.keys_and_values(self._embed([*itertools.chain(*rows)]))
-        edges = itertools.pairwise(itertools.accumulate(lengths, initial=0))
-        return {prefix: whole[slice(*edge)] for prefix, edge in zip(prefixes, edges, strict=True)}
+        pack = Pack(self.base, [len(row) for row in rows], [[self._start(prefix)] for prefix in prefixes])
+        return pack.keys_and_values(self._embed([*itertools.chain(*rows)])).table
+
+    def _split(self, prefixes: Sequence[Prefix], table: torch.Tensor) -> dict[Prefix, Past]:
+        parts = table.split([len(self._own(prefix)) for prefix in prefixes])
+        return {prefix: Past(part, self._shared.layout) for prefix, part in zip(prefixes, parts, strict=True)}
 
     def _embed(self, ids: Sequence[int]) -> torch.Tensor:
         return self.base.get_input_embeddings()(torch.tensor(ids, device=device_of(self.base)))

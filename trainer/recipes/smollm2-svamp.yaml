@@ -1,7 +1,7 @@
 # The settings of this project's own experiments. Each is spelled out, so that a new default cannot move a result.
 base_model: HuggingFaceTB/SmolLM2-360M-Instruct
 assistant_model: HuggingFaceTB/SmolLM2-135M-Instruct
-dtype: float32
+dtype: bfloat16  # on a CPU without bfloat16 instructions, --dtype float32 is faster
 dataset: svamp
 num_thoughts: 4
 lambda_align: 0.15
@@ -18,3 +18,4 @@ num_train_epochs: 1
 eval_on_start: false
 max_new_tokens: 512
 batch_size: 64
+cache_prefixes: true  # 1.3 GB on disk

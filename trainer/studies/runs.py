@@ -21,6 +21,7 @@ Settings = dict[str, Any]
 # These change no result beyond rounding, so they may differ between machines.
 OF_MACHINE = {
     *("data_dir", "batch_size", "per_device_eval_batch_size", "prefix_cache_gb", "cache_states", "states_cache_dir"),
+    "cache_prefixes",
     *("device_map", "use_cpu", "fast_path", "activation_checkpointing", "attn_implementation", "trust_remote_code"),
     *("save_steps", "save_total_limit", "logging_steps", "disable_tqdm", "report_to", "dataloader_num_workers"),
 }

@@ -8,6 +8,7 @@ baseline: [Zero-shot, CycleCoT]
 methods:
   Zero-shot:
     method: zero_shot
+    max_new_tokens: 1024
   CycleCoT:
     method: cyclecot
     controls: [swapped, mean, noise, zeros, none]

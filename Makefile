@@ -4,7 +4,7 @@ PYTHON ?= python3
 BIN := $(abspath $(VENV))/bin
 INSTALLED := $(VENV)/.cyclecot-installed
 
-.PHONY: train test lint wheel-check setup
+.PHONY: train test lint wheel-check transformers-check setup
 
 train: setup
 	"$(BIN)/python" trainer/run.py $(ARGS)
@@ -21,6 +21,9 @@ lint: setup
 
 wheel-check: setup
 	"$(BIN)/python" tests/publishing/wheel_check.py
+
+transformers-check: setup
+	"$(BIN)/python" tests/publishing/transformers_check.py
 
 setup: $(INSTALLED)
 

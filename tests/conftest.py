@@ -46,7 +46,7 @@ def command(backbones):
 
     def flags(folder, *more):
         models = ["--base_model", backbones["llama"], "--assistant_model", backbones["qwen2"], "--dtype", "float32"]
-        sizes = ["--max_train_samples", 19, "--max_eval_samples", 5, "--max_new_tokens", 4]
+        sizes = ["--max_train_samples", 19, "--max_eval_samples", 5, "--max_new_tokens", 4, "--check_rows", 0]
         return [str(word) for word in (*models, "--dataset", "word_problems", *sizes, "--output_dir", folder, *more)]
 
     return flags

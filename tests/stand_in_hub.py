@@ -117,14 +117,16 @@ class StandInHub:
         ):
             yield
 
-    def add_repo(self, repo_id: str, folder: str | Path, private: bool = False, gated: bool = False) -> str:
+    def add_repo(
+        self, repo_id: str, folder: str | Path, private: bool = False, gated: bool = False, commit: str | None = None
+    ) -> str:
         """Make the folder's files the new head of `main`, and return that commit's hash."""
         paths = [path for path in Path(folder).rglob("*") if path.is_file()]
         files = {path.relative_to(folder).as_posix(): self._store(path.read_bytes()) for path in paths}
         with self._lock:
             repo = self.repos.setdefault(repo_id, Repo())
             repo.private, repo.gated = private, gated
-            return self._commit(repo, "main", files)
+            return self._commit(repo, "main", files, commit)
 
     def add_cached(self, repo_id: str) -> str:
         """Serve a model from the local Hugging Face cache under its real id and commit hash, without copying it."""

@@ -12,6 +12,7 @@ from typing import Any
 from transformers import EarlyStoppingCallback, TrainerCallback, TrainerControl, TrainerState, TrainingArguments
 
 STAGE_FOLDER = "stage-{}"  # in a run's folder: the checkpoints of an earlier stage
+REINFORCEMENT_FOLDER = "reinforcement"  # the same, of the stage that follows
 PEFT_FOLDER = "peft"  # in a run's folder: the method lora's adapter as peft stores it
 
 

@@ -1,6 +1,5 @@
 """The Hugging Face Trainer with CycleCoT's loss."""
 
-import logging
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -20,14 +19,12 @@ from .checks import check_finite, check_setup, checkpoint_to_resume, explained_s
 from .diagnosis import swap_thoughts
 from .encoding import Batch, Rows, as_examples, collate, encode_examples, size_of, with_validation
 from .evaluation.memory import is_out_of_memory
-from .fast_path import FastPath, why_not_fast
+from .fast_path import FastPath, choose_fast_path
 from .publishing.publishing_trainer import PublishingTrainer
 from .sharding import is_sharded, shard_base
 from .updates import TOKENS_AT_ONCE_ON_CPU, Pieces
 
 __all__ = ["CycleCoTTrainer", "CycleCoTTrainingArguments"]
-
-logger = logging.getLogger(__name__)
 
 TERMS = {"loss": "loss", "lm": "lm_loss", "align": "align_loss", "cycle": "cycle_loss"}  # as logged: in the output
 
@@ -226,15 +223,10 @@ class CycleCoTTrainer(PublishingTrainer):
         return torch.nn.Sequential(self.model)
 
     def _choose_path(self) -> None:
-        args = self.args
-        if self._path_chosen or not args.fast_path or self.model.config.adapts("base"):
-            return  # with an adapter on the base, the whole prompt needs a gradient
-        if why_not := why_not_fast(self.model, args.max_length):
-            logger.warning("This base takes the plain, slower path. The fast one cannot serve it: %s.", why_not)
-        else:
-            prefix_folder = args.cache_folder / "prefixes" if args.cache_folder and args.cache_prefixes else None
-            self._fast_path = FastPath(self.model, args.prefix_cache_gb * 1e9, args.cache_folder, prefix_folder)
-            self._pieces.most_tokens = TOKENS_AT_ONCE_ON_CPU if args.device.type == "cpu" else None
+        if not self._path_chosen:
+            self._fast_path = choose_fast_path(self.model, self.args, self.args.max_length)
+            if self._fast_path is not None and self.args.device.type == "cpu":
+                self._pieces.most_tokens = TOKENS_AT_ONCE_ON_CPU
         self._path_chosen = True
 
     def _fill_caches(self) -> None:

@@ -20,12 +20,16 @@ def report(
     baseline: dict[str, Any] | None,
     controls: dict[str, dict[str, Any]],
     dataset: str,
+    warning: str | None = None,
 ) -> str:
     lines: list[str] = []
     before, after = training.get("validation_loss_before"), training.get("validation_loss")
     if after is not None:
         lines.append("Validation loss: " + ("" if before is None else f"{before:.3f} before, ") + f"{after:.3f} after.")
-    lines += filter(None, [verdict(training)])
+    if "reward_at_end" in training:
+        start, end = (100 * training[f"reward_at_{when}"] for when in ("start", "end"))
+        lines.append(f"Right answers in reinforcement: {start:.1f} % in its first quarter, {end:.1f} % in its last.")
+    lines += filter(None, [verdict(training), warning])
     if baseline:
         lines.append(f"Before, the base alone: {summary(baseline)}.")
     label = "After, with thoughts:" if results["model"]["num_thoughts"] else "After training:"

@@ -2,7 +2,7 @@
 
 import argparse
 import difflib
-import logging
+import math
 from dataclasses import asdict, dataclass, fields
 from importlib.resources import files
 from pathlib import Path
@@ -13,7 +13,6 @@ from trl import TrlParser
 
 from ..backbones_cyclecot import SPREAD
 from ..configuration_cyclecot import ADAPTED, CHOICES, CycleCoTConfig, check_count
-from ..configuration_cyclecot import METHODS as FIXED
 from ..errors_cyclecot import CycleCoTError
 from .arguments import REFUSED, CycleCoTTrainingArguments
 from .data import DataArguments
@@ -21,10 +20,9 @@ from .evaluation.arguments import GenerationArguments
 from .evaluation.results import CONTROLS
 from .flags import flag, refuse_unknown
 from .loading import DEFAULT_PAIR, BackboneArguments
+from .method_flags import fit_to_method, take_from_checkpoint
 from .methods import METHODS
 from .settings_file import read_settings
-
-logger = logging.getLogger(__name__)
 
 RECIPES = Path(str(files("cyclecot").joinpath("trainer", "recipes")))
 
@@ -73,9 +71,15 @@ class RunArguments:
     )
     rationale_samples: int = flag(4, "Chains that the base writes for each question, with --rationales self.")
     rationale_max_tokens: int = flag(320, "The longest of those chains.")
+    reinforce_steps: int = flag(0, "Then take this many updates of GRPO, which rewards a right answer.")
+    reinforce_samples: int = flag(8, "The answers to each question that such an update compares.")
+    reinforce_learning_rate: float = flag(1e-4, "Its learning rate at the start.")
+    reinforce_max_tokens: int = flag(256, "The longest of those answers. One that is cut off is wrong.")
+    start_from: str | None = flag(None, "Reinforce this checkpoint, a folder, in place of a newly trained model.")
     max_train_samples: int | None = flag(None, "Train on a seeded sample of this many rows.")
     max_eval_samples: int | None = flag(None, "Score a seeded sample of this many test rows.")
     max_validation_samples: int | None = flag(None, "Validate on this many rows. By default, --max_eval_samples.")
+    check_rows: int = flag(32, "Compare the model with its base on this many validation rows. 0 never does.")
     score_base: bool = flag(False, "Also score the base alone, on the same rows, into the subfolder base.")
     controls: list[str] | None = flag(
         None, "Also score with these in the slots, into the subfolder controls.", choices=tuple(CONTROLS)[1:]
@@ -84,8 +88,14 @@ class RunArguments:
     overwrite: bool = flag(False, "Replace an earlier run in --output_dir, and a model in the Hub repository.")
 
     def __post_init__(self) -> None:
-        for name in ("latent_stages", "rationale_samples", "rationale_max_tokens"):
+        for name in ("latent_stages", "rationale_samples", "rationale_max_tokens", "reinforce_max_tokens"):
             check_count(name, getattr(self, name), 1)
+        for name, least in (("reinforce_steps", 0), ("reinforce_samples", 2), ("check_rows", 0)):
+            check_count(name, getattr(self, name), least)
+        if not 0 <= self.reinforce_learning_rate < math.inf:
+            raise CycleCoTError(f"reinforce_learning_rate must be 0 or more, not {self.reinforce_learning_rate}.")
+        if self.start_from is not None and not self.reinforce_steps:
+            raise CycleCoTError("--start_from names a model to reinforce. Add --reinforce_steps.")
         if self.num_train_thoughts is not None:
             check_count("num_train_thoughts", self.num_train_thoughts, 1)
 
@@ -252,7 +262,8 @@ def _parse(parser: RunParser, argv: list[str]) -> Flags:
     if unknown:
         refuse_unknown(unknown, ["--config", *(action.option_strings[0] for action in parser._actions)])
     flags = Flags(*parsed)
-    _fit_to_method(flags)
+    take_from_checkpoint(flags)
+    fit_to_method(flags)
     if flags.backbones.dtype == "auto" and (flags.training.bf16 or flags.training.fp16):
         flags.backbones.dtype = "bfloat16" if flags.training.bf16 else "float16"
     device, wanted = flags.training.device, flags.backbones.device_map
@@ -264,31 +275,3 @@ def _parse(parser: RunParser, argv: list[str]) -> Flags:
             "or spread the frozen models with --device_map auto."
         )
     return flags
-
-
-def _fit_to_method(flags: Flags) -> None:
-    """Put the settings that the method ignores back to their defaults, and refuse those that it cannot honour."""
-    method, ignored = flags.run.method, []
-    is_adapted = flags.model.adapters or "adapters" in FIXED[method]
-    unused = METHODS[method].unused | (set() if is_adapted else {"lora_rank", "lora_alpha"})
-    for group in (flags.run, flags.model):
-        for item in fields(group):
-            if item.name in unused and getattr(group, item.name) != item.default:
-                setattr(group, item.name, item.default)
-                ignored.append(item.name)
-    if ignored:
-        logger.warning(
-            "The method %s%s ignores %s.",
-            method,
-            " without adapters" * any("lora" in name for name in ignored),
-            ", ".join(ignored),
-        )
-    CycleCoTConfig(**FIXED[method] | flags.model_settings())
-    if method == "lora" and (flags.training.shard_base or flags.model.lm_reduction != "mean"):
-        raise CycleCoTError("The method lora takes neither --shard_base nor --lm_reduction sum. Leave that out.")
-    if flags.model.lora_alpha == 0:
-        raise CycleCoTError("With --lora_alpha 0 an adapter can change nothing. Raise it.")
-    if method == "coconut" and flags.model.num_thoughts % flags.run.latent_stages:
-        raise CycleCoTError(
-            "Coconut adds equally many thoughts in each stage. Make --latent_stages divide --num_thoughts."
-        )

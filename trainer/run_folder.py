@@ -8,8 +8,9 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+from ..checkpoint_cyclecot import WEIGHTS
 from ..errors_cyclecot import CycleCoTError
-from .callbacks import PEFT_FOLDER, STAGE_FOLDER, checkpoints, is_whole, last_checkpoint
+from .callbacks import PEFT_FOLDER, REINFORCEMENT_FOLDER, STAGE_FOLDER, checkpoints, is_whole, last_checkpoint
 from .data import Example, Task
 from .evaluation.folder import EVALUATION_FILES
 from .evaluation.results import CONTROLS_FOLDER, read_results
@@ -19,6 +20,7 @@ from .storage import check_can_be_folder, write_json
 
 RUN_FILE = "run.json"
 BASE_FOLDER = "base"  # the evaluation of the base alone
+CHECK_FOLDER = "validation"  # the evaluations of --check_rows
 FORMAT_VERSION = 1
 
 # The training arguments that decide the updates. How long a run is may change when it is resumed.
@@ -31,10 +33,13 @@ UNRECORDED = {
     "adapters": None,
     "num_train_thoughts": None,
     "rationales": "given",
+    "reinforce_steps": 0,
+    "start_sha256": None,
 }  # what a record means that lacks these
 DIFFERENCES = {
     "validation_rows": "another number of validation rows (--max_validation_samples, or else --max_eval_samples)",
     "examples_sha256": "other examples",
+    "start_sha256": "another --start_from",
     "base_commit": "another revision of the base (pin it with --base_revision)",
     "base_fingerprint": "other weights in the base's folder",
     "assistant_fingerprint": "other weights in the assistant's folder",
@@ -58,6 +63,9 @@ def settings_of(flags: Flags, task: Task, splits: Sequence[Sequence[Example]]) -
             for name in ("rationale_samples", "rationale_max_tokens")
             if flags.run.rationales == "self"
         },
+        "reinforce_steps": flags.run.reinforce_steps,
+        **{name: value for name, value in vars(flags.run).items() if "reinforce" in name and flags.run.reinforce_steps},
+        "start_sha256": flags.run.start_from and _digest(Path(flags.run.start_from, WEIGHTS)),
         **model,
         "base_instruction": task.base_instruction,
         "assistant_instruction": task.assistant_instruction,
@@ -68,6 +76,10 @@ def settings_of(flags: Flags, task: Task, splits: Sequence[Sequence[Example]]) -
         **{name: getattr(training, name) for name in DECISIVE},
     }
     return json.loads(json.dumps(settings))
+
+
+def _digest(file: Path) -> str:
+    return hashlib.sha256(file.read_bytes()).hexdigest()
 
 
 def difference(before: dict[str, Any], settings: dict[str, Any]) -> str | None:
@@ -162,14 +174,15 @@ class RunFolder:
 
     def _held(self) -> list[Path]:
         """What a run would replace."""
-        scored = (".", BASE_FOLDER, f"{CONTROLS_FOLDER}/*")
+        scored = (".", BASE_FOLDER, CHECK_FOLDER, f"{CHECK_FOLDER}/{BASE_FOLDER}", f"{CONTROLS_FOLDER}/*")
         names = [*PUBLISHED, *(f"{folder}/{name}" for folder in scored for name in EVALUATION_FILES)]
         names += [f"{PEFT_FOLDER}/adapter_{name}" for name in ("config.json", "model.safetensors")]
         files = dict.fromkeys(path for name in names for path in self.path.glob(name))
         return [*files, *checkpoints(self.path), *self.stages()]
 
     def stages(self) -> list[Path]:
-        return [path for path in self.path.glob(STAGE_FOLDER.format("[0-9]*")) if checkpoints(path)]
+        folders = [*self.path.glob(STAGE_FOLDER.format("[0-9]*")), self.path / REINFORCEMENT_FOLDER]
+        return [path for path in folders if checkpoints(path)]
 
     def begin_training(self) -> None:
         """Remove what this run outdates: all of an earlier run, or what this one wrote after its checkpoint."""

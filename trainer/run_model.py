@@ -33,14 +33,19 @@ def training_rows(flags: Flags, data: Data) -> tuple[list[Example], list[Example
     return rows, data.split("validation", run.max_eval_samples if limit is None else limit)
 
 
+def _of_task(data: Data) -> dict[str, str]:
+    task = data.train_task
+    return {"task_name": task.name} | {
+        name: getattr(task, name) for name in ("base_instruction", "assistant_instruction")
+    }
+
+
 def new_model(kind: type[CycleCoTForCausalLM], flags: Flags, data: Data, options: dict[str, Any]) -> Any:
-    task, method = data.train_task, flags.run.method
     settings = {name: value for name, value in flags.model_settings().items() if name != "base_model"}
-    settings |= {"base_instruction": task.base_instruction, "assistant_instruction": task.assistant_instruction}
-    if method == "static_prompt":
+    if flags.run.method == "static_prompt":
         settings["num_static_thoughts"] = max(flags.model.num_thoughts, flags.run.num_train_thoughts or 0)
     assistant = settings.pop("assistant_model", None)
-    return kind.from_backbones(flags.model.base_model, assistant, task_name=task.name, **settings | options)
+    return kind.from_backbones(flags.model.base_model, assistant, **settings | _of_task(data) | options)
 
 
 def load_model(flags: Flags, data: Data, folder: RunFolder) -> Any:
@@ -54,6 +59,8 @@ def load_model(flags: Flags, data: Data, folder: RunFolder) -> Any:
     if folder.previous_model:
         thoughts = flags.model_settings().get("num_thoughts")  # a checkpoint has those of training
         model = CycleCoTForCausalLM.from_pretrained(folder.previous_model, num_thoughts=thoughts, **options)
+    elif flags.run.start_from:
+        model = CycleCoTForCausalLM.from_pretrained(flags.run.start_from, **_of_task(data), **options)
     else:
         model = new_model(CycleCoTForCausalLM, flags, data, options)
     if training.shard_base:
@@ -65,23 +72,22 @@ def train_model(
     model: Any, flags: Flags, data: Data, rows: list[Example], validation: list[Example], folder: RunFolder
 ) -> Any:
     """Train and save. Returns what the card says about that."""
-    run, training, config = flags.run, flags.training, model.config
-    method, notes = METHODS[run.method], []
-    if run.rationales == "self":
-        rows, note = self_written(model, flags, data, "train", rows)
-        validation, notes = validation and self_written(model, flags, data, "validation", validation)[0], [note]
-    what = f"{len(rows):,} rows of {config.task_name}, {training.rows_per_update} in an update"
-    logger.info("Training %s on %s, on %s in %s.", method.title, what, model.device, model.dtype)
+    run, training = flags.run, flags.training
     callbacks: list[Any] = [AtStart(folder.begin_training)]
     job = Job(training, rows, validation, callbacks, folder.checkpoint, folder.goes_on, run.latent_stages)
-    in_the_end = config.num_thoughts
-    config.num_thoughts = in_training = run.num_train_thoughts or in_the_end
+    if run.reinforce_steps:
+        from .reinforcement import Reinforcement  # TRL's trainer is slow to import
+
+        second_stage = Reinforcement(model, flags, rows, data.train_task.kind)
+    if run.rationales == "self":
+        job.rows, note = self_written(model, flags, data, "train", rows)
+        job.validation = validation and self_written(model, flags, data, "validation", validation)[0]
     try:
         with contextlib.redirect_stdout(sys.stderr):  # the Trainer prints its logs, which are progress
-            trained = method.train(model, job)
-            config.num_thoughts, trained["notes"] = in_the_end, notes + trained["notes"]
-            if in_training != in_the_end:
-                trained["training"] |= {"num_train_thoughts": in_training} | _validate(model, job)
+            trained = _taken_over(job) if run.start_from else _first_stage(model, flags, job)
+            trained["notes"][:0] = [note] if run.rationales == "self" else []
+            if run.reinforce_steps:
+                trained["training"] |= second_stage.train(job) | _validate(model, job)
     except KeyboardInterrupt as interrupt:
         advice = "To go on, add --resume_from_checkpoint to the command." if folder.can_be_resumed else ""
         raise KeyboardInterrupt(f"{interrupt} {advice}".strip()) from None
@@ -92,8 +98,26 @@ def train_model(
     return trained
 
 
+def _first_stage(model: Any, flags: Flags, job: Job) -> Any:
+    config, method = model.config, METHODS[flags.run.method]
+    what = f"{len(job.rows):,} rows of {config.task_name}, {job.args.rows_per_update} in an update"
+    logger.info("Training %s on %s, on %s in %s.", method.title, what, model.device, model.dtype)
+    in_the_end = config.num_thoughts
+    config.num_thoughts = in_training = flags.run.num_train_thoughts or in_the_end
+    trained = method.train(model, job)
+    config.num_thoughts = in_the_end
+    if in_training != in_the_end:
+        trained["training"] |= {"num_train_thoughts": in_training} | _validate(model, job)
+    return trained
+
+
+def _taken_over(job: Job) -> Any:
+    training = {"training_rows": len(job.rows), "validation_rows": len(job.validation), "seed": job.args.seed}
+    return {"training": training, "notes": ["It started from a trained checkpoint, whose training is not shown here."]}
+
+
 def _validate(model: Any, job: Job) -> dict[str, float | None]:
-    """With the number of thoughts that the model keeps, which training has not seen."""
+    """The model as it is kept, which the first stage has not validated."""
     if not job.validation:
         return {}
     trainer = CycleCoTTrainer(model, job.args, eval_dataset=job.validation)

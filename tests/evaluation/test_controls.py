@@ -117,3 +117,35 @@ def test_a_card_shows_the_controls_that_were_run_on_its_own_rows(command, tmp_pa
 
     assert main(["train", *command(tmp_path, "--overwrite")]) == 0
     assert "In the slots" not in (tmp_path / "README.md").read_text() and not list(tmp_path.glob("controls/*/*.json"))
+
+
+def test_varied_thoughts_give_each_greedy_chain_its_own_prompt_on_both_engines(checkpoint, tmp_path, monkeypatch):
+    seen = []
+
+    def both(reasoner, requests, args, done):
+        seen.extend((reasoner.model.think(torch.tensor([one.prompt]))[0], one.thoughts) for one in requests)
+        fast, plain = (dict(engine(reasoner, requests, args)) for engine in (generate_fast, generate_plain))
+        assert {index: one.ids for index, one in fast.items()} == {index: one.ids for index, one in plain.items()}
+        return fast.items()
+
+    monkeypatch.setattr("cyclecot.trainer.evaluation.runner.generate_completions", both)
+    flags = [
+        "--dataset",
+        "word_problems",
+        "--dtype",
+        "float32",
+        "--num_samples",
+        3,
+        "--temperature",
+        0,
+        "--thought_noise",
+        0.5,
+    ]
+    assert evaluate(checkpoint, tmp_path, *flags) == 0
+    lines = [json.loads(line) for line in (tmp_path / "predictions.jsonl").read_bytes().splitlines()]
+    assert any(len(set(line["samples"])) == 3 for line in lines) and len(seen) == 18
+    for thoughts, varied in seen:
+        moved = (varied - thoughts).norm(dim=-1) / thoughts.norm(dim=-1)
+        torch.testing.assert_close(moved, torch.full((4,), 0.5), atol=1e-3, rtol=0)
+    assert evaluate(checkpoint, tmp_path, *flags[:-1], 0.4) == 2
+    assert evaluate(checkpoint, tmp_path / "none", *flags, "--thoughts", "none") == 2

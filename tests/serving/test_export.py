@@ -9,6 +9,7 @@ import sys
 import pytest
 import torch
 from safetensors.torch import load_file
+from stand_in_hub import StandInHub
 from stand_in_vllm import StandInVLLM
 
 from cyclecot import CycleCoTError, CycleCoTForCausalLM
@@ -76,6 +77,13 @@ def test_every_kind_of_model_exports_and_exports_again(make_model, tmp_path, ass
     assert torch.equal(logits(tmp_path / "twice"), logits(tmp_path / "model"))
     assert len(list(tmp_path.glob("twice/*/config.json"))) == folders
     assert (tmp_path / "twice" / "README.md").read_text() == (tmp_path / "once" / "README.md").read_text()
+
+
+def test_an_export_loads_from_the_hub(checkpoint, tmp_path):
+    assert export(checkpoint, tmp_path / "out") == 0
+    with StandInHub(tmp_path / "hub") as hub, hub.as_default(tmp_path / "cache"):
+        hub.add_repo("me/export", tmp_path / "out")
+        assert torch.equal(logits("me/export"), logits(checkpoint))
 
 
 def test_weights_in_a_pickle_become_safetensors(make_model, backbones, tmp_path):

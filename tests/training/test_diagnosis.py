@@ -101,3 +101,17 @@ def test_only_whole_right_chains_are_trained_on_and_other_runs_share_them(writin
 def test_a_base_that_solves_nothing_gets_a_message(command, tmp_path, capsys):
     assert main(["train", *command(tmp_path, "--rationales", "self", "--rationale_max_tokens", 2)]) == 2
     assert "right answer on none of the 19 train rows" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("wrong_with_thoughts", [True, False])
+def test_a_model_that_ends_below_its_base_says_so(command, tmp_path, monkeypatch, capsys, wrong_with_thoughts):
+    def answers(reasoner, requests, args, done):
+        answer = 1 if wrong_with_thoughts and reasoner.config.num_thoughts else 7
+        return ((index, Completion(f"It is {answer}.", 3, False, 0.0)) for index in range(len(requests)))
+
+    monkeypatch.setattr(runner, "generate_completions", answers)
+    (tmp_path / "a.csv").write_text("question,answer\n" + "".join(f"What is {n} - {n - 7}?,7\n" for n in range(80)))
+    assert main(["train", *command(tmp_path / "out", "--dataset", tmp_path / "a.csv", "--check_rows", 4)]) == 0
+    said = "below its base alone on 4 validation rows: 0.0 % against 100.0 %"
+    for text in (*capsys.readouterr(), (tmp_path / "out" / "README.md").read_text()):
+        assert (said in text) == wrong_with_thoughts

@@ -28,6 +28,10 @@ class GenerationArguments:
         default=None,
         metadata={"help": "Answer every question once per seed, and report the mean and standard deviation."},
     )
+    thought_noise: float = field(
+        default=0.0,
+        metadata={"help": "Move each chain's thoughts in a random direction, by this share of their length."},
+    )
 
     def __post_init__(self) -> None:
         for name in ("max_new_tokens", "batch_size", "num_samples"):
@@ -39,7 +43,9 @@ class GenerationArguments:
             raise CycleCoTError(f"--top_p must be above 0 and at most 1, not {self.top_p}.")
         if self.sampling_seeds and len(set(self.sampling_seeds)) < len(self.sampling_seeds):
             raise CycleCoTError("--sampling_seeds names a seed twice. Name each one once.")
-        if self.temperature == 0 and self._needs_sampling:
+        if not 0 <= self.thought_noise < math.inf:
+            raise CycleCoTError(f"--thought_noise must be 0 or more, not {self.thought_noise}.")
+        if self.temperature == 0 and self._needs_sampling and (self.top_p < 1 or not self.thought_noise):
             raise CycleCoTError(
                 "--temperature 0 is greedy, but --num_samples, --sampling_seeds and --top_p need sampling. "
                 "Raise it, or leave it out."
@@ -58,9 +64,10 @@ class GenerationArguments:
     @property
     def seeds(self) -> list[int | None]:
         """One entry for each pass over the questions. A greedy pass has no seed."""
-        return [*sorted(self.sampling_seeds or [0])] if self.effective_temperature else [None]
+        return [*sorted(self.sampling_seeds or [0])] if self.effective_temperature or self.thought_noise else [None]
 
     def describe(self) -> dict[str, Any]:
         """The settings in force, with the defaults filled in."""
-        seeds = self.seeds if self.effective_temperature else None
-        return asdict(self) | {"temperature": self.effective_temperature, "sampling_seeds": seeds}
+        seeds = None if self.seeds == [None] else self.seeds
+        settings = asdict(self) | {"temperature": self.effective_temperature, "sampling_seeds": seeds}
+        return {name: value for name, value in settings.items() if name != "thought_noise" or value}

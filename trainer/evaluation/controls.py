@@ -17,6 +17,7 @@ from ..data.own_data import BUILT_IN
 from ..data.splits import rank, sample
 from ..diagnosis import in_swap_order
 from ..flags import fill
+from .arguments import GenerationArguments
 from .results import CONTROLS
 from .thinking import THINKING_GROUP, Thinker
 
@@ -34,7 +35,9 @@ class Control:
     def applied_to(self, reasoner: "Reasoner") -> AbstractContextManager:
         return reasoner.with_settings(num_thoughts=0) if self.name == "none" else nullcontext()
 
-    def check(self, reasoner: "Reasoner", examples: Sequence[Example]) -> None:
+    def check(self, reasoner: "Reasoner", examples: Sequence[Example], args: GenerationArguments) -> None:
+        if args.thought_noise and (self.name in ("none", "zeros") or not reasoner.config.num_thoughts):
+            raise CycleCoTError("--thought_noise varies the thoughts, and there are none here. Leave it out.")
         if self.name not in ("own", "none") and not reasoner.config.num_thoughts:
             raise CycleCoTError(f"This model has no thoughts to replace by {CONTROLS[self.name]}. Leave that out.")
         if self.name == "swapped" and len(_questions(examples)) < 2:
@@ -50,19 +53,19 @@ class Control:
         return described
 
     @torch.no_grad()
-    def thoughts(self, reasoner: "Reasoner", examples: Sequence[Example]) -> dict[str, Tensor]:
-        """(N, d_b) for each example's id, or nothing where the model is left to itself."""
-        if self.name in ("own", "none"):
+    def thoughts(self, reasoner: "Reasoner", examples: Sequence[Example], always: bool = False) -> dict[str, Tensor]:
+        """(N, d_b) for each example's id or, unless `always`, nothing where the model is left to itself."""
+        if self.name in ("own", "none") and not always:
             return {}
         questions, config = _questions(examples), reasoner.config
         if self.name == "zeros":
             given = torch.zeros(len(questions), config.num_thoughts, config.base_width or 0)
         elif self.name == "mean":
             given = self.mean_thoughts(reasoner).expand(len(questions), -1, -1)
-        elif self.name == "swapped":
-            given = _own_thoughts(reasoner, questions).roll(1, dims=0)
+        elif self.name in ("own", "swapped"):
+            given = _own_thoughts(reasoner, questions).roll(int(self.name == "swapped"), dims=0)
         else:
-            given = torch.stack(list(map(_noise_like, _own_thoughts(reasoner, questions), questions)))
+            given = torch.stack(list(map(noise_like, _own_thoughts(reasoner, questions), questions)))
         by_question = dict(zip(questions, given, strict=True))
         return {example.id: by_question[example.prompt] for example in examples}
 
@@ -108,8 +111,8 @@ def _own_thoughts(reasoner: "Reasoner", questions: Sequence[str]) -> Tensor:
     return torch.stack([think(index).cpu() for index in range(len(prompts))])
 
 
-def _noise_like(thoughts: Tensor, question: str) -> Tensor:
+def noise_like(thoughts: Tensor, seed: str) -> Tensor:
     """Random directions, each as long as the thought that it replaces."""
-    generator = torch.Generator().manual_seed(int.from_bytes(rank("noise", question)[:7]))
+    generator = torch.Generator().manual_seed(int.from_bytes(rank("noise", seed)[:7]))
     noise = torch.randn(thoughts.shape, generator=generator).to(thoughts)
     return noise * thoughts.norm(dim=-1, keepdim=True) / noise.norm(dim=-1, keepdim=True)

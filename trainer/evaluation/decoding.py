@@ -38,7 +38,7 @@ PLAIN_DECODING: dict[str, Any] = {
 class Request:
     prompt: list[int]
     seed: int  # of this chain's own random numbers; greedy decoding draws none
-    thoughts: Tensor | None = None  # (N, d_b), in place of the model's own; the same for all requests of one prompt
+    thoughts: Tensor | None = None  # (N, d_b), in place of the model's own
 
 
 @dataclass(frozen=True)
@@ -47,6 +47,7 @@ class Completion:
     tokens: int  # with the end token
     cut_off: bool
     seconds: float  # its share of the wall time
+    ids: Sequence[int] = ()  # with the end token; a server's answer has none
 
 
 def with_noise(scores: Tensor, generators: Sequence[torch.Generator], temperature: float, top_p: float) -> Tensor:
@@ -87,4 +88,5 @@ def to_completion(reasoner: "Reasoner", tokens: list[int], seconds: float) -> Co
     ends = end_tokens(reasoner)
     end = next((position for position, token in enumerate(tokens) if token in ends), None)
     text = reasoner.tokenizer.decode(tokens[:end], skip_special_tokens=True)
-    return Completion(text, len(tokens) if end is None else end + 1, end is None, seconds)
+    ids = tokens if end is None else tokens[: end + 1]
+    return Completion(text, len(ids), end is None, seconds, ids)

@@ -70,20 +70,20 @@ class _Engine:
     ) -> None:
         self.requests, self.args, self.ends = requests, args, set(end_tokens(reasoner))
         lengths = done if isinstance(done, Mapping) else {}
-        by_prompt: dict[tuple[int, ...], list[int]] = {}
+        by_prompt: dict[tuple[tuple[int, ...], int], list[int]] = {}  # with other thoughts, it is another prompt
         for index, request in enumerate(requests):
             if index not in done or lengths.get(index):
-                by_prompt.setdefault(tuple(request.prompt), []).append(index)
-        distinct = sorted(by_prompt, key=len, reverse=True)  # so that a lack of memory shows early
-        self.prompts = [_placed(reasoner, list(ids)) for ids in distinct]
+                by_prompt.setdefault((tuple(request.prompt), id(request.thoughts)), []).append(index)
+        distinct = sorted(by_prompt, key=lambda key: len(key[0]), reverse=True)  # so that a lack of memory shows early
+        self.prompts = [_placed(reasoner, list(ids)) for ids, _ in distinct]
         self.waiting = deque(
-            _Chain(index, prompt, lengths.get(index)) for prompt, ids in enumerate(distinct) for index in by_prompt[ids]
+            _Chain(index, prompt, lengths.get(index)) for prompt, key in enumerate(distinct) for index in by_prompt[key]
         )
         self.wanted = {chain.prompt for chain in self.waiting if chain.known_length is None}
         self.rows: list[_Chain | None] = [None] * min(args.batch_size, len(self.waiting))
         self.latest = (-1, 0)  # the prompt that entered last, and a row of the cache that holds it
 
-        self.given = [thoughts for ids in distinct if (thoughts := requests[by_prompt[ids][0]].thoughts) is not None]
+        self.given = [thoughts for key in distinct if (thoughts := requests[by_prompt[key][0]].thoughts) is not None]
         self.think: Callable[[int], Tensor] = self.given.__getitem__
 
         prefix = common_prefix([prompt.ids[: min(prompt.slots.start, len(prompt.ids) - 1)] for prompt in self.prompts])

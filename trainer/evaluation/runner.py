@@ -19,7 +19,7 @@ from ..data import Data, Example
 from ..sharding import is_sharded
 from ..storage import check_can_be_folder, write_json, write_text
 from .arguments import GenerationArguments
-from .controls import OWN, Control
+from .controls import OWN, Control, noise_like
 from .folder import EVALUATION_FILES, Settings, check_folder, claim_folder
 from .generation import Completion, Request, generate_completions
 from .predictions import PREDICTIONS_FILE, Line, score_predictions, to_json_lines
@@ -68,7 +68,7 @@ def _evaluate(
     control: Control,
 ) -> dict[str, Any]:
     processes, examples = Processes(), examples_to_score(data, split, max_samples)
-    control.check(reasoner, examples)
+    control.check(reasoner, examples, args)
     prompts = encode_questions(reasoner, examples, args)
     settings = _settings(data, examples, args) | {"model": reasoner.describe() | control.describe()}
     keys = [(example.id, seed) for example in examples for seed in args.seeds]
@@ -98,7 +98,8 @@ def _evaluate(
         together = is_sharded(reasoner.base)  # then every process must take part in every answer
         own = examples if together else examples[processes.index :: processes.count]
         shard = {example.id: example for example in own}
-        thoughts = control.thoughts(reasoner, examples) if any(key not in finished for key in keys) else {}
+        has_work = any(key not in finished for key in keys)
+        thoughts = control.thoughts(reasoner, examples, always=bool(args.thought_noise)) if has_work else {}
         answers = _answers(reasoner, prompts, thoughts, [key for key in keys if key[0] in shard], finished, args)
         lines = (_line(shard[name], data.task.kind, seed, chains) for (name, seed), chains in answers)
         return processes.pool((line for line in lines if not (together and processes.index)), write)
@@ -202,10 +203,12 @@ def _answers(
 ) -> Iterator[tuple[Key, list[Completion]]]:
     """Yield each unfinished answer's chains as soon as all of them are there."""
     chains = [(key, sample) for key in keys for sample in range(args.num_samples)]
-    requests = [
-        Request(prompts[key[0]], int.from_bytes(_digest([*key, sample])[:7]), thoughts.get(key[0]))
-        for key, sample in chains
-    ]
+    requests = []
+    for key, sample in chains:
+        seed, given = int.from_bytes(_digest([*key, sample])[:7]), thoughts.get(key[0])
+        if given is not None and args.thought_noise:
+            given = given + args.thought_noise * noise_like(given, str(seed))
+        requests.append(Request(prompts[key[0]], seed, given))
     done = {index: _length(finished[key], sample) for index, (key, sample) in enumerate(chains) if key in finished}
     waiting: dict[Key, dict[int, Completion]] = defaultdict(dict)
     for index, completion in generate_completions(reasoner, requests, args, done):

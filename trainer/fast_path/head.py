@@ -1,6 +1,7 @@
 """The language-model loss from the base's last states, with only a few positions' logits in memory at a time."""
 
 import copy
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -21,18 +22,24 @@ class _Decoded(nn.Module):
         return self.output_class(last_hidden_state=inputs_embeds)
 
 
-def negative_log_likelihood(base: Any, output_class: type, states: Tensor, targets: Tensor) -> Tensor:
-    """The sum over (K, d_b) states and their (K,) targets. `output_class` is what the base's decoder returns."""
+def head_of(base: Any, output_class: type) -> Callable[[Tensor], Tensor]:
+    """From (K, d_b) last states to (K, V) logits. `output_class` is what the base's decoder returns."""
     # The base's own forward pass around a stand-in decoder is its head, with any scaling or capping of the logits.
     head = copy.copy(base)
     head._modules = {**base._modules, base.base_model_prefix: _Decoded(output_class)}
+    return lambda states: type(base).forward(head, inputs_embeds=states[None]).logits[0]
+
+
+def negative_log_likelihood(base: Any, output_class: type, states: Tensor, targets: Tensor) -> Tensor:
+    """The sum over (K, d_b) states and their (K,) targets."""
+    head = head_of(base, output_class)
     size = max(1, LOGITS_AT_ONCE // base.config.get_text_config().vocab_size)
     dtype = torch.promote_types(states.dtype, torch.float32)
 
     total, gradients = states.new_zeros((), dtype=dtype), []
     for chunk, wanted in zip(states.detach().split(size), targets.split(size), strict=True):
         chunk.requires_grad_(states.requires_grad)
-        logits = type(base).forward(head, inputs_embeds=chunk[None]).logits[0]
+        logits = head(chunk)
         nll = functional.cross_entropy(logits.to(dtype), wanted.to(logits.device), reduction="sum")
         if states.requires_grad:  # taken at once, which frees the logits
             gradients.append(torch.autograd.grad(nll, chunk)[0])

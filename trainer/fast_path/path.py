@@ -4,7 +4,7 @@ import logging
 import math
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from accelerate import PartialState
@@ -12,10 +12,11 @@ from torch import Tensor
 from tqdm.auto import tqdm
 
 from ...batches_cyclecot import IGNORE, SlottedBatch, insert_thoughts
+from ..arguments import CycleCoTTrainingArguments
 from ..encoding import Row, collate, encode, size_of
 from ..evaluation.memory import is_out_of_memory
 from ..structure import why_not_packed
-from .head import negative_log_likelihood
+from .head import head_of, negative_log_likelihood
 from .packing import Pack
 from .prefixes import Prefixes
 from .states import AssistantStates
@@ -24,6 +25,15 @@ from .tensor_files import TensorFiles
 logger = logging.getLogger(__name__)
 
 PROBE = [("What is 12 + 30?", "12 + 30 = 42"), ("Is a whale, which lives in the sea, a fish?", "No.")]
+
+
+class _Pass(NamedTuple):
+    output_class: type  # of the base's decoder
+    sources: Tensor  # (K, d_b): the last states that predict the targets
+    targets: Tensor
+    states: Tensor | None  # T, unless the thoughts were given
+    thoughts: Tensor
+    at_slots: Tensor  # H
 
 
 class FastPath:
@@ -46,6 +56,19 @@ class FastPath:
         self, input_ids: Tensor, attention_mask: Tensor, labels: Tensor, thoughts: Tensor | None = None
     ) -> tuple[Tensor, Tensor, Tensor]:
         """The negative log-likelihood, `align` and `cycle`, each summed over the batch."""
+        ran = self._run(input_ids, attention_mask, labels, thoughts)
+        nll = negative_log_likelihood(self.model.base, ran.output_class, ran.sources, ran.targets)
+        if ran.states is None:
+            return nll, nll.new_zeros(()), nll.new_zeros(())
+        align, cycle = self.model.auxiliary_losses(ran.states, ran.thoughts, ran.at_slots)
+        return nll, align.sum(), cycle.sum()
+
+    def logits(self, input_ids: Tensor, attention_mask: Tensor, labels: Tensor) -> Tensor:
+        """(K, V): those that predict the K labels, row by row."""
+        ran = self._run(input_ids, attention_mask, labels, None)
+        return head_of(self.model.base, ran.output_class)(ran.sources)
+
+    def _run(self, input_ids: Tensor, attention_mask: Tensor, labels: Tensor, thoughts: Tensor | None) -> _Pass:
         model = self.model
         batch = SlottedBatch(model.prompts, model.config.num_thoughts, input_ids, attention_mask, labels)
         ids, real, labels = batch.input_ids.cpu(), batch.attention_mask.cpu().bool(), labels.cpu()
@@ -70,12 +93,7 @@ class FastPath:
         embeddings = insert_thoughts(embeddings[None], thoughts.flatten(0, 1)[None], slots.flatten()[None])[0]
         output = Pack(model.base, run.sum(1).tolist(), pasts).run(embeddings)
         last = output.last_hidden_state[0]  # (P, d_b)
-
-        nll = negative_log_likelihood(model.base, type(output), last[packed[rows, sources]], labels[rows, columns])
-        if states is None:
-            return nll, nll.new_zeros(()), nll.new_zeros(())
-        align, cycle = model.auxiliary_losses(states, thoughts, last[slots])
-        return nll, align.sum(), cycle.sum()
+        return _Pass(type(output), last[packed[rows, sources]], labels[rows, columns], states, thoughts, last[slots])
 
     def prepare(self, rows: Sequence[Row], keep_prefixes: bool, show_progress: bool = True) -> None:
         """Fill the caches in the rows' own order, so that a resumed run rounds exactly as an unbroken one does."""
@@ -106,6 +124,16 @@ def _progress(groups: Sequence[Sequence[Any]], what: str, show: bool) -> Iterabl
         for group in groups:
             yield group
             bar.update(len(group))
+
+
+def choose_fast_path(model: Any, args: CycleCoTTrainingArguments, longest: int) -> FastPath | None:
+    if not args.fast_path or model.config.adapts("base"):
+        return None  # with an adapter on the base, the whole prompt needs a gradient
+    if why_not := why_not_fast(model, longest):
+        logger.warning("This base takes the plain, slower path. The fast one cannot serve it: %s.", why_not)
+        return None
+    prefix_folder = args.cache_folder / "prefixes" if args.cache_folder and args.cache_prefixes else None
+    return FastPath(model, args.prefix_cache_gb * 1e9, args.cache_folder, prefix_folder)
 
 
 @torch.no_grad()

@@ -6,31 +6,23 @@ from typing import Any
 
 import torch
 from datasets import Dataset
-from torch import Tensor
 from transformers import EarlyStoppingCallback, TrainerCallback, TrainingArguments
 from transformers.trainer_utils import EvalLoopOutput
 from trl import SFTConfig, SFTTrainer
 
-from ...errors_cyclecot import CycleCoTError
 from ..arguments import CycleCoTTrainingArguments
-from ..callbacks import SaveAfterValidation, SaveOnInterrupt, has_ended
+from ..callbacks import SaveAfterValidation, SaveOnInterrupt
 from ..checks import check_finite, explained_settings
 from ..encoding import Row, Rows, collate, size_of
-from ..evaluation.memory import is_out_of_memory
+from ..trl_mixins import Guarded, Quiet
 
 
 def as_dataset(rows: list[Row]) -> Dataset:
     return Dataset.from_dict({"input_ids": [row.ids.tolist() for row in rows], "labels": [row.labels for row in rows]})
 
 
-class QuietSFTTrainer(SFTTrainer):
-    """It sends no usage report, and writes no card of its own."""
-
-    def _send_telemetry(self) -> None:
-        pass
-
-    def create_model_card(self, *args: Any, **kwargs: Any) -> None:
-        pass
+class QuietSFTTrainer(Quiet, SFTTrainer):  # type: ignore[misc]
+    pass
 
 
 def sft_config(args: CycleCoTTrainingArguments) -> SFTConfig:
@@ -43,7 +35,9 @@ def sft_config(args: CycleCoTTrainingArguments) -> SFTConfig:
     return config
 
 
-class LoraTrainer(QuietSFTTrainer):
+class LoraTrainer(Guarded, SFTTrainer):  # type: ignore[misc]
+    _to_save_memory = "Lower --per_device_train_batch_size and raise --gradient_accumulation_steps"
+
     def __init__(
         self,
         model: Any,
@@ -61,19 +55,6 @@ class LoraTrainer(QuietSFTTrainer):
         with explained_settings():
             super().__init__(model, sft_config(args), processing_class=tokenizer, callbacks=callbacks, **datasets)
 
-    def get_batch_samples(self, *args: Any, **kwargs: Any) -> tuple[list, Any]:
-        if has_ended(self.state, self.callback_handler.callbacks):
-            self.control.should_training_stop = True
-            return [], None
-        return super().get_batch_samples(*args, **kwargs)
-
-    def training_step(self, *args: Any, **kwargs: Any) -> Tensor:
-        loss = super().training_step(*args, **kwargs)
-        total, asked = self.accelerator.reduce(torch.stack([loss, loss.new_tensor(self._interrupt.asked)]), "sum")
-        self._interrupt.agreed = bool(asked)
-        check_finite(total, "loss", self.state.global_step, Path(str(self.args.output_dir)))
-        return loss
-
     @torch.no_grad()
     def evaluation_loop(self, *args: Any, metric_key_prefix: str = "eval", **_: Any) -> EvalLoopOutput:  # type: ignore[override]
         """The mean over all target tokens. The parent's mean over batches could not be compared with other methods."""
@@ -89,16 +70,3 @@ class LoraTrainer(QuietSFTTrainer):
         terms = {"loss": float(nll / tokens), "lm": float(nll / tokens), "align": 0.0, "cycle": 0.0}
         metrics = {f"{metric_key_prefix}_{name}": value for name, value in terms.items()}
         return EvalLoopOutput(None, None, metrics, len(self._validation))  # type: ignore[arg-type]
-
-    def train(self, resume_from_checkpoint: str | None = None) -> Any:  # type: ignore[override]
-        self.args.eval_on_start &= not resume_from_checkpoint
-        try:
-            with self._interrupt.listening():
-                return super().train(resume_from_checkpoint)
-        except RuntimeError as error:
-            if not is_out_of_memory(error):
-                raise
-            raise CycleCoTError(
-                "Memory ran out. Lower --per_device_train_batch_size and raise --gradient_accumulation_steps, "
-                "or use --activation_checkpointing."
-            ) from None

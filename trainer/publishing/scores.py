@@ -109,6 +109,8 @@ def _decoding(generation: dict[str, Any]) -> str:
     parts = []
     if (temperature := generation.get("temperature")) is not None:
         parts.append(f"sampling at temperature {temperature:g}" if temperature else "greedy decoding")
+    if noise := generation.get("thought_noise"):
+        parts.append(f"noise of {noise:g} times their length on the thoughts")
     if generation.get("num_samples", 1) > 1:
         parts.append(f"a vote of {generation['num_samples']} chains")
     if len(seeds := generation.get("sampling_seeds") or []) > 1:

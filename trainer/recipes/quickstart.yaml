@@ -12,3 +12,4 @@ learning_rate: 3.0e-3
 max_new_tokens: 256
 batch_size: 64
 score_base: true
+check_rows: 0  # the base is scored on the test rows

@@ -26,7 +26,7 @@ OF_MACHINE = {
     *("save_steps", "save_total_limit", "logging_steps", "disable_tqdm", "report_to", "dataloader_num_workers"),
 }
 OF_GENERATION = {item.name for item in fields(GenerationArguments)}
-WITHOUT_EFFECT_ON_TRAINING = {*OF_MACHINE, *OF_GENERATION, "max_eval_samples"}
+WITHOUT_EFFECT_ON_TRAINING = {*OF_MACHINE, *OF_GENERATION, "max_eval_samples", "check_rows"}
 OF_DATA = {item.name for item in fields(DataArguments)}
 OF_ANY_DATA = {"base_instruction", "assistant_instruction", "answer_kind"}  # the others describe a user's own
 OF_BASE = {"base_model", "base_revision", "dtype", "bf16", "fp16", "load_in_8bit", "load_in_4bit"}

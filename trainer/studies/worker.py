@@ -63,7 +63,7 @@ def work(task: Task, records: Records) -> None:
 
 def _check(reasoner: Reasoner, task: Task, scoring: Scoring, data: Data) -> None:
     examples = examples_to_score(data, scoring.split, scoring.max_samples)
-    Control(scoring.thoughts).check(reasoner, examples)
+    Control(scoring.thoughts).check(reasoner, examples, scoring.generation_arguments(task.run))
     with reasoner.with_instructions(data.task.base_instruction, data.task.assistant_instruction):
         encode_questions(reasoner, examples, scoring.generation_arguments(task.run))
 

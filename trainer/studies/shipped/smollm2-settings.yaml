@@ -24,3 +24,6 @@ methods:
   A reserved token as the placeholder:
     like: The defaults
     placeholder_token_id: 16  # <empty_output>
+  Trained with 32 thoughts:
+    like: The defaults
+    num_train_thoughts: 32

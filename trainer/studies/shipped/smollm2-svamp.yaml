@@ -29,9 +29,6 @@ methods:
   Without align:
     like: CycleCoT
     lambda_align: 0
-  SoftCoT, trained with 32 thoughts:
-    like: SoftCoT
-    num_train_thoughts: 32
   LoRA:
     method: lora
   Coconut:

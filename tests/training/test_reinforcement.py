@@ -1,0 +1,122 @@
+"""The second stage of training."""
+
+import json
+import statistics
+
+import pytest
+import torch
+from training_tools import rows, weights
+
+from cyclecot import CycleCoTForCausalLM
+from cyclecot.trainer.cli import main
+from cyclecot.trainer.encoding import as_examples
+from cyclecot.trainer.methods import Job
+from cyclecot.trainer.reinforcement import AnswerTrainer, Reinforcement
+from cyclecot.trainer.run_flags import flags_from
+
+SMALL = ["--reinforce_samples", 4, "--reinforce_max_tokens", 3, "--per_device_train_batch_size", 2]
+
+
+@pytest.fixture
+def easy_reward(monkeypatch):
+    """A random model is never right. This reward it can earn: the share of its tokens with a low id."""
+
+    def right(self, completion_ids, **_):
+        return [sum(token < 190 for token in ids) / len(ids) for ids in completion_ids]
+
+    monkeypatch.setattr(Reinforcement, "right", right)
+
+
+def stage_for(model, folder, **settings):
+    flags = flags_from({"output_dir": str(folder), "reinforce_steps": 2, "reinforce_max_tokens": 3, **settings})
+    examples = as_examples(rows(4))
+    return Reinforcement(model, flags, examples, "number"), Job(flags.training, examples, [], [])
+
+
+def test_only_a_whole_right_answer_is_rewarded(make_model, tmp_path):
+    stage, _ = stage_for(model := make_model(), tmp_path)
+    first, second, *_ = stage.examples
+    whole, cut = [9, model.tokenizer.eos_token_id], [9, 9]
+    texts = ["The answer is 1.", "The answer is 1.", "The answer is 1.", "So 2"]
+    assert stage.right([first, first, second, second], texts, [whole, cut, whole, whole]) == [1, 0, 0, 1]
+
+
+@pytest.mark.parametrize("fast_path", [True, False])
+def test_the_odds_are_those_that_the_model_samples_from(make_model, tmp_path, fast_path):
+    model = make_model("gemma2")
+    stage, job = stage_for(model, tmp_path, fast_path=fast_path)
+    trainer, (short, long, *_) = AnswerTrainer(stage, job, tmp_path), stage.prompts.values()
+    assert (trainer._fast_path is not None) == fast_path
+    gap = len(long) - len(short)
+    ids = torch.tensor([[0] * gap + short + [30, 31, 32], [*long, 40, 0, 0]])
+    mask = torch.tensor([[0] * gap + [1] * (len(short) + 3), [1] * (len(long) + 1) + [0, 0]])
+    odds = trainer._get_per_token_logps_and_entropies(None, ids, mask, 3)[0]
+    for row, (prompt, answer) in enumerate([(short, [30, 31, 32]), (long, [40])]):
+        logits = model(torch.tensor([prompt + answer])).logits[0, len(prompt) - 1 : -1]
+        expected = (logits / 0.7).log_softmax(-1)[range(len(answer)), answer]
+        torch.testing.assert_close(odds[row, : len(answer)], expected, atol=1e-4, rtol=0)
+
+
+@pytest.mark.parametrize("settings", [{"adapters": "assistant"}, {"method": "static_prompt"}])
+def test_only_what_makes_the_thoughts_moves(make_model, tmp_path, easy_reward, settings):
+    model = make_model("llama", None if "method" in settings else "qwen2", **settings)
+    before = {name: weight.clone() for name, weight in model.state_dict().items()}
+    configs = model.config.to_dict(), model.generation_config.to_dict()
+    stage, job = stage_for(model, tmp_path)
+    stage.train(job)
+    moved = {name.partition(".")[0] for name, now in model.state_dict().items() if not torch.equal(now, before[name])}
+    assert moved == ({"static_thoughts"} if "method" in settings else {"forward_projector", "assistant_adapter"})
+    assert configs == (model.config.to_dict(), model.generation_config.to_dict()) and "forward" not in vars(model)
+
+
+def test_the_reward_rises_from_a_checkpoint(command, make_model, tmp_path_factory, tmp_path, monkeypatch, capsys):
+    liked = []
+
+    def right(self, completion_ids, **_):
+        liked.append(statistics.mode(ids[0] for ids in completion_ids))
+        return [float(ids[0] == liked[0]) for ids in completion_ids]
+
+    monkeypatch.setattr(Reinforcement, "right", right)
+    make_model(slot_position="answer").save_pretrained(checkpoint := tmp_path_factory.mktemp("start"))
+    flags = ["--start_from", checkpoint, "--reinforce_steps", 20, "--reinforce_learning_rate", 0.01, *SMALL]
+    more = ["--reinforce_samples", 16, "--reinforce_max_tokens", 1, "--max_train_samples", 1]
+    assert main(["train", *command(tmp_path, *flags, *more)]) == 0
+    training = json.loads((tmp_path / "run.json").read_text())["finished"]["training"]
+    assert training["reward_at_end"] > training["reward_at_start"] + 0.2
+    assert "Right answers in reinforcement" in capsys.readouterr().out
+    assert CycleCoTForCausalLM.from_pretrained(tmp_path).config.bottleneck_size == 16
+
+
+def test_a_run_that_is_stopped_in_the_second_stage_ends_as_an_unbroken_one(command, tmp_path, easy_reward, monkeypatch):
+    def train(name, *more):
+        return main(["train", *command(tmp_path / name, "--max_steps", 2, "--reinforce_steps", 4, *SMALL, *more)])
+
+    assert train("whole") == 0
+    sample, updates = Reinforcement.sample, []
+
+    def stopping(self, prompts, trainer):
+        updates.append(trainer.state.global_step)
+        if updates == [0, 1]:
+            trainer._interrupt.asked = True
+        return sample(self, prompts, trainer)
+
+    monkeypatch.setattr(Reinforcement, "sample", stopping)
+    assert train("broken") == 130 and train("broken", "--resume_from_checkpoint") == 0
+    assert updates == [0, 1, 2, 3]
+    whole, broken = (weights(CycleCoTForCausalLM.from_pretrained(tmp_path / name)) for name in ("whole", "broken"))
+    torch.testing.assert_close(broken, whole, atol=1e-7, rtol=0)
+    assert train("broken", "--resume_from_checkpoint", "--reinforce_samples", 5) == 2
+
+
+def test_what_cannot_be_reinforced_is_refused_before_training(command, checkpoint, tmp_path, capsys):
+    steps = ["--reinforce_steps", 1]
+    for flags, message in [
+        (["--start_from", checkpoint], "Add --reinforce_steps"),
+        ([*steps, "--start_from", tmp_path], "needs a trained model's folder"),
+        ([*steps, "--start_from", checkpoint, "--output_dir", checkpoint], "its own --start_from"),
+        ([*steps, "--method", "lora"], "leaves the base untouched"),
+        ([*steps, "--reinforce_samples", 1], "2 or more"),
+        ([*steps, "--reinforce_max_tokens", 5000], "For reinforcement, training row 1"),
+    ]:
+        assert main(["train", *command(tmp_path, *flags)]) == 2
+        assert message in capsys.readouterr().err and not list(tmp_path.glob("checkpoint-*"))

@@ -1,0 +1,160 @@
+"""A second stage of training: TRL's `GRPOTrainer`, with a reward of 1 for a right answer and 0 for any other."""
+
+import copy
+import logging
+import shutil
+import warnings
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+import torch
+from datasets import Dataset
+from torch import Tensor
+from trl import GRPOConfig, GRPOTrainer
+
+from ..batches_cyclecot import IGNORE
+from .callbacks import REINFORCEMENT_FOLDER, SaveOnInterrupt, checkpoints, last_checkpoint
+from .checks import explained_settings
+from .data import Example
+from .data.splits import rank
+from .encoding import encode
+from .evaluation.arguments import SAMPLING_TEMPERATURE, GenerationArguments
+from .evaluation.decoding import Request, end_tokens
+from .evaluation.generation import generate_completions
+from .evaluation.runner import encode_questions
+from .evaluation.scorer import score_answer
+from .fast_path import choose_fast_path
+from .loading import Reasoner
+from .methods import Job
+from .run_flags import Flags
+from .trl_mixins import Guarded
+
+logger = logging.getLogger(__name__)
+
+SAVE_STEPS = 10
+SHARED = ("seed", "data_seed", "max_grad_norm", "use_cpu", "bf16", "fp16", "disable_tqdm", "report_to", "run_name")
+
+
+class Reinforcement:
+    """Making one checks the questions, so that none is refused after the first stage."""
+
+    def __init__(self, model: Any, flags: Flags, examples: Sequence[Example], kind: str) -> None:
+        self.reasoner, self.run, self.kind = Reasoner(model), flags.run, kind
+        self.examples = {f"{number} ({one.id})": one for number, one in enumerate(examples, 1)}  # ids may repeat
+        self.decoding = GenerationArguments(
+            flags.run.reinforce_max_tokens, flags.generation.batch_size, SAMPLING_TEMPERATURE
+        )
+        named = [replace(one, id=name) for name, one in self.examples.items()]
+        self.prompts = encode_questions(self.reasoner, named, self.decoding, "For reinforcement, training row")
+
+    def train(self, job: Job) -> dict[str, Any]:
+        """Returns the mean reward of the first and the last quarter of the updates, as a card shows them."""
+        folder = Path(job.args.output_dir, REINFORCEMENT_FOLDER)
+        for outdated in [] if job.goes_on else checkpoints(folder):
+            shutil.rmtree(outdated)
+        steps, samples = self.run.reinforce_steps, self.run.reinforce_samples
+        logger.info("Reinforcement: %d updates, with %d answers to each question.", steps, samples)
+        trainer, checkpoint = AnswerTrainer(self, job, folder), last_checkpoint(folder)
+        trainer.train(checkpoint and str(checkpoint))
+        rewards = [entry["reward"] for entry in trainer.state.log_history if "reward" in entry]
+        quarter = max(1, len(rewards) // 4)
+        settings = {name: value for name, value in vars(self.run).items() if name.startswith("reinforce_")}
+        return settings | {"reward_at_start": fmean(rewards[:quarter]), "reward_at_end": fmean(rewards[-quarter:])}
+
+    def sample(self, prompts: list[str], trainer: Any) -> dict[str, Any]:
+        """TRL's `rollout_func`. A prompt is an example's name, and comes once for each answer that is wanted."""
+        update = f"{trainer.args.seed} {trainer.state.global_step}"
+        requests = [
+            Request(self.prompts[name], int.from_bytes(rank("reinforcement", f"{update} {place}")[:7]))
+            for place, name in enumerate(prompts)
+        ]
+        answers = dict(generate_completions(self.reasoner, requests, self.decoding))
+        return {
+            "prompt_ids": [request.prompt for request in requests],
+            "completion_ids": [list(answers[place].ids) for place in range(len(requests))],
+            "logprobs": None,
+        }
+
+    def right(
+        self, prompts: list[str], completions: list[str], completion_ids: list[list[int]], **_: Any
+    ) -> list[float]:
+        """An answer that was cut off is wrong, so that no loop is rewarded for the number that it stopped on."""
+        ends, examples = end_tokens(self.reasoner), (self.examples[name] for name in prompts)
+        return [
+            float(ids[-1] in ends and score_answer(text, example.answer, example.choices, self.kind).correct)
+            for text, ids, example in zip(completions, completion_ids, examples, strict=True)
+        ]
+
+
+class AnswerTrainer(Guarded, GRPOTrainer):  # type: ignore[misc]
+    """TRL's own sampling and log-probabilities go past a model's `forward`, and so past the thoughts."""
+
+    _to_save_memory = "Lower --reinforce_samples or --reinforce_max_tokens"
+
+    def __init__(self, stage: Reinforcement, job: Job, folder: Path) -> None:
+        run, args, model = stage.run, job.args, stage.reasoner.model
+        self._ours, self._interrupt = model, SaveOnInterrupt()
+        self._fast_path = choose_fast_path(
+            model, args, max(map(len, stage.prompts.values())) + run.reinforce_max_tokens
+        )
+        if self._fast_path is not None:
+            rows = [encode(model.prompts, example.prompt, "") for example in stage.examples.values()]
+            self._fast_path.prepare(rows, run.reinforce_steps * args.rows_per_update > len(rows), not args.disable_tqdm)
+        if args.activation_checkpointing:
+            model.activation_checkpointing_enable(args.activation_checkpointing_kwargs)
+        config = GRPOConfig(
+            str(folder),
+            **{name: getattr(args, name) for name in SHARED},
+            max_steps=run.reinforce_steps,
+            learning_rate=run.reinforce_learning_rate,
+            num_generations=run.reinforce_samples,
+            per_device_train_batch_size=run.reinforce_samples,
+            gradient_accumulation_steps=min(args.rows_per_update, len(stage.examples)),
+            max_completion_length=run.reinforce_max_tokens,
+            temperature=SAMPLING_TEMPERATURE,
+            beta=0.0,
+            activation_checkpointing=False,
+            gradient_checkpointing=None,
+            logging_steps=1,
+            save_strategy="no" if args.save_strategy == "no" else "steps",
+            save_steps=SAVE_STEPS,
+            save_total_limit=2,
+            dataloader_pin_memory=False,
+        )
+        config._n_gpu = args.n_gpu
+        view = copy.copy(model)  # it shares the weights, and takes what TRL does to a model's forward and configs
+        view.config, view.generation_config = copy.deepcopy(model.config), copy.deepcopy(model.generation_config)
+        with explained_settings(), warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "You are using 'rollout_func'")
+            super().__init__(
+                view,
+                stage.right,
+                config,
+                Dataset.from_dict({"prompt": list(stage.examples)}),
+                processing_class=model.tokenizer,
+                callbacks=[*job.callbacks, self._interrupt],
+                rollout_func=stage.sample,
+            )
+
+    def _get_per_token_logps_and_entropies(  # type: ignore[override]
+        self, model: Any, input_ids: Tensor, attention_mask: Tensor, logits_to_keep: int, *_: Any, **__: Any
+    ) -> tuple[Tensor, Tensor, None]:
+        answers = attention_mask.bool().clone()
+        answers[:, :-logits_to_keep] = False
+        batch = input_ids, attention_mask, input_ids.masked_fill(~answers, IGNORE)
+        with self.accelerator.autocast():
+            if self._fast_path is not None:
+                logits = self._fast_path.logits(*batch)
+            else:
+                logits = self._ours(*batch).logits[:, :-1][answers[:, 1:]]
+        odds = (logits.to(input_ids.device, torch.float32) / self.temperature).log_softmax(-1)
+        entropy = torch.special.entr(odds.detach().exp()).sum(-1)
+        chosen, places = odds.gather(1, input_ids[answers][:, None])[:, 0], answers[:, -logits_to_keep:]
+        zeros = odds.new_zeros(places.shape)
+        return zeros.masked_scatter(places, chosen), zeros.masked_scatter(places, entropy), None
+
+    def save_model(self, output_dir: str | None = None, _internal_call: bool = False) -> None:
+        self._ours.save_pretrained(output_dir or self.args.output_dir)

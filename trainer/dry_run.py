@@ -8,6 +8,7 @@ from typing import Any
 from .data import Example
 from .encoding import Row, encode_examples
 from .fast_path.head import LOGITS_AT_ONCE
+from .fast_path.path import wants_fast_path
 from .methods.coconut import without_steps
 from .run_flags import Flags
 from .updates import TOKENS_AT_ONCE_ON_CPU
@@ -70,7 +71,8 @@ def _prompts(model: Any, row: Row) -> list[str]:
 def expected_memory(model: Any, flags: Flags, rows: Sequence[Row], cached: Sequence[Row]) -> dict[str, float]:
     """Bytes, for a batch of the longest rows. Layers are taken to be like Llama's."""
     args, config, size = flags.training, model.base.config.get_text_config(), model.dtype.itemsize
-    fast = args.fast_path and not model.config.adapts("base")
+    adapted = model.config.adapts("base")
+    fast = wants_fast_path(adapted, args)
     width, layers, heads = config.hidden_size, config.num_hidden_layers, config.num_attention_heads
     inner = getattr(config, "intermediate_size", None) or 4 * width
     head_width = getattr(config, "head_dim", None) or width // heads
@@ -81,6 +83,7 @@ def expected_memory(model: Any, flags: Flags, rows: Sequence[Row], cached: Seque
     longest = sorted(rows, key=lambda row: len(row.ids))[-args.train_batch_size :]
     seen = sum(len(row.ids) for row in longest) if fast else len(longest) * len(longest[-1].ids)
     run = sum(len(row.ids) - row.prompt_length + model.config.num_thoughts for row in longest)
+    run = seen if adapted else run
     if not fast:
         run = seen = seen * (2 if model.config.method == "coconut" else 1)  # which reads the prompt twice
     elif args.device.type == "cpu":
@@ -104,5 +107,6 @@ def expected_memory(model: Any, flags: Flags, rows: Sequence[Row], cached: Seque
         "the trained weights, their gradients and AdamW": 4
         * sum(w.nbytes for w in model.parameters() if w.requires_grad),
         "activations and logits, for the longest rows": activations + logits,
-        "cached prompts, in CPU memory": fast * min(args.prefix_cache_gb * 1e9, own_tokens * keys_and_values),
+        "cached prompts, in CPU memory": (fast and not adapted)
+        * min(args.prefix_cache_gb * 1e9, own_tokens * keys_and_values),
     }

@@ -98,6 +98,29 @@ def test_a_base_that_it_cannot_serve_trains_on_the_plain_path(make_model, tmp_pa
     assert torch.equal(weights(fallen), weights(plain)) and not torch.equal(weights(plain), weights(make_model(base)))
 
 
+@pytest.mark.parametrize("padded", [False, True], ids=["as on a CPU", "as on a GPU"])
+@pytest.mark.parametrize(
+    ("base", "settings"),
+    [
+        ("llama", {"adapters": "both"}),
+        ("gpt2", {"method": "lora"}),
+        ("gemma2", {"method": "coconut", "num_thoughts": 3}),
+        ("llama", {"method": "coconut", "num_thoughts": 1}),
+    ],
+    ids=str,
+)
+def test_an_adapter_on_the_base_gets_the_gradients_of_the_plain_pass(make_model, monkeypatch, base, settings, padded):
+    monkeypatch.setattr(packing, "pads_attention", lambda device: padded)
+    model = make_model(base, None if "method" in settings else "qwen2", **settings).train()
+    data, path = encoded(model), FastPath(model, 1e9)
+    path.prepare(data, keep_prefixes=True)
+    for _ in range(2):  # nothing is kept from one update to the next
+        for name, weight in model.named_parameters():
+            if "lora_B" in name:
+                torch.nn.init.normal_(weight, std=0.02)
+        assert_same_as_plain(model, collate(data), path)
+
+
 def test_a_wrong_result_on_the_trial_batch_turns_it_off(make_model, monkeypatch):
     monkeypatch.setattr(packing, "_window", lambda *_: 3)
     assert "lm_loss on a trial batch" in why_not_fast(make_model(), 1024)

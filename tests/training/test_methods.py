@@ -120,13 +120,13 @@ def test_coconut_replaces_one_more_step_in_each_stage_with_a_new_optimiser(make_
     assert stages == [(2 * stage, f"{steps}\nThe answer is 7.", 0, 2) for stage, steps in enumerate(written)]
 
 
-@pytest.mark.parametrize("family", ["llama", "gpt2"])
-def test_lora_under_trl_takes_the_updates_of_our_own_trainer(make_model, tmp_path, family):
+@pytest.mark.parametrize(("family", "fast_path"), [("llama", True), ("llama", False), ("gpt2", True)])
+def test_lora_under_trl_takes_the_updates_of_our_own_trainer(make_model, tmp_path, family, fast_path):
     theirs, ours = (make_model(family, None, method="lora") for _ in range(2))
     start, settings = weights(ours), {"per_device_train_batch_size": 4, "gradient_accumulation_steps": 2, **PLAIN_STEPS}
     trainer = make_trainer(ours, tmp_path / "ours", **settings)
     trainer.train()
-    args = CycleCoTTrainingArguments(str(tmp_path / "theirs"), num_train_epochs=1, **settings)
+    args = CycleCoTTrainingArguments(str(tmp_path / "theirs"), num_train_epochs=1, fast_path=fast_path, **settings)
     summary = METHODS["lora"].train(theirs, Job(args, as_examples(rows(16)), as_examples(rows(5, 100)), []))["training"]
     torch.testing.assert_close(weights(theirs), weights(ours), rtol=0, atol=1e-6)
     assert (weights(ours) - start).abs().max() > 1e-4

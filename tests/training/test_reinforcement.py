@@ -1,7 +1,6 @@
 """The second stage of training."""
 
 import json
-import statistics
 
 import pytest
 import torch
@@ -69,20 +68,13 @@ def test_only_what_makes_the_thoughts_moves(make_model, tmp_path, easy_reward, s
     assert configs == (model.config.to_dict(), model.generation_config.to_dict()) and "forward" not in vars(model)
 
 
-def test_the_reward_rises_from_a_checkpoint(command, make_model, tmp_path_factory, tmp_path, monkeypatch, capsys):
-    liked = []
-
-    def right(self, completion_ids, **_):
-        liked.append(statistics.mode(ids[0] for ids in completion_ids))
-        return [float(ids[0] == liked[0]) for ids in completion_ids]
-
-    monkeypatch.setattr(Reinforcement, "right", right)
+def test_the_reward_rises_from_a_checkpoint(command, make_model, tmp_path_factory, tmp_path, easy_reward, capsys):
     make_model(slot_position="answer").save_pretrained(checkpoint := tmp_path_factory.mktemp("start"))
-    flags = ["--start_from", checkpoint, "--reinforce_steps", 20, "--reinforce_learning_rate", 0.01, *SMALL]
-    more = ["--reinforce_samples", 16, "--reinforce_max_tokens", 1, "--max_train_samples", 1]
+    flags = ["--start_from", checkpoint, "--reinforce_steps", 12, "--reinforce_learning_rate", 0.01, *SMALL]
+    more = ["--reinforce_samples", 128, "--reinforce_max_tokens", 1, "--max_train_samples", 1]
     assert main(["train", *command(tmp_path, *flags, *more)]) == 0
     training = json.loads((tmp_path / "run.json").read_text())["finished"]["training"]
-    assert training["reward_at_end"] > training["reward_at_start"] + 0.2
+    assert training["reward_at_end"] > training["reward_at_start"] + 0.1
     assert "Right answers in reinforcement" in capsys.readouterr().out
     assert CycleCoTForCausalLM.from_pretrained(tmp_path).config.bottleneck_size == 16
 

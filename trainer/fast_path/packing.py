@@ -1,4 +1,4 @@
-"""Running rows of different lengths through a frozen decoder as one sequence, with no padding.
+"""Running rows of different lengths through a decoder as one sequence, with no padding.
 
 Only attention mixes positions. So every other layer sees a plain run of P packed tokens, and an attention function
 that is registered with transformers lets each row attend to itself and to the stored keys and values before it.
@@ -59,6 +59,7 @@ class Pack:
         self.base, self.config = base, base.config.get_text_config()
         self.eager = self.config._attn_implementation == "eager"
         self.kept: dict[tuple[int, int], Tensor] | None = None
+        self._stops_at_last_keys = False
         distinct = list(dict.fromkeys(itertools.chain(*pasts)))  # a shared one only once
         self.pasts = [past.to(device_of(base)) for past in distinct]
 
@@ -94,18 +95,23 @@ class Pack:
                 cyclecot_pack=self,
             )
 
-    @torch.no_grad()
     def keys_and_values(self, embeddings: Tensor) -> Past:
-        self.kept = {}
+        self.kept, self._stops_at_last_keys = {}, True
         with contextlib.suppress(_KeysComplete):
             self.run(embeddings)
-        if len(self.kept) != 2 * self.config.num_hidden_layers:
+        return self._as_past(self.kept, embeddings.device)
+
+    def step(self, embeddings: Tensor) -> tuple[Tensor, Past]:
+        """The (P, d_b) last states, with their keys and values."""
+        self.kept = {}
+        return self.run(embeddings).last_hidden_state[0], self._as_past(self.kept, embeddings.device)
+
+    def _as_past(self, kept: dict[tuple[int, int], Tensor], device: torch.device) -> Past:
+        if len(kept) != 2 * self.config.num_hidden_layers:
             raise NotImplementedError("not all of its layers use transformers' attention interface")
-        edges = itertools.pairwise(itertools.accumulate((part[0].numel() for part in self.kept.values()), initial=0))
-        layout = {
-            name: (slice(*edge), part.shape[1:]) for (name, part), edge in zip(self.kept.items(), edges, strict=True)
-        }
-        return Past(torch.cat([part.flatten(1).to(embeddings.device) for part in self.kept.values()], dim=1), layout)
+        edges = itertools.pairwise(itertools.accumulate((part[0].numel() for part in kept.values()), initial=0))
+        layout = {name: (slice(*edge), part.shape[1:]) for (name, part), edge in zip(kept.items(), edges, strict=True)}
+        return Past(torch.cat([part.flatten(1).to(device) for part in kept.values()], dim=1), layout)
 
     def attend(self, module: Any, query: Tensor, key: Tensor, value: Tensor, **kwargs: Any) -> Tensor:
         """From three of (1, heads, P, head width) to (1, P, heads, head width)."""
@@ -113,7 +119,7 @@ class Pack:
         query, key, value = (tensor[0].transpose(0, 1) for tensor in (query, key, value))
         if self.kept is not None:
             self.kept |= {(layer, 0): key.contiguous(), (layer, 1): value.contiguous()}
-            if len(self.kept) == 2 * self.config.num_hidden_layers:
+            if self._stops_at_last_keys and len(self.kept) == 2 * self.config.num_hidden_layers:
                 raise _KeysComplete
         (query_index, key_index, unpad), masks = self._prepare(query, _window(self.config, layer, kwargs))
         queries = _blocks(query.index_select(0, query_index) if self.padded else query, self.query_shapes)

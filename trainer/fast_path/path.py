@@ -1,4 +1,4 @@
-"""The loss of a batch, with gradients from the slots onwards only. Shapes are as in `modeling_cyclecot`."""
+"""The loss of a batch, with no work that cannot change it. Shapes are as in `modeling_cyclecot`."""
 
 import logging
 import math
@@ -17,8 +17,8 @@ from ..encoding import Row, collate, encode, size_of
 from ..evaluation.memory import is_out_of_memory
 from ..structure import why_not_packed
 from .head import head_of, negative_log_likelihood
-from .packing import Pack
-from .prefixes import Prefixes
+from .packing import Pack, Past
+from .prefixes import AdaptedPrefixes, Prefix, Prefixes
 from .states import AssistantStates
 from .tensor_files import TensorFiles
 
@@ -47,10 +47,11 @@ class FastPath:
         prefix_folder: Path | None = None,
     ) -> None:
         self.model = model
-        frozen = model.assistant is not None and model.assistant_adapter is None
+        frozen = model.assistant is not None and model.assistant_adapter is None and model.config.num_thoughts
         self.states = AssistantStates(model, states_folder) if frozen else None
         files = TensorFiles(model, "base", prefix_folder)
-        self.prefixes = Prefixes(model.base, model.prompts.shared_prefix(), prefix_cache_bytes, files)
+        kind = AdaptedPrefixes if model.config.adapts("base") else Prefixes
+        self.prefixes = kind(model.base, model.prompts.shared_prefix(), prefix_cache_bytes, files)
 
     def __call__(
         self, input_ids: Tensor, attention_mask: Tensor, labels: Tensor, thoughts: Tensor | None = None
@@ -81,7 +82,12 @@ class FastPath:
         run = real & begun & (needed.flip(1).cumsum(1).flip(1) > 0)
         packed = run.flatten().cumsum(0).view_as(run) - 1  # each column's place among the packed tokens
         slots = packed.gather(1, batch.slots)
-        pasts = self.prefixes([tuple(row[kept].tolist()) for row, kept in zip(ids, real & ~begun, strict=True)])
+        prefixes = [tuple(row[kept].tolist()) for row, kept in zip(ids, real & ~begun, strict=True)]
+        starts_at_slots = slots.numel() and not begun.gather(1, batch.slots[:, :1] - 1).any()
+        if thoughts is None and model.config.method == "coconut" and starts_at_slots:
+            pasts, thoughts = self._latent_steps(prefixes, slots.shape[1])
+        else:
+            pasts = self.prefixes(prefixes)
 
         if thoughts is not None:
             states = None
@@ -94,6 +100,17 @@ class FastPath:
         output = Pack(model.base, run.sum(1).tolist(), pasts).run(embeddings)
         last = output.last_hidden_state[0]  # (P, d_b)
         return _Pass(type(output), last[packed[rows, sources]], labels[rows, columns], states, thoughts, last[slots])
+
+    def _latent_steps(self, prefixes: Sequence[Prefix], count: int) -> tuple[list[list[Past]], Tensor]:
+        """What stands before each row's slots, and Coconut's thoughts, from one reading of the prompt."""
+        model, thoughts = self.model, []
+        pasts = self.prefixes([prefix[:-1] for prefix in prefixes])
+        new = model.get_input_embeddings()(torch.tensor([prefix[-1] for prefix in prefixes], device=model.device))
+        for _ in range(count):
+            states, past = Pack(model.base, [1] * len(pasts), pasts).step(new)
+            pasts = [[*before, past[row : row + 1]] for row, before in enumerate(pasts)]
+            thoughts.append(new := states.to(new))
+        return [row[: len(row) + 1 - count] for row in pasts], torch.stack(thoughts, dim=1)
 
     def prepare(self, rows: Sequence[Row], keep_prefixes: bool, show_progress: bool = True) -> None:
         """Fill the caches in the rows' own order, so that a resumed run rounds exactly as an unbroken one does."""
@@ -126,9 +143,14 @@ def _progress(groups: Sequence[Sequence[Any]], what: str, show: bool) -> Iterabl
             bar.update(len(group))
 
 
+def wants_fast_path(adapts_base: bool, args: CycleCoTTrainingArguments) -> bool:
+    """A pass that stops at the last layer's keys cannot be recomputed, as an adapted base's prompt would have to be."""
+    return args.fast_path and not (adapts_base and args.activation_checkpointing)
+
+
 def choose_fast_path(model: Any, args: CycleCoTTrainingArguments, longest: int) -> FastPath | None:
-    if not args.fast_path or model.config.adapts("base"):
-        return None  # with an adapter on the base, the whole prompt needs a gradient
+    if not wants_fast_path(model.config.adapts("base"), args):
+        return None
     if why_not := why_not_fast(model, longest):
         logger.warning("This base takes the plain, slower path. The fast one cannot serve it: %s.", why_not)
         return None

@@ -1,4 +1,4 @@
-"""The base's keys and values for the tokens before the slots, which no trained weight can change."""
+"""The base's keys and values for the tokens before the slots. Only an adapter on the base can change them."""
 
 import itertools
 import json
@@ -23,10 +23,13 @@ class Prefixes:
         self.base, self.shared, self.budget_bytes, self.files = base, tuple(shared), budget_bytes, files
         self.used_bytes = 0
         self._kept: dict[Prefix, Past] = {}
-        # Some token is run even where the prompts share none, to learn what a token costs.
-        self._shared = Pack(base, [len(shared) or 1], [[]]).keys_and_values(self._embed(shared or [0]))
-        self._starts: dict[int, Past] = {}
+        self._run_shared()
         self.bytes_per_token = self._shared.table[0].nbytes
+
+    def _run_shared(self) -> None:
+        ids = self.shared or [0]  # some token is run even where the prompts share none, to learn what a token costs
+        self._shared = Pack(self.base, [len(ids)], [[]]).keys_and_values(self._embed(ids))
+        self._starts: dict[int, Past] = {}
 
     def __call__(self, prefixes: Sequence[Prefix]) -> list[list[Past]]:
         """What stands before each row's slots: the shared start, then its own part."""
@@ -78,3 +81,14 @@ class Prefixes:
 
     def _embed(self, ids: Sequence[int]) -> torch.Tensor:
         return self.base.get_input_embeddings()(torch.tensor(ids, device=device_of(self.base)))
+
+
+class AdaptedPrefixes(Prefixes):
+    """Under an adapter they carry a gradient and change with every update, so only a batch's rows share them."""
+
+    def __call__(self, prefixes: Sequence[Prefix]) -> list[list[Past]]:
+        self._run_shared()
+        return super().__call__(prefixes)
+
+    def plan(self, prefixes: Iterable[Prefix]) -> list[list[Prefix]]:
+        return []

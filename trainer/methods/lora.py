@@ -10,6 +10,7 @@ from transformers.pytorch_utils import Conv1D
 
 from ..callbacks import PEFT_FOLDER
 from ..encoding import encode_examples
+from ..fast_path import choose_fast_path
 from ..publishing.publishing_trainer import summarise
 from .method import ASSISTANT, Job, Method, Trained
 
@@ -60,7 +61,9 @@ def train(model: Any, job: Job) -> Trained:
     if args.activation_checkpointing:
         model.activation_checkpointing_enable(args.activation_checkpointing_kwargs)
     with through_peft(model) as wrapped:
-        trainer = LoraTrainer(wrapped, args, rows, validation, model.tokenizer, job.callbacks)
+        # Several processes share their gradients only where the loss comes through their wrapper's own forward.
+        fast_path = choose_fast_path(model, args, args.max_length) if args.world_size == 1 else None
+        trainer = LoraTrainer(wrapped, args, rows, validation, model.tokenizer, job.callbacks, fast_path)
         trainer.train(str(job.checkpoint) if job.checkpoint else None)
         wrapped.save_pretrained(Path(args.output_dir, PEFT_FOLDER), is_main_process=args.should_save)
     notes = [part.note for part in (rows, validation) if part and part.note]

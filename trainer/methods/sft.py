@@ -14,6 +14,7 @@ from ..arguments import CycleCoTTrainingArguments
 from ..callbacks import SaveAfterValidation, SaveOnInterrupt
 from ..checks import check_finite, explained_settings
 from ..encoding import Row, Rows, collate, size_of
+from ..fast_path import FastPath
 from ..trl_mixins import Guarded, Quiet
 
 
@@ -46,7 +47,9 @@ class LoraTrainer(Guarded, SFTTrainer):  # type: ignore[misc]
         validation: Rows | None,
         tokenizer: Any,
         callbacks: list[TrainerCallback],
+        fast_path: FastPath | None = None,
     ) -> None:
+        self._fast_path = fast_path
         self._validation, self._interrupt = validation or Rows(), SaveOnInterrupt()
         callbacks = [*callbacks, SaveAfterValidation(), self._interrupt]
         if args.early_stopping_patience:
@@ -54,6 +57,15 @@ class LoraTrainer(Guarded, SFTTrainer):  # type: ignore[misc]
         datasets: Any = {"train_dataset": as_dataset(rows), "eval_dataset": validation and as_dataset(validation)}
         with explained_settings():
             super().__init__(model, sft_config(args), processing_class=tokenizer, callbacks=callbacks, **datasets)
+
+    def compute_loss(
+        self, model: Any, inputs: Any, return_outputs: bool = False, num_items_in_batch: Any = None
+    ) -> Any:
+        if self._fast_path is None:
+            return super().compute_loss(model, inputs, return_outputs, num_items_in_batch)
+        with self.accelerator.autocast():
+            nll = self._fast_path(inputs["input_ids"], inputs["attention_mask"], inputs["labels"])[0]
+        return nll / (size_of([inputs])[0] if num_items_in_batch is None else num_items_in_batch)
 
     @torch.no_grad()
     def evaluation_loop(self, *args: Any, metric_key_prefix: str = "eval", **_: Any) -> EvalLoopOutput:  # type: ignore[override]
@@ -64,7 +76,8 @@ class LoraTrainer(Guarded, SFTTrainer):  # type: ignore[misc]
         for start in range(0, len(share), size):
             batch = self._prepare_inputs(collate(share[start : start + size]))  # type: ignore[arg-type]
             tokens = size_of([batch])[0]
-            sums += sums.new_tensor([float(model(**batch, use_cache=False).loss) * tokens, tokens])
+            loss = self.compute_loss(model, batch) if self._fast_path else model(**batch, use_cache=False).loss
+            sums += sums.new_tensor([float(loss) * tokens, tokens])
         nll, tokens = self.accelerator.reduce(sums, "sum")
         check_finite(nll, "validation loss", self.state.global_step, Path(str(self.args.output_dir)))
         terms = {"loss": float(nll / tokens), "lm": float(nll / tokens), "align": 0.0, "cycle": 0.0}

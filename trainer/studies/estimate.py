@@ -13,6 +13,7 @@ from ...backbones_cyclecot import LoadOptions
 from ..data import Example
 from ..data.splits import sample
 from ..evaluation.arguments import GenerationArguments
+from ..fast_path.path import wants_fast_path
 from ..random_weights import RandomBackbone
 from ..run_flags import Flags
 
@@ -46,9 +47,12 @@ class Estimator:
         target += 0 if method == "lora" else flags.run.num_train_thoughts or flags.model.num_thoughts
         seen = args.updates(len(rows)) * min(args.rows_per_update, len(rows))
         validated = len(validation) * (max(1, seen // len(rows)) + bool(args.eval_on_start))
-        if method in ("lora", "coconut") or flags.model.adapters in ("base", "both") or not args.fast_path:
+        adapted = method in ("lora", "coconut") or flags.model.adapters in ("base", "both")
+        if not wants_fast_path(adapted, args):
             whole = 1.2 * (TEMPLATE + question + target) * (1.4 if method == "coconut" else 1)  # padded
             tokens = (2 * seen + validated) * whole
+        elif adapted:
+            tokens = (2 * seen + validated) * (TEMPLATE / args.train_batch_size + question + target)
         else:
             tokens = (2 * seen + validated) * target + (min(seen, len(rows)) + len(validation)) * question
         operations = tokens * base.operations

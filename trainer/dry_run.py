@@ -28,6 +28,15 @@ def describe(model: Any, flags: Flags, examples: Sequence[Example], validation: 
     def spread(lengths: list[int]) -> str:
         return f"{min(lengths)} to {max(lengths)} tokens, median {median(lengths):.0f}"
 
+    run, reinforcement = flags.run, []
+    if run.reinforce_steps:
+        answers = f"{run.reinforce_samples} answers of up to {run.reinforce_max_tokens} tokens"
+        reinforcement = [
+            f"Reinforcement: {run.reinforce_steps:,} updates, each with {answers} to {args.rows_per_update} questions. "
+            "Its memory is not estimated."
+        ]
+    if run.start_from:
+        return "\n".join([*_prompts(model, rows[0]), *reinforcement])
     return "\n".join(
         [
             *_prompts(model, rows[0]),
@@ -44,6 +53,7 @@ def describe(model: Any, flags: Flags, examples: Sequence[Example], validation: 
             f"Expected memory in each process, in {model.dtype} on {args.device}:",
             *(f"  {size / 1e9:7.2f} GB  {name}" for name, size in (memory | {"in all": sum(memory.values())}).items()),
             "The libraries and the allocator come on top. On a CPU they took 1 to 2 GB.",
+            *reinforcement,
         ]
     )
 

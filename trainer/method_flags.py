@@ -9,6 +9,7 @@ from ..backbones_cyclecot import explained
 from ..configuration_cyclecot import METHODS as FIXED
 from ..configuration_cyclecot import CycleCoTConfig
 from ..errors_cyclecot import CycleCoTError
+from .data.own_data import BUILT_IN
 from .methods import METHODS
 
 if TYPE_CHECKING:
@@ -16,9 +17,11 @@ if TYPE_CHECKING:
 
 logger = logging.getLogger(__name__)
 
+BACKBONES = {"base_model", "base_revision", "assistant_model", "assistant_revision"}
+
 
 def take_from_checkpoint(flags: "Flags") -> None:
-    """With `start_from`, the method, the model's settings and the instructions are that checkpoint's."""
+    """With `start_from`, the method and settings are that checkpoint's, and on its own task the instructions too."""
     run = flags.run
     if run.start_from is None:
         return
@@ -33,17 +36,25 @@ def take_from_checkpoint(flags: "Flags") -> None:
         config = CycleCoTConfig.from_pretrained(folder)
     if config.bundled:
         raise CycleCoTError(f"{run.start_from} is an export. Start from the checkpoint that it was made of.")
-    run.start_from, run.method, replaced = str(folder), config.method, []
-    for item in fields(flags.model):
-        if item.name not in METHODS[run.method].unused:
-            given, stored = getattr(flags.model, item.name), getattr(config, item.name)
-            replaced += [item.name] if given not in (item.default, stored) else []
-            setattr(flags.model, item.name, stored)
+    given = {
+        item.name: value for item in fields(flags.model) if (value := getattr(flags.model, item.name)) != item.default
+    }
+    used = {item.name for item in fields(flags.model)} - METHODS[config.method].unused
+    config.override({name: given[name] for name in BACKBONES & used & given.keys()})  # other copies of them
+    replaced = [name for name in given if name in used and given[name] != getattr(config, name)]
+    replaced += ["method"] if run.method not in ("cyclecot", config.method) else []
     if replaced:
         logger.warning("The checkpoint of --start_from keeps its own %s.", ", ".join(replaced))
-    for name in ("base_instruction", "assistant_instruction"):
-        if getattr(flags.data, name) is None:
-            setattr(flags.data, name, getattr(config, name))
+    run.start_from, run.method = str(folder), config.method
+    vars(flags.model).update({name: getattr(config, name) for name in used})
+
+    data = flags.data
+    if data.dataset == config.task_name or not {data.dataset, config.task_name} & set(BUILT_IN):
+        if data.eval_dataset in BUILT_IN:
+            raise CycleCoTError(f"{data.eval_dataset} has its own instructions. Score on it later, with cyclecot eval.")
+        for name in ("base_instruction", "assistant_instruction"):
+            if getattr(data, name) is None:
+                setattr(data, name, getattr(config, name))
 
 
 def fit_to_method(flags: "Flags") -> None:

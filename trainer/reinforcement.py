@@ -2,10 +2,9 @@
 
 import copy
 import logging
-import shutil
 import warnings
 from collections.abc import Sequence
-from dataclasses import replace
+from contextlib import suppress
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -16,7 +15,8 @@ from torch import Tensor
 from trl import GRPOConfig, GRPOTrainer
 
 from ..batches_cyclecot import IGNORE
-from .callbacks import REINFORCEMENT_FOLDER, SaveOnInterrupt, checkpoints, last_checkpoint
+from ..errors_cyclecot import CycleCoTError
+from .callbacks import REINFORCEMENT_FOLDER, SaveOnInterrupt, last_checkpoint
 from .checks import explained_settings
 from .data import Example
 from .data.splits import rank
@@ -24,7 +24,6 @@ from .encoding import encode
 from .evaluation.arguments import SAMPLING_TEMPERATURE, GenerationArguments
 from .evaluation.decoding import Request, end_tokens
 from .evaluation.generation import generate_completions
-from .evaluation.runner import encode_questions
 from .evaluation.scorer import score_answer
 from .fast_path import choose_fast_path
 from .loading import Reasoner
@@ -39,29 +38,41 @@ SHARED = ("seed", "data_seed", "max_grad_norm", "use_cpu", "bf16", "fp16", "disa
 
 
 class Reinforcement:
-    """Making one checks the questions, so that none is refused after the first stage."""
+    """Making one encodes the questions, so that nothing is refused after the first stage."""
 
     def __init__(self, model: Any, flags: Flags, examples: Sequence[Example], kind: str) -> None:
         self.reasoner, self.run, self.kind = Reasoner(model), flags.run, kind
-        self.examples = {f"{number} ({one.id})": one for number, one in enumerate(examples, 1)}  # ids may repeat
         self.decoding = GenerationArguments(
             flags.run.reinforce_max_tokens, flags.generation.batch_size, SAMPLING_TEMPERATURE
         )
-        named = [replace(one, id=name) for name, one in self.examples.items()]
-        self.prompts = encode_questions(self.reasoner, named, self.decoding, "For reinforcement, training row")
+        self.examples: dict[str, Example] = {}  # by their places, since ids may repeat
+        self.prompts: dict[str, list[int]] = {}
+        for place, example in enumerate(examples):
+            with suppress(CycleCoTError):  # it does not fit a model's context
+                prompt = self.reasoner.encode(example.prompt, self.decoding.max_new_tokens)
+                if len(prompt) + self.decoding.max_new_tokens <= flags.training.max_length:
+                    self.examples[str(place)], self.prompts[str(place)] = example, prompt
+        way_out = "Lower --reinforce_max_tokens, or raise --max_length."
+        if not self.examples:
+            raise CycleCoTError(f"No training question leaves room for an answer in reinforcement. {way_out}")
+        if dropped := len(examples) - len(self.examples):
+            logger.warning("Reinforcement leaves out %d questions with no room for an answer. %s", dropped, way_out)
 
     def train(self, job: Job) -> dict[str, Any]:
         """Returns the mean reward of the first and the last quarter of the updates, as a card shows them."""
         folder = Path(job.args.output_dir, REINFORCEMENT_FOLDER)
-        for outdated in [] if job.goes_on else checkpoints(folder):
-            shutil.rmtree(outdated)
         steps, samples = self.run.reinforce_steps, self.run.reinforce_samples
         logger.info("Reinforcement: %d updates, with %d answers to each question.", steps, samples)
-        trainer, checkpoint = AnswerTrainer(self, job, folder), last_checkpoint(folder)
-        trainer.train(checkpoint and str(checkpoint))
+        trainer, checkpoint = AnswerTrainer(self, job, folder), last_checkpoint(folder) if job.goes_on else None
+        trainer.train(str(checkpoint) if checkpoint else None)
         rewards = [entry["reward"] for entry in trainer.state.log_history if "reward" in entry]
+        if not any(rewards):
+            logger.warning(
+                "No answer was right, so reinforcement changed nothing. Train more, or allow longer answers."
+            )
         quarter = max(1, len(rewards) // 4)
         settings = {name: value for name, value in vars(self.run).items() if name.startswith("reinforce_")}
+        settings["reinforce_rows"] = len(self.examples)
         return settings | {"reward_at_start": fmean(rewards[:quarter]), "reward_at_end": fmean(rewards[-quarter:])}
 
     def sample(self, prompts: list[str], trainer: Any) -> dict[str, Any]:
@@ -80,7 +91,7 @@ class Reinforcement:
 
     def right(
         self, prompts: list[str], completions: list[str], completion_ids: list[list[int]], **_: Any
-    ) -> list[float]:
+    ) -> list[float | None]:
         """An answer that was cut off is wrong, so that no loop is rewarded for the number that it stopped on."""
         ends, examples = end_tokens(self.reasoner), (self.examples[name] for name in prompts)
         return [
@@ -95,6 +106,9 @@ class AnswerTrainer(Guarded, GRPOTrainer):  # type: ignore[misc]
     _to_save_memory = "Lower --reinforce_samples or --reinforce_max_tokens"
 
     def __init__(self, stage: Reinforcement, job: Job, folder: Path) -> None:
+        assert hasattr(GRPOTrainer, "_get_per_token_logps_and_entropies"), (
+            "This release of TRL would skip the thoughts."
+        )
         run, args, model = stage.run, job.args, stage.reasoner.model
         self._ours, self._interrupt = model, SaveOnInterrupt()
         self._fast_path = choose_fast_path(

@@ -242,7 +242,10 @@ def parse(argv: list[str]) -> Flags:
     recipes = [recipe_path(name) for name in chosen.config or ()]
     if len(recipes) > 1:
         raise CycleCoTError("--config is given twice. Give one recipe, and flags on top of it.")
-    if not recipes and not {word.partition("=")[0] for word in rest} & {"--dataset", "--help", "-h"}:
+    words = {word.partition("=")[0] for word in rest}
+    if not recipes and not words & {"--dataset", "--help", "-h"}:
+        if words & {"--start_from", "--start-from"}:
+            raise CycleCoTError("--start_from needs the data to reinforce on. Add --dataset.")
         recipes = [RECIPES / "quickstart.yaml"]
     return _parse(RunParser(), [*(["--config", str(recipes[0])] if recipes else []), *rest])
 

@@ -39,6 +39,7 @@ UNRECORDED = {
 DIFFERENCES = {
     "validation_rows": "another number of validation rows (--max_validation_samples, or else --max_eval_samples)",
     "examples_sha256": "other examples",
+    "reinforce_steps": "another --reinforce_steps (to reinforce its model further, use --start_from)",
     "start_sha256": "another --start_from",
     "base_commit": "another revision of the base (pin it with --base_revision)",
     "base_fingerprint": "other weights in the base's folder",
@@ -193,6 +194,9 @@ class RunFolder:
         resumed = [path for path in found if self.checkpoint and path.samefile(self.checkpoint)]
         kept = found[found.index(resumed[0]) :] if resumed else []
         kept += self.stages() if resumed or self.goes_on else []
+        if not self.goes_on:  # before the record, by which a later run would take them for its own
+            for path in checkpoints(self.path / REINFORCEMENT_FOLDER):
+                shutil.rmtree(path)
         self._begun = True
         self.record(None)
         for path in self._held():

@@ -9,10 +9,12 @@ from accelerate import PartialState
 from transformers import set_seed
 
 from ..backbones_cyclecot import LoadOptions
+from ..configuration_cyclecot import CycleCoTConfig
 from ..modeling_cyclecot import CycleCoTForCausalLM
 from .callbacks import AtStart
 from .cyclecot_trainer import CycleCoTTrainer
 from .data import Data, Example
+from .method_flags import BACKBONES
 from .methods import METHODS, Job
 from .publishing.publishing_trainer import validation_figures
 from .rationales import self_written
@@ -33,7 +35,7 @@ def training_rows(flags: Flags, data: Data) -> tuple[list[Example], list[Example
     return rows, data.split("validation", run.max_eval_samples if limit is None else limit)
 
 
-def _of_task(data: Data) -> dict[str, str]:
+def _of_task(data: Data) -> dict[str, Any]:
     task = data.train_task
     return {"task_name": task.name} | {
         name: getattr(task, name) for name in ("base_instruction", "assistant_instruction")
@@ -60,6 +62,7 @@ def load_model(flags: Flags, data: Data, folder: RunFolder) -> Any:
         thoughts = flags.model_settings().get("num_thoughts")  # a checkpoint has those of training
         model = CycleCoTForCausalLM.from_pretrained(folder.previous_model, num_thoughts=thoughts, **options)
     elif flags.run.start_from:
+        options |= {name: value for name, value in flags.model_settings().items() if name in BACKBONES}
         model = CycleCoTForCausalLM.from_pretrained(flags.run.start_from, **_of_task(data), **options)
     else:
         model = new_model(CycleCoTForCausalLM, flags, data, options)
@@ -84,7 +87,7 @@ def train_model(
         job.validation = validation and self_written(model, flags, data, "validation", validation)[0]
     try:
         with contextlib.redirect_stdout(sys.stderr):  # the Trainer prints its logs, which are progress
-            trained = _taken_over(job) if run.start_from else _first_stage(model, flags, job)
+            trained = _taken_over(run.start_from, job) if run.start_from else _first_stage(model, flags, job)
             trained["notes"][:0] = [note] if run.rationales == "self" else []
             if run.reinforce_steps:
                 trained["training"] |= second_stage.train(job) | _validate(model, job)
@@ -111,9 +114,11 @@ def _first_stage(model: Any, flags: Flags, job: Job) -> Any:
     return trained
 
 
-def _taken_over(job: Job) -> Any:
+def _taken_over(checkpoint: str, job: Job) -> Any:
     training = {"training_rows": len(job.rows), "validation_rows": len(job.validation), "seed": job.args.seed}
-    return {"training": training, "notes": ["It started from a trained checkpoint, whose training is not shown here."]}
+    task = CycleCoTConfig.from_pretrained(checkpoint).task_name or "other data"
+    note = f"It started from a checkpoint that was trained on {task}. That data's credit and terms apply too."
+    return {"training": training, "notes": [note]}
 
 
 def _validate(model: Any, job: Job) -> dict[str, float | None]:

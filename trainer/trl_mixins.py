@@ -39,6 +39,10 @@ class Guarded(Quiet):
         total, asked = self.accelerator.reduce(torch.stack([loss, loss.new_tensor(self._interrupt.asked)]), "sum")
         self._interrupt.agreed = bool(asked)
         check_finite(total, "loss", self.state.global_step, Path(str(self.args.output_dir)))
+        gradients = [weight.grad for weight in self.model.parameters() if weight.grad is not None]
+        if self.accelerator.sync_gradients and self.accelerator.scaler is None:  # float16's scaler expects overflows
+            norm = torch.nn.utils.get_total_norm(gradients)
+            check_finite(norm, "gradient", self.state.global_step, Path(str(self.args.output_dir)))
         return loss
 
     def train(self: Any, resume_from_checkpoint: str | None = None) -> Any:

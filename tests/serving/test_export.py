@@ -86,6 +86,20 @@ def test_an_export_loads_from_the_hub(checkpoint, tmp_path):
         assert torch.equal(logits("me/export"), logits(checkpoint))
 
 
+def test_shards_of_any_name_and_the_card_reach_a_linked_folder(make_model, backbones, tmp_path):
+    base = shutil.copytree(backbones["llama"], tmp_path / "base")
+    shard = (base / "model.safetensors").rename(base / "weights-1.safetensors")
+    index = {"metadata": {}, "weight_map": dict.fromkeys(load_file(shard), shard.name)}
+    (base / "model.safetensors.index.json").write_text(json.dumps(index))
+    make_model(base).save_pretrained(tmp_path / "model")
+    (tmp_path / "model" / "README.md").write_text("The data's terms.")
+    (tmp_path / "empty").mkdir()
+    (tmp_path / "link").symlink_to(tmp_path / "empty")
+    assert export(tmp_path / "model", tmp_path / "link") == 0
+    assert torch.equal(logits(tmp_path / "empty"), logits(tmp_path / "model"))
+    assert (tmp_path / "empty" / "MODEL_CARD.md").read_text() == "The data's terms."
+
+
 def test_weights_in_a_pickle_become_safetensors(make_model, backbones, tmp_path):
     old = shutil.copytree(backbones["llama"], tmp_path / "old")
     torch.save(load_file(old / "model.safetensors"), old / "pytorch_model.bin")

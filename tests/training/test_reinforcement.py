@@ -1,12 +1,13 @@
 """The second stage of training."""
 
 import json
+import shutil
 
 import pytest
 import torch
 from training_tools import rows, weights
 
-from cyclecot import CycleCoTForCausalLM
+from cyclecot import CycleCoTError, CycleCoTForCausalLM
 from cyclecot.trainer.cli import main
 from cyclecot.trainer.encoding import as_examples
 from cyclecot.trainer.methods import Job
@@ -108,7 +109,34 @@ def test_what_cannot_be_reinforced_is_refused_before_training(command, checkpoin
         ([*steps, "--start_from", checkpoint, "--output_dir", checkpoint], "its own --start_from"),
         ([*steps, "--method", "lora"], "leaves the base untouched"),
         ([*steps, "--reinforce_samples", 1], "2 or more"),
-        ([*steps, "--reinforce_max_tokens", 5000], "For reinforcement, training row 1"),
+        ([*steps, "--reinforce_max_tokens", 5000], "leaves room for an answer"),
     ]:
         assert main(["train", *command(tmp_path, *flags)]) == 2
         assert message in capsys.readouterr().err and not list(tmp_path.glob("checkpoint-*"))
+
+
+def test_a_longer_first_stage_never_takes_up_the_old_second_one(command, tmp_path, easy_reward, monkeypatch):
+    def train(steps, *more):
+        return main(["train", *command(tmp_path, "--max_steps", steps, "--reinforce_steps", 1, *SMALL, *more)])
+
+    def stop(self, job):
+        raise KeyboardInterrupt
+
+    assert train(1) == 0
+    short = weights(CycleCoTForCausalLM.from_pretrained(tmp_path))
+    with monkeypatch.context() as patch:
+        patch.setattr(Reinforcement, "train", stop)
+        assert train(4, "--resume_from_checkpoint") == 130
+    assert train(4, "--resume_from_checkpoint") == 0
+    assert not torch.equal(weights(CycleCoTForCausalLM.from_pretrained(tmp_path)), short)
+
+
+def test_a_checkpoint_keeps_its_instructions_on_its_own_task_and_takes_a_moved_base(make_model, backbones, tmp_path):
+    make_model(task_name="word_problems", base_instruction="Mine.").save_pretrained(tmp_path / "start")
+    copy = str(shutil.copytree(backbones["llama"], tmp_path / "copy"))
+    settings = {"start_from": str(tmp_path / "start"), "reinforce_steps": 1, "base_model": copy}
+    same, other = (flags_from(settings | {"dataset": name}) for name in ("word_problems", "svamp"))
+    assert (same.data.base_instruction, other.data.base_instruction) == ("Mine.", None)
+    assert (same.model.base_model, same.model.bottleneck_size) == (copy, 16)
+    with pytest.raises(CycleCoTError, match="its own instructions"):
+        flags_from(settings | {"dataset": "word_problems", "eval_dataset": "aqua"})

@@ -61,11 +61,14 @@ def describe(
 ) -> dict[str, Any]:
     """The values of the template's Results section."""
     rows = scored_rows(task, results)
-    models = {"This model": results} | ({"The base alone": baseline} if baseline else {})
+    models, decoding = {"This model": results}, _decoding(results.get("generation") or {})
+    if baseline:
+        own = _decoding(baseline.get("generation") or {})
+        models["The base alone" + ("" if own in ("", decoding) else f", with {own}")] = baseline
     return {
         "rows": markdown.inline(f"{rows.amount} of {rows.title}"),
         "is_sample": rows.is_sample,
-        "decoding": _decoding(results.get("generation") or {}),
+        "decoding": decoding,
         "table": [_cells(name, scores) for name, scores in models.items()],
         "controls": [
             [

@@ -1,5 +1,6 @@
 """Copying a frozen model into an export, with its licence."""
 
+import json
 import os
 import shutil
 from fnmatch import fnmatchcase
@@ -29,8 +30,11 @@ def copy_backbone(name: str, revision: str | None, loaded: Any, folder: Path) ->
             )
     folder.mkdir()
     names = _matching(source, COPIED)
-    if not _matching(source, WEIGHTS):  # they are in a pickle
+    index = source / WEIGHTS[1]
+    needed = set(json.loads(index.read_bytes())["weight_map"].values()) if index.is_file() else {"model.safetensors"}
+    if not needed <= set(names):  # they are in a pickle, or in files of other names
         loaded.save_pretrained(folder)
+        names = [name for name in names if name not in _matching(source, WEIGHTS)]
     for file in names:
         shutil.copyfile(source / file, folder / file)
     return _matching(folder, LICENCES)

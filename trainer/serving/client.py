@@ -12,6 +12,12 @@ from ..loading import LoadArguments
 from .served import ServerArguments, load_served
 
 
+def _checked(question: Any) -> str:
+    if not isinstance(question, str) or not question.strip():
+        raise CycleCoTError("A question must be a string that is not empty. The client adds the chat template itself.")
+    return question
+
+
 class CycleCoTClient:
     """Computes a checkpoint's thoughts here, and lets the vLLM server at `url` write the answers.
 
@@ -36,7 +42,7 @@ class CycleCoTClient:
 
     def embed(self, question: str) -> Tensor:
         """The prompt as the server gets it: (tokens, the base's width), with the thoughts in their slots."""
-        return self._served.embed(self._served.encode(question, 0))
+        return self._served.embed(self._served.encode(_checked(question), 0))
 
     def stream(
         self,
@@ -49,7 +55,7 @@ class CycleCoTClient:
     ) -> Iterator[str]:
         """The answer's text, in pieces as it is written."""
         args = GenerationArguments(max_new_tokens, temperature=temperature, top_p=top_p)
-        return (piece for piece, _ in self._served.stream(question, args, seed) if piece)
+        return (piece for piece, _ in self._served.stream(_checked(question), args, seed) if piece)
 
     def generate(self, question: str, max_new_tokens: int = 512, **sampling: Any) -> str:
         """The whole answer. It takes the arguments of `stream`."""

@@ -33,7 +33,7 @@ class EmbeddingsOnly(Backbone):
             embed.weight = nn.Parameter(self._table(name, embed.weight.shape).to(dtype, copy=True))
             if self._file(GENERATION_CONFIG_NAME):
                 model.generation_config = GenerationConfig.from_pretrained(
-                    self.name, revision=self.revision, **self.options.hub
+                    self.name, revision=self.revision or "main", **self.options.hub
                 )
         return model.requires_grad_(False).eval()
 

@@ -2,11 +2,13 @@
 
 import json
 import logging
+import shutil
 import tempfile
 from pathlib import Path
 from typing import Any
 
 from transformers import PreTrainedConfig
+from transformers.utils import cached_file
 
 from ...backbones_cyclecot import pin
 from ...errors_cyclecot import CycleCoTError
@@ -40,6 +42,7 @@ tokenizer = AutoTokenizer.from_pretrained("path/to/this/folder", trust_remote_co
 {cost}## Licences
 
 Each frozen model's licence applies to any use of this folder. The files `*_cyclecot.py` are under Apache-2.0.
+Where the checkpoint had a card, it is `MODEL_CARD.md`, with the training data's credit and terms.
 
 | Folder | Model | Revision | Declared licence | Its terms |
 |---|---|---|---|---|
@@ -61,9 +64,15 @@ def main(argv: list[str]) -> None:
     for arguments in (GenerationArguments, DataArguments):
         parser.add_dataclass(arguments)
     flags = parser.parse(argv)
-    out, loading, generation = flags.out.expanduser(), fill(LoadArguments, flags), fill(GenerationArguments, flags)
+    out, loading, generation = (
+        flags.out.expanduser().resolve(),
+        fill(LoadArguments, flags),
+        fill(GenerationArguments, flags),
+    )
     if out.exists() and (not out.is_dir() or any(out.iterdir())):
         raise CycleCoTError(f"{out} already exists. Name a new or empty folder.")
+    if out.is_mount():
+        raise CycleCoTError(f"{out} is a mount point, which cannot be replaced whole. Name a folder inside it.")
     of_scoring = ("split", "max_eval_samples", *vars(generation), *vars(DataArguments()))
     if not flags.static and (given := [name for name in of_scoring if getattr(flags, name, None) is not None]):
         raise CycleCoTError(f"--{given[0]} is for scoring with --static. Add that, or leave it out.")
@@ -81,13 +90,16 @@ def main(argv: list[str]) -> None:
     source, revision = pin(flags.model, loading.revision, {})
     stored = PreTrainedConfig.get_config_dict(source, revision=revision)[0]
     out.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=out.absolute().parent, prefix=".exporting-") as aside:
+    with tempfile.TemporaryDirectory(dir=out.parent, prefix=".exporting-") as aside:
         write_export(
             model, stored if loading.dtype == "auto" else stored | {"dtype": loading.dtype}, Path(aside, "all"), cost
         )
-        Path(aside, "all").replace(out.absolute())
-    size = sum(path.stat().st_size for path in out.absolute().rglob("*") if path.is_file())
-    print(f"{cost}\n" * bool(cost) + f"Exported to {out}: {size / 1e6:,.0f} MB.")
+        card = "MODEL_CARD.md" if stored.get("bundled") else "README.md"
+        if found := cached_file(source, card, revision=revision, _raise_exceptions_for_missing_entries=False):
+            shutil.copyfile(found, Path(aside, "all", "MODEL_CARD.md"))
+        Path(aside, "all").replace(out)
+    size = sum(path.stat().st_size for path in out.rglob("*") if path.is_file())
+    print(f"{cost}\n" * bool(cost) + f"Exported to {flags.out}: {size / 1e6:,.0f} MB.")
 
 
 def write_export(model: Any, stored: dict[str, Any], folder: Path, cost: str) -> None:

@@ -15,7 +15,7 @@ from ..evaluation.arguments import GenerationArguments
 from ..evaluation.decoding import Completion, Request, end_tokens, to_completion
 from ..evaluation.thinking import THINKING_GROUP, Thinker
 from ..flags import flag
-from ..loading import LoadArguments, Reasoner, load_parts, load_reasoner
+from ..loading import LoadArguments, Reasoner, load_parts, load_reasoner, shown_name
 from .embeddings_only import WithoutBase
 from .server import Decoding, Server
 
@@ -40,7 +40,7 @@ class ServedReasoner(Reasoner):
         server.check(ids, self._embed(ids))
 
     def describe(self) -> dict[str, Any]:
-        return super().describe() | {"served": True}
+        return super().describe() | {"served": shown_name(self.server.model)}
 
     def _embed(self, ids: list[int]) -> Tensor:
         return self.base.get_input_embeddings()(torch.tensor(ids))  # through the module, which may scale its rows

@@ -79,7 +79,10 @@ class Server:
     def check(self, ids: list[int], embeddings: Tensor) -> None:
         """The same prompt as ids and as our embeddings must give the same next token's odds."""
         with self._explained():
-            prompts = [{"prompt": None, "prompt_embeds": encode_tensor(embeddings)}, {"prompt": ids}]
+            prompts: list[dict[str, Any]] = [
+                {"prompt": None, "prompt_embeds": encode_tensor(embeddings)},
+                {"prompt": ids},
+            ]
             ours, theirs = (
                 self._create(prompt | {"logprobs": 5}, Decoding(1, [])).choices[0].logprobs.top_logprobs[0]
                 for prompt in prompts
@@ -108,7 +111,7 @@ class Server:
             self._was_cut_off(reason)
 
     def _create(self, body: dict[str, Any], decoding: Decoding, stream: bool = False) -> Any:
-        extra = PLAIN_DECODING | {"stop_token_ids": decoding.ends, "return_token_ids": True} | body
+        extra: dict[str, Any] = PLAIN_DECODING | {"stop_token_ids": decoding.ends, "return_token_ids": True} | body
         return self._client.completions.create(
             model=self.model,
             prompt=extra.pop("prompt"),

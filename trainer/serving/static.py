@@ -11,7 +11,7 @@ from ...thoughts_cyclecot import StaticThoughts
 from ..data import Data
 from ..evaluation.arguments import GenerationArguments
 from ..evaluation.comparison import compare_predictions
-from ..evaluation.controls import Control
+from ..evaluation.controls import Control, training_rows_of
 from ..evaluation.eval_command import instructions_for
 from ..evaluation.predictions import read_predictions
 from ..evaluation.runner import evaluate_model
@@ -23,7 +23,7 @@ def make_static(reasoner: Reasoner, data: Data, args: GenerationArguments, **row
     model, config = reasoner.model, reasoner.config
     if not (config.has_assistant and config.num_thoughts):
         raise CycleCoTError("--static replaces an assistant's thoughts, and this model has none. Leave it out.")
-    mean = Control("mean", data.split("train"))
+    mean = Control("mean", training_rows_of(reasoner, data))
     with tempfile.TemporaryDirectory() as folder:
         before, after = Path(folder, "before"), Path(folder, "after")
         with reasoner.with_instructions(*instructions_for(reasoner, data)):

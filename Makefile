@@ -10,7 +10,7 @@ train: setup
 	"$(BIN)/python" trainer/run.py $(ARGS)
 
 test: setup
-	OMP_NUM_THREADS=1 "$(BIN)/python" -m pytest --numprocesses logical --maxprocesses 4 --dist loadfile $(ARGS)
+	OMP_NUM_THREADS=1 "$(BIN)/python" -m pytest --numprocesses logical --maxprocesses 4 --dist loadfile --no-loadscope-reorder $(ARGS)
 
 # mypy needs the package's folder to be named like the package, whatever the checkout is called.
 lint: setup

@@ -170,6 +170,10 @@ class Backbone:
             raise CycleCoTError(
                 f"{self.name} lacks the weight {min(report['missing_keys'])}. Name a complete causal language model."
             )
+        for layer in model.modules():
+            # On such a CPU, bitsandbytes repacks a frozen 4-bit layer in a way that serves inference only.
+            if getattr(layer, "support_avx512bf16_for_cpu", False):
+                layer.support_avx512bf16_for_cpu = False
         return model.requires_grad_(False).eval()
 
     def license(self) -> str | None:

@@ -8,6 +8,11 @@ _ASSETS = tempfile.TemporaryDirectory(prefix="cyclecot-tests-")
 os.environ["HF_ASSETS_CACHE"] = _ASSETS.name
 
 
+def pytest_collection_modifyitems(items):
+    """The slowest files go first, so that no process is left alone with one at the end."""
+    items.sort(key=lambda item: item.path.parent.name not in ("studies", "training"))
+
+
 @pytest.fixture(scope="session")
 def backbones(tmp_path_factory):
     """The folder of a tiny random model for each family."""

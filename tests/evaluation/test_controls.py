@@ -14,7 +14,7 @@ from cyclecot.trainer.loading import LoadArguments, Reasoner, load_reasoner
 
 TEXTS = ["What is 30 + 4?", "Tom has 12 apples. How many?", "What is 30 + 4?", "yes or no", "A farmer had 30 eggs."]
 EXAMPLES = [Example(text, "1", id=str(number)) for number, text in enumerate(TEXTS)]
-SMALL = ["--max_eval_samples", "6", "--max_new_tokens", "6"]
+SMALL = ["--dtype", "float32", "--max_eval_samples", "6", "--max_new_tokens", "6"]
 
 
 def own(reasoner, examples):
@@ -132,8 +132,6 @@ def test_varied_thoughts_give_each_greedy_chain_its_own_prompt_on_both_engines(c
     flags = [
         "--dataset",
         "word_problems",
-        "--dtype",
-        "float32",
         "--num_samples",
         3,
         "--temperature",

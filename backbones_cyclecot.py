@@ -32,6 +32,7 @@ from transformers import (
 from transformers.utils import cached_file
 
 from .errors_cyclecot import CycleCoTError
+from .widening_cyclecot import cpu_has_bfloat16, widen_products
 
 HUB_OPTIONS = ("token", "cache_dir", "local_files_only", "force_download", "proxies")
 MODEL_OPTIONS = ("attn_implementation", "device_map", "max_memory", "offload_folder", "low_cpu_mem_usage")
@@ -40,13 +41,12 @@ DTYPES = {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torch
 
 
 def preferred_dtype(device: torch.device | str | None = None) -> torch.dtype:
-    """bfloat16 where the hardware multiplies it natively. Elsewhere it is many times slower than float32."""
+    """bfloat16 where the hardware multiplies it natively. Elsewhere it is slower than float32."""
     device = torch.device(device if device is not None else "cuda" if torch.cuda.is_available() else "cpu")
     if device.type == "cuda":
         native = torch.cuda.is_bf16_supported(including_emulation=False)
     else:
-        features: dict[str, Any] = getattr(torch.cpu, "get_capabilities", dict)()
-        native = device.type == "cpu" and bool(features.get("avx512_bf16") or features.get("amx_bf16"))
+        native = device.type == "cpu" and cpu_has_bfloat16()
     return torch.bfloat16 if native else torch.float32
 
 
@@ -174,6 +174,7 @@ class Backbone:
             # On such a CPU, bitsandbytes repacks a frozen 4-bit layer in a way that serves inference only.
             if getattr(layer, "support_avx512bf16_for_cpu", False):
                 layer.support_avx512bf16_for_cpu = False
+        widen_products(model)
         return model.requires_grad_(False).eval()
 
     def license(self) -> str | None:

@@ -10,6 +10,7 @@ from typing import Any
 import torch
 
 from ...backbones_cyclecot import LoadOptions
+from ...widening_cyclecot import cpu_needs_widening
 from ..data import Example
 from ..data.splits import sample
 from ..evaluation.arguments import GenerationArguments
@@ -96,6 +97,8 @@ class Estimator:
 
 @functools.cache
 def operations_per_second(device: torch.device, dtype: torch.dtype) -> float:
+    if device.type == "cpu" and dtype == torch.bfloat16 and cpu_needs_widening():
+        dtype = torch.float32
     size = 768 if device.type == "cpu" else 4096
     matrix, times = torch.rand(size, size, device=device, dtype=dtype), []
     for _ in range(6):

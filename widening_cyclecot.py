@@ -1,0 +1,60 @@
+"""bfloat16 linear layers on a CPU that has no bfloat16 instructions.
+
+There, torch's own product is about eight times slower than its float32 one. The instructions themselves multiply
+exactly, add in float32 and round once, so widening both sides for the product gives the same up to the sum's order.
+"""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+LEAST_ROWS = 4  # with fewer, widening the weight costs more than it saves
+
+
+def _cpu_has(feature: str) -> bool:
+    return bool(getattr(torch.cpu, "get_capabilities", dict)().get(feature))
+
+
+def cpu_has_bfloat16() -> bool:
+    return _cpu_has("avx512_bf16") or _cpu_has("amx_bf16")
+
+
+def cpu_needs_widening() -> bool:
+    return _cpu_has("avx2") and not cpu_has_bfloat16()  # other kinds of CPU have kernels of their own
+
+
+def widen_products(model: nn.Module) -> None:
+    """The weights stay in bfloat16, and only one at a time has a wide copy."""
+    for layer in model.modules() if cpu_needs_widening() else ():
+        if type(layer) is nn.Linear and _is_narrow_on_cpu(layer.weight):
+            layer.__class__ = WidenedLinear
+
+
+def _is_narrow_on_cpu(weight: Tensor) -> bool:
+    return type(weight) is nn.Parameter and weight.dtype == torch.bfloat16 and weight.device.type == "cpu"
+
+
+class WidenedLinear(nn.Linear):
+    def forward(self, input: Tensor) -> Tensor:
+        frozen = not any(parameter.requires_grad for parameter in self.parameters())
+        many = input.numel() >= LEAST_ROWS * self.in_features
+        if frozen and many and input.dtype == torch.bfloat16 and _is_narrow_on_cpu(self.weight):
+            return _WideProduct.apply(input, self.weight, self.bias)
+        return super().forward(input)
+
+
+class _WideProduct(torch.autograd.Function):
+    """Keeps the narrow weight for the backward pass, where autograd would keep the wide copy."""
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        ctx.save_for_backward(weight)
+        with torch.autocast("cpu", enabled=False):
+            return functional.linear(x.float(), weight.float(), None if bias is None else bias.float()).to(x.dtype)
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None]:  # type: ignore[override]
+        with torch.autocast("cpu", enabled=False):
+            return (gradient.float() @ ctx.saved_tensors[0].float()).to(gradient.dtype), None, None

@@ -142,6 +142,15 @@ def test_the_result_files_alone_give_the_report_and_nothing_runs_twice(study, fi
     assert outcomes(tmp_path)[name][1].items() > outcomes(finished)[name][1].items()
 
 
+def test_a_record_never_mixes_the_scores_of_two_models(study, finished, tmp_path, in_this_process):
+    shutil.copytree(finished / "results", tmp_path / "results")
+    [(name, record)] = [item for item in records(tmp_path).items() if len(item[1].get("scores", {})) == 3]
+    record["training"]["validation_loss"] += 0.01  # as from other hardware
+    (tmp_path / "results" / f"{name}.json").write_text(json.dumps(record))
+    assert main(study(STUDY.replace("swapped, zeros", "noise"), tmp_path, "--seeds", 0)) == 0
+    assert {score["thoughts"] for score in records(tmp_path)[name]["scores"].values()} == {"own", "noise"}
+
+
 def test_shards_share_the_work_and_add_up_to_the_whole(study, finished, tmp_path, in_this_process):
     parts = []
     for shard in (1, 2, 3):

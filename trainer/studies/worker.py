@@ -1,5 +1,6 @@
 """Doing one task: training its run, scoring it, and recording each result as it comes."""
 
+import logging
 import shutil
 import time
 from dataclasses import asdict
@@ -20,6 +21,8 @@ from .alignment import measure_alignment
 from .records import Records
 from .runs import Scoring, Task, publishable
 from .staleness import local_backbones
+
+logger = logging.getLogger(__name__)
 
 FIGURES = ("accuracy", "n", "ci_low", "ci_high", "answers", "no_answer", "cut_off", "tokens_per_answer")
 KEPT = (*FIGURES, "seconds_per_answer", "thoughts", "generation", "model", "versions")
@@ -46,9 +49,10 @@ def work(task: Task, records: Records) -> None:
                 trained = train_model(reasoner.model, flags, data, rows, validation, folder)
                 seconds = None if was_resumed else round(time.perf_counter() - started)
                 records.update(run, training_seconds=seconds, hardware=hardware_name(reasoner.model.device))
-            records.update(
-                run, local_backbones=local, resolved=publishable(folder.settings), **(folder.finished or trained)
-            )
+            outcome = folder.finished or trained
+            outdated = _of_another_model(records.read(run), outcome)
+            records.update(run, local_backbones=local, resolved=publishable(folder.settings), **outcome, **outdated)
+            scorings = list(task.scorings) if outdated else scorings
             for path in [*checkpoints(workplace), *folder.stages()]:
                 shutil.rmtree(path)
         else:
@@ -59,6 +63,15 @@ def work(task: Task, records: Records) -> None:
             seen = [*rows, *validation] if one.split == "test" else rows
             _score(reasoner, task, one, tests[one.id], Control(one.thoughts, rows), seen, records)
         records.update(run, error=None)
+
+
+def _of_another_model(record: dict[str, Any], outcome: dict[str, Any]) -> dict[str, None]:
+    """The parts to remove where a run was trained again and came out otherwise, as it may on other hardware."""
+    before, now = (one.get("training", {}).get("validation_loss") for one in (record, outcome))
+    if before == now or not record.get("scores"):
+        return {}
+    logger.warning("Training it again gave another model (loss %s, then %s), so its old scores go.", before, now)
+    return {"scores": None, "alignment": None}
 
 
 def _check(reasoner: Reasoner, task: Task, scoring: Scoring, data: Data) -> None:

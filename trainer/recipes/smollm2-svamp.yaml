@@ -1,7 +1,7 @@
 # The settings of this project's own experiments. Each is spelled out, so that a new default cannot move a result.
 base_model: HuggingFaceTB/SmolLM2-360M-Instruct
 assistant_model: HuggingFaceTB/SmolLM2-135M-Instruct
-dtype: bfloat16  # on a CPU without bfloat16 instructions, --dtype float32 is faster
+dtype: bfloat16
 dataset: svamp
 num_thoughts: 4
 lambda_align: 0.15
@@ -12,7 +12,7 @@ distance: mean
 lm_reduction: mean
 detach_align_target: true
 slot_position: question
-learning_rate: 3.0e-3
+learning_rate: 1.0e-3  # the best of four on the validation rows
 per_device_train_batch_size: 4
 num_train_epochs: 1
 eval_on_start: false

@@ -12,4 +12,5 @@ baseline: [Zero-shot, SoftCoT]
 methods:
   Zero-shot:
   SoftCoT:
+    learning_rate: 1.0e-2  # as chosen on SVAMP, like the recipe's for CycleCoT
   CycleCoT:

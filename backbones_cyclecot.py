@@ -134,6 +134,11 @@ def pin(name: str, revision: str | None, hub: dict[str, Any]) -> tuple[str, str 
         return name, HfApi().resolve_revision(name, revision=revision, **options).resolved
 
 
+def _contiguous(head: Any, inputs: tuple[torch.Tensor, ...]) -> tuple[torch.Tensor, ...]:
+    """For a slice of the states, as `logits_to_keep` cuts it, torch would copy a frozen weight once for each row."""
+    return tuple(tensor.contiguous() for tensor in inputs)
+
+
 class Backbone:
     """One frozen model. Making this checks its config and tokenizer; the weights wait for `load`."""
 
@@ -175,6 +180,8 @@ class Backbone:
             if getattr(layer, "support_avx512bf16_for_cpu", False):
                 layer.support_avx512bf16_for_cpu = False
         widen_products(model)
+        if (head := model.get_output_embeddings()) is not None:
+            head.register_forward_pre_hook(_contiguous)
         return model.requires_grad_(False).eval()
 
     def license(self) -> str | None:

@@ -9,7 +9,7 @@ from transformers import DynamicCache
 
 from cyclecot import CycleCoTError
 
-each_pair, one_pair = model_fixtures.each_pair, model_fixtures.one_pair
+each_pair, one_pair, calls = model_fixtures.each_pair, model_fixtures.one_pair, model_fixtures.calls
 QUESTION = QUESTIONS[0]
 
 
@@ -200,3 +200,11 @@ def test_a_prompt_longer_than_a_context_is_refused(make_model, tmp_path, role):
     for call in (model, model.think, model.generate):
         with pytest.raises(CycleCoTError, match=f"the {role} reads at most 64"):
             call(**model.tokenizer("yes no " * 40, return_tensors="pt"))
+
+
+def test_the_heads_get_whole_tensors_so_that_their_weights_are_not_copied_for_each_row(one_pair):
+    model, _ = one_pair
+    inputs = model.tokenizer(["What is 1 + 2?", "What is 30 - 4, then?"], padding=True, return_tensors="pt")
+    with calls(model.base.get_output_embeddings()) as base, calls(model.assistant.get_output_embeddings()) as assistant:
+        model.generate(**inputs, max_new_tokens=1)
+    assert [(len(states), states.is_contiguous()) for (states,) in base + assistant] == [(2, True)] * 2

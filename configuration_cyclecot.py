@@ -7,9 +7,8 @@ from transformers import AutoConfig, PreTrainedConfig
 
 from .errors_cyclecot import CycleCoTError
 
-FORMAT_VERSION = (
-    2  # version 1 is the method cyclecot with no adapters and no export, and such a model is still stored as that
-)
+FORMAT_VERSION = 2  # the newest. A model is stored in the oldest format that can hold it.
+READING = ("states_layer", "states_position", "standardise_states")
 
 # What each method is, as settings that cannot be otherwise.
 _LM_ALONE = {"lambda_align": 0.0, "lambda_cycle": 0.0}
@@ -30,6 +29,7 @@ CHOICES = {
     "lm_reduction": ("mean", "sum"),
     "initial_gain": ("embedding", "one"),
     "slot_position": ("question", "answer"),
+    "states_position": ("placeholders", "question"),
 }
 
 
@@ -67,6 +67,11 @@ class CycleCoTConfig(PreTrainedConfig):
     placeholder_token_id: int | None = None
     base_chat_template: str | None = None
     assistant_chat_template: str | None = None
+
+    # Which of the assistant's states are read.
+    states_layer: int = -1  # counted from 1, or back from -1, the last
+    states_position: str = "placeholders"  # or the question's own last N tokens
+    standardise_states: bool = False  # with the training questions' statistics
 
     # The projectors.
     projector: str = "residual"  # or one linear layer each way
@@ -108,8 +113,11 @@ class CycleCoTConfig(PreTrainedConfig):
         for name in ("slot_token_id", "placeholder_token_id", "num_static_thoughts"):
             if getattr(self, name) is not None:
                 check_count(name, getattr(self, name))
-        if not isinstance(self.detach_align_target, bool):
-            raise CycleCoTError(f"detach_align_target must be True or False, not {self.detach_align_target!r}.")
+        if type(self.states_layer) is not int or self.states_layer == 0:
+            raise CycleCoTError(f"states_layer counts from 1, or back from -1, and cannot be {self.states_layer!r}.")
+        for name in ("detach_align_target", "standardise_states"):
+            if not isinstance(getattr(self, name), bool):
+                raise CycleCoTError(f"{name} must be True or False, not {getattr(self, name)!r}.")
         for name in ("lambda_align", "lambda_cycle", "lora_alpha"):
             value = getattr(self, name)
             if isinstance(value, bool) or not isinstance(value, int | float) or not 0 <= value < math.inf:
@@ -140,6 +148,10 @@ class CycleCoTConfig(PreTrainedConfig):
     @property
     def has_assistant(self) -> bool:
         return "assistant_model" not in METHODS[self.method]
+
+    @property
+    def reads_as_the_paper(self) -> bool:
+        return all(getattr(self, name) == getattr(CycleCoTConfig, name) for name in READING)
 
     def adapts(self, role: str) -> bool:
         return role in ADAPTED.get(self.adapters or "", ())

@@ -8,6 +8,10 @@ from torch.nn import functional
 
 from .backbones_cyclecot import device_of
 from .configuration_cyclecot import CycleCoTConfig
+from .errors_cyclecot import CycleCoTError
+from .thoughts_cyclecot import StaticThoughts
+
+LEAST_VARIANCE = 0.01  # as a share of the mean one, so that a coordinate which barely varies is not blown up
 
 
 class ResidualProjector(nn.Module):
@@ -31,6 +35,42 @@ class LinearProjector(nn.Linear):
         return super().forward(x.to(self.weight))
 
 
+class StandardisingProjector(nn.Module):
+    """F for standardised states, from (..., N, d_a). One learned vector for each slot stands in for the mean."""
+
+    mean: Tensor
+    deviation: Tensor
+    questions: Tensor  # how many the statistics are taken from
+
+    def __init__(self, network: nn.Module, shared: StaticThoughts, d_a: int) -> None:
+        super().__init__()
+        self.network, self.shared = network, shared
+        self.register_buffer("mean", torch.zeros(len(shared.weight), d_a))
+        self.register_buffer("deviation", torch.ones(len(shared.weight), d_a))
+        self.register_buffer("questions", torch.zeros((), dtype=torch.long))
+
+    def measure(self, states: Tensor) -> None:
+        """Take the statistics from (questions, N, d_a)."""
+        variance, mean = torch.var_mean(states.to(self.mean), dim=0, correction=0)
+        variance = variance.clamp(min=LEAST_VARIANCE * float(variance.mean()) or 1.0)
+        self.mean, self.deviation = mean, variance.sqrt()
+        self.questions.fill_(len(states))
+
+    def standardise(self, states: Tensor) -> Tensor:
+        if states.shape[-2] != len(self.mean):
+            raise CycleCoTError(
+                f"This model has the statistics of {len(self.mean)} thoughts. Ask for those or for 0, "
+                f"not {states.shape[-2]}."
+            )
+        return (states.to(self.mean) - self.mean) / self.deviation
+
+    def forward(self, states: Tensor) -> Tensor:
+        if states.shape[-2] == 0:
+            return self.network(states)
+        # At length 1, an update moves the network's output about as far as the shared vectors: one rate suits both.
+        return self.shared.weight + self.network(self.standardise(states) * states.shape[-1] ** -0.5)
+
+
 def embedding_rms(model: Any) -> float:
     """Through the module, not its weight, since some scale their rows. A few thousand rows tell enough."""
     embed = model.get_input_embeddings()
@@ -45,7 +85,16 @@ def new_projectors(config: CycleCoTConfig, base: Any) -> tuple[nn.Module | None,
     d_a, d_b, size = config.assistant_width, config.base_width, config.bottleneck_size
     assert d_a and d_b
     one_way = config.method == "softcot" or config.inference_only
+    forward: nn.Module
+    reverse: nn.Module | None
     if config.projector == "linear":
-        return LinearProjector(d_a, d_b), None if one_way else LinearProjector(d_b, d_a)
-    gain = embedding_rms(base) if config.initial_gain == "embedding" else 1.0
-    return ResidualProjector(d_a, d_b, size, gain), None if one_way else ResidualProjector(d_b, d_a, size)
+        forward, reverse = LinearProjector(d_a, d_b), None if one_way else LinearProjector(d_b, d_a)
+    else:
+        gain = embedding_rms(base) if config.initial_gain == "embedding" else 1.0
+        forward, reverse = (
+            ResidualProjector(d_a, d_b, size, gain),
+            None if one_way else ResidualProjector(d_b, d_a, size),
+        )
+    if config.standardise_states:
+        forward = StandardisingProjector(forward, StaticThoughts(config, base), d_a)
+    return forward, reverse

@@ -13,13 +13,15 @@ from transformers import EarlyStoppingCallback, TrainerCallback
 from transformers.trainer_utils import EvalLoopOutput
 
 from ..errors_cyclecot import CycleCoTError
+from ..projectors_cyclecot import StandardisingProjector
 from .arguments import CycleCoTTrainingArguments
 from .callbacks import SaveAfterValidation, SaveOnInterrupt, has_ended
 from .checks import check_finite, check_setup, checkpoint_to_resume, explained_settings
-from .diagnosis import swap_thoughts
+from .diagnosis import in_swap_order, swap_thoughts
 from .encoding import Batch, Rows, as_examples, collate, encode_examples, size_of, with_validation
 from .evaluation.memory import is_out_of_memory
 from .fast_path import FastPath, choose_fast_path
+from .fast_path.states import AssistantStates
 from .publishing.publishing_trainer import PublishingTrainer
 from .sharding import is_sharded, shard_base
 from .updates import TOKENS_AT_ONCE_ON_CPU, Pieces
@@ -27,6 +29,7 @@ from .updates import TOKENS_AT_ONCE_ON_CPU, Pieces
 __all__ = ["CycleCoTTrainer", "CycleCoTTrainingArguments"]
 
 TERMS = {"loss": "loss", "lm": "lm_loss", "align": "align_loss", "cycle": "cycle_loss"}  # as logged: in the output
+MOST_QUESTIONS_MEASURED = 2048  # for standardise_states
 
 
 class CycleCoTTrainer(PublishingTrainer):
@@ -152,19 +155,13 @@ class CycleCoTTrainer(PublishingTrainer):
 
     def _diagnose(self, dataloader: Any, size: tuple[int, int], lm: float) -> dict[str, float]:
         """How much the thoughts depend on the question, where an assistant reads it."""
-        model, count = self.model, self.model.config.num_thoughts
-        if model.assistant is None or not count:
+        if self.model.assistant is None or not self.model.config.num_thoughts:
             return {}
-        questions = [
-            model.prompts.place(row.ids.tolist(), count, row.prompt_length).question for row in dataloader.dataset
-        ]
+        questions = self._questions(dataloader.dataset)
         if len(set(questions)) < 2:
             return {}
-        cached = self._fast_path and self._fast_path.states
         with self.accelerator.autocast():
-            others, shares = swap_thoughts(
-                model, questions, cached or (lambda some: model.assistant_states(some, count))
-            )
+            others, shares = swap_thoughts(self.model, questions, self._states)
         swapped = torch.zeros(1, device=self.args.device)
         for batch, thoughts in zip(
             dataloader, others.split(self.args.eval_batch_size * self.args.world_size), strict=True
@@ -193,6 +190,14 @@ class CycleCoTTrainer(PublishingTrainer):
         if dataset is None or isinstance(dataset, Rows):
             return dataset
         return encode_examples(self.model, as_examples(dataset), self.args.max_length, split)
+
+    def _questions(self, rows: Rows) -> list[str]:
+        place, count = self.model.prompts.place, self.model.config.num_thoughts
+        return [place(row.ids.tolist(), count, row.prompt_length).question for row in rows]
+
+    def _states(self, questions: list[str]) -> Tensor:
+        """T, without a gradient."""
+        return ((self._fast_path and self._fast_path.states) or AssistantStates(self.model, None))(questions)
 
     def _loader(self, rows: Rows, batch_size: int, **options: Any) -> Any:
         """Every process gets the same batches, each with the rows of all processes."""
@@ -237,6 +242,9 @@ class CycleCoTTrainer(PublishingTrainer):
             if args.eval_strategy != "no":
                 self._fast_path.prepare(self.eval_dataset, True, show)
             self._fast_path.prepare(rows, args.meets_rows_again(len(rows)), show)
+        projector = self.model.forward_projector
+        if isinstance(projector, StandardisingProjector) and not projector.questions:
+            projector.measure(self._states(in_swap_order(self._questions(rows))[:MOST_QUESTIONS_MEASURED]))
 
     def train(self, resume_from_checkpoint: Any = None) -> Any:  # type: ignore[override]
         """Train, from a checkpoint's folder or, with True, from the newest whole one in `output_dir`."""

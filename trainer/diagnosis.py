@@ -3,12 +3,10 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import torch
 from torch import Tensor
 
 from .data.splits import rank
 
-QUESTIONS_AT_ONCE = 16
 LEAST_GAP = 0.01  # as a share of `lm`
 MEASURES = ("swap_gap", "states_variance", "thoughts_variance")
 
@@ -30,8 +28,7 @@ def swap_thoughts(
 ) -> tuple[Tensor, dict[str, float]]:
     """Another question's thoughts for each one, and the shares of variance before and after the projector."""
     order = in_swap_order(questions)
-    groups = (order[start : start + QUESTIONS_AT_ONCE] for start in range(0, len(order), QUESTIONS_AT_ONCE))
-    states = torch.cat([states_of(group) for group in groups])
+    states = states_of(order)
     thoughts = model.forward_projector(states)
     donors = {question: place - 1 for place, question in enumerate(order)}
     shares = {

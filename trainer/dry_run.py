@@ -64,8 +64,11 @@ def _prompts(model: Any, row: Row) -> list[str]:
     decode, parts = model.tokenizer.decode, {}
     if model.assistant is not None:
         read, assistant = model.assistant_tokenizer.decode, model.assistant_ids(prompt.question, count)
-        placeholders = f"{count} placeholders", read(assistant[-count:])
-        parts["The assistant reads"] = [("prompt", read(assistant[:-count])), placeholders]
+        last = "placeholders" if model.config.states_position == "placeholders" else "last tokens"
+        parts["The assistant reads"] = [
+            ("prompt", read(assistant[:-count])),
+            (f"{count} {last}", read(assistant[-count:])),
+        ]
     parts["The base reads"] = [
         ("no loss", decode(ids[: prompt.slots.start])),
         (f"{count} slots, no loss", decode(ids[prompt.slots.start : prompt.slots.stop])),

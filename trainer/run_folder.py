@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from ..checkpoint_cyclecot import WEIGHTS
+from ..configuration_cyclecot import READING, CycleCoTConfig
 from ..errors_cyclecot import CycleCoTError
 from .callbacks import PEFT_FOLDER, REINFORCEMENT_FOLDER, STAGE_FOLDER, checkpoints, is_whole, last_checkpoint
 from .data import Example, Task
@@ -35,6 +36,7 @@ UNRECORDED = {
     "rationales": "given",
     "reinforce_steps": 0,
     "start_sha256": None,
+    **{name: getattr(CycleCoTConfig, name) for name in READING},
 }  # what a record means that lacks these
 DIFFERENCES = {
     "validation_rows": "another number of validation rows (--max_validation_samples, or else --max_eval_samples)",

@@ -62,6 +62,7 @@ class Thinker:
     def _packed(self, assistant: RowModel, group: Sequence[int]) -> Tensor:
         rows = [self.ids[index][assistant.prefix_length :] for index in group]
         pieces = [Piece(row, assistant.prefix_length, len(ids)) for row, ids in enumerate(rows)]
-        states = assistant.states(assistant.embed([token for ids in rows for token in ids]), pieces)
-        at_placeholders = [row[-self.count :] for row in states.split([piece.length for piece in pieces])]
-        return self.model.forward_projector(torch.stack(at_placeholders))
+        embeddings = assistant.embed([token for ids in rows for token in ids])
+        states = assistant.states(embeddings, pieces, self.model.config.states_layer)
+        last = [row[-self.count :] for row in states.split([piece.length for piece in pieces])]
+        return self.model.forward_projector(torch.stack(last))

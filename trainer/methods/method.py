@@ -7,6 +7,7 @@ from typing import Any
 
 from transformers import TrainerCallback
 
+from ...configuration_cyclecot import READING
 from ..arguments import CycleCoTTrainingArguments
 from ..cyclecot_trainer import CycleCoTTrainer
 from ..data import Example
@@ -16,7 +17,7 @@ Trained = dict[str, Any]  # "training" and "notes", as the card shows them
 # The settings of each part. A method without the part has no use for them.
 AUXILIARY_LOSSES = {"lambda_align", "lambda_cycle", "distance", "detach_align_target"}
 PROJECTORS = {"projector", "bottleneck_size"}
-ASSISTANT = {"assistant_model", "assistant_revision", "placeholder_token_id", *PROJECTORS, *AUXILIARY_LOSSES}
+ASSISTANT = {"assistant_model", "assistant_revision", "placeholder_token_id", *READING, *PROJECTORS, *AUXILIARY_LOSSES}
 
 
 @dataclass

@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from ..configuration_cyclecot import CycleCoTConfig
+from ..configuration_cyclecot import READING, CycleCoTConfig
 from ..errors_cyclecot import CycleCoTError
 from .arguments import CycleCoTTrainingArguments
 from .callbacks import is_whole, last_checkpoint
@@ -63,7 +63,9 @@ def checkpoint_to_resume(resume: Any, output_dir: str, config: CycleCoTConfig) -
     if not (checkpoint and is_whole(checkpoint)):
         raise CycleCoTError(f"{checkpoint or output_dir} holds no whole checkpoint to resume from.")
     stored = json.loads((checkpoint / "config.json").read_bytes())
-    stored = {"method": "cyclecot", "adapters": None} | stored  # which format 1 may leave out
+    stored = {
+        name: getattr(CycleCoTConfig, name) for name in ("method", "adapters", *READING)
+    } | stored  # may lack them
     for name in CycleCoTConfig.__annotations__:
         of_copy = name.endswith(("_model", "_revision", "_license", "_config"))  # another copy of a backbone will do
         if not of_copy and stored.get(name, now := getattr(config, name)) != now:

@@ -17,6 +17,7 @@ from ..projectors_cyclecot import StandardisingProjector
 from .arguments import CycleCoTTrainingArguments
 from .callbacks import SaveAfterValidation, SaveOnInterrupt, has_ended
 from .checks import check_finite, check_setup, checkpoint_to_resume, explained_settings
+from .dependence import Dependence
 from .diagnosis import in_swap_order, swap_thoughts
 from .encoding import Batch, Rows, as_examples, collate, encode_examples, size_of, with_validation
 from .evaluation.memory import is_out_of_memory
@@ -55,6 +56,8 @@ class CycleCoTTrainer(PublishingTrainer):
         args = args or CycleCoTTrainingArguments()
         check_setup(model, args, processing_class, others)
         self.model, self.args = model, args
+        self._dependence = Dependence(model, args)
+        self._training_terms = TERMS | {name: f"{name}_loss" for name in self._dependence.weights}
         if train_dataset is not None and eval_dataset is None and args.eval_strategy != "no":
             train_dataset, eval_dataset = with_validation(as_examples(train_dataset))
         if args.shard_base and not is_sharded(model.base):
@@ -87,11 +90,13 @@ class CycleCoTTrainer(PublishingTrainer):
     ) -> Any:
         """The batch's share of the loss of `num_items_in_batch`: the target tokens and the rows of a whole update."""
         losses = self._losses(inputs, num_items_in_batch or size_of([inputs]))
-        self._terms = [losses[name].detach() for name in list(TERMS.values())[1:]]
+        self._terms = [losses[name].detach() for name in list(self._training_terms.values())[1:] if name in losses]
         return (losses["loss"], losses) if return_outputs else losses["loss"]
 
     def _losses(self, inputs: Batch, size: tuple[int, int]) -> dict[str, Tensor]:
         with self.accelerator.autocast():
+            if "rivals" in inputs:
+                return self._dependence.losses(inputs, size, self._fast_path)
             if self._fast_path is not None:
                 sums = self._fast_path(**inputs)
             else:
@@ -105,7 +110,9 @@ class CycleCoTTrainer(PublishingTrainer):
             self.control.should_training_stop = True
             return [], None
         batches, _ = super().get_batch_samples(epoch_iterator, num_batches, device)
-        self._update = torch.zeros(len(TERMS), device=self.args.device)
+        self._update = torch.zeros(len(self._training_terms), device=self.args.device)
+        if self._dependence.weights:
+            self._dependence.pair(batches)
         return batches, size_of(batches)
 
     def training_step(self, model: Any, inputs: Batch, num_items_in_batch: Any = None) -> Tensor:
@@ -174,7 +181,7 @@ class CycleCoTTrainer(PublishingTrainer):
 
     def log(self, logs: dict[str, float], start_time: float | None = None) -> None:
         if "loss" in logs and self._unlogged:
-            logs = dict(zip(TERMS, torch.stack(self._unlogged).mean(0).tolist(), strict=True)) | logs
+            logs = dict(zip(self._training_terms, torch.stack(self._unlogged).mean(0).tolist(), strict=True)) | logs
             self._unlogged.clear()
         super().log(logs, start_time)
 

@@ -62,7 +62,7 @@ def fit_to_method(flags: "Flags") -> None:
     method, ignored = flags.run.method, []
     is_adapted = flags.model.adapters or "adapters" in FIXED[method]
     unused = METHODS[method].unused | (set() if is_adapted else {"lora_rank", "lora_alpha"})
-    for group in (flags.run, flags.model):
+    for group in (flags.run, flags.model, flags.training):
         for item in fields(group):
             if item.name in unused and getattr(group, item.name) != item.default:
                 setattr(group, item.name, item.default)

@@ -28,7 +28,7 @@ FORMAT_VERSION = 1
 DECISIVE = (
     *("learning_rate", "lr_scheduler_type", "lr_scheduler_kwargs", "warmup_steps", "max_grad_norm", "weight_decay"),
     *("optim", "optim_args", "adam_beta1", "adam_beta2", "adam_epsilon", "seed", "data_seed", "max_length"),
-    *("train_sampling_strategy", "dataloader_drop_last"),
+    *("train_sampling_strategy", "dataloader_drop_last", "lambda_contrast", "lambda_recover"),
 )
 UNRECORDED = {
     "adapters": None,
@@ -36,6 +36,8 @@ UNRECORDED = {
     "rationales": "given",
     "reinforce_steps": 0,
     "start_sha256": None,
+    "lambda_contrast": 0.0,
+    "lambda_recover": 0.0,
     **{name: getattr(CycleCoTConfig, name) for name in READING},
 }  # what a record means that lacks these
 DIFFERENCES = {

@@ -15,9 +15,17 @@ from ..data import Example
 Trained = dict[str, Any]  # "training" and "notes", as the card shows them
 
 # The settings of each part. A method without the part has no use for them.
-AUXILIARY_LOSSES = {"lambda_align", "lambda_cycle", "distance", "detach_align_target"}
+AUXILIARY_LOSSES = {"lambda_align", "lambda_cycle", "distance", "detach_align_target", "lambda_recover"}
 PROJECTORS = {"projector", "bottleneck_size"}
-ASSISTANT = {"assistant_model", "assistant_revision", "placeholder_token_id", *READING, *PROJECTORS, *AUXILIARY_LOSSES}
+ASSISTANT = {
+    "assistant_model",
+    "assistant_revision",
+    "placeholder_token_id",
+    "lambda_contrast",
+    *READING,
+    *PROJECTORS,
+    *AUXILIARY_LOSSES,
+}
 
 
 @dataclass

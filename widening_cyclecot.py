@@ -14,7 +14,7 @@ LEAST_ROWS = 4  # with fewer, widening the weight costs more than it saves
 
 
 def _cpu_has(feature: str) -> bool:
-    return bool(getattr(torch.cpu, "get_capabilities", dict)().get(feature))
+    return hasattr(torch.cpu, "get_capabilities") and bool(torch.cpu.get_capabilities().get(feature))
 
 
 def cpu_has_bfloat16() -> bool:

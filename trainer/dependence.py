@@ -42,7 +42,8 @@ class Dependence:
         self._questions, count = [], self.model.config.num_thoughts
         for batch in batches:
             start = len(self._questions)
-            self._questions += SlottedBatch(self.model.prompts, count, **batch).questions
+            rows = batch["input_ids"], batch["attention_mask"], batch["labels"]
+            self._questions += SlottedBatch(self.model.prompts, count, *rows).questions
             batch["rivals"] = torch.arange(start, len(self._questions)) - 1
 
     def losses(self, batch: Batch, size: tuple[int, int], fast_path: FastPath | None) -> dict[str, Tensor]:

@@ -1,3 +1,4 @@
+import gc
 import os
 import tempfile
 
@@ -11,6 +12,11 @@ os.environ["HF_ASSETS_CACHE"] = _ASSETS.name
 def pytest_collection_modifyitems(items):
     """The slowest files go first, so that no process is left alone with one at the end."""
     items.sort(key=lambda item: item.path.parent.name not in ("studies", "training"))
+
+
+def pytest_collection_finish():
+    """The libraries collect garbage around every run. Walking their own modules would be a fifth of a tiny one."""
+    gc.freeze()
 
 
 @pytest.fixture(scope="session")

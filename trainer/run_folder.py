@@ -83,6 +83,11 @@ def settings_of(flags: Flags, task: Task, splits: Sequence[Sequence[Example]]) -
     return json.loads(json.dumps(settings))
 
 
+def length_of(flags: Flags) -> dict[str, float]:
+    """Apart from the other settings, since a run may go on to a greater one."""
+    return {"num_train_epochs": flags.training.num_train_epochs, "max_steps": flags.training.max_steps}
+
+
 def _digest(file: Path) -> str:
     return hashlib.sha256(file.read_bytes()).hexdigest()
 
@@ -101,7 +106,7 @@ class RunFolder:
     def __init__(self, flags: Flags, settings: dict[str, Any]) -> None:
         training = flags.training
         self.path, self.settings = Path(training.output_dir), settings
-        self.length = {"num_train_epochs": training.num_train_epochs, "max_steps": training.max_steps}
+        self.length = length_of(flags)
         self.checkpoint: Path | None = None  # to go on from
         self.finished: dict[str, Any] | None = None  # the trainer's summary, if only scoring and pushing are left
         self.goes_on = False  # with the run that began here, at its length

@@ -65,6 +65,26 @@ def test_a_table_says_what_has_not_run(tmp_path):
     assert "| softcot | 50.0 | 1 of 2 |" in report and "| lora | not run | 0 of 2 |" in report
 
 
+def test_the_overview_marks_missing_seeds_and_takes_no_mean_over_them(tmp_path):
+    grid = grid_of("datasets: [svamp, aqua]\nseeds: [0, 1]\nmethods: [softcot]", tmp_path)
+    store(grid, ["10", "11", "10"])
+    assert "| softcot | 50.0 ± 0.0 | 100.0 (1 of 2 seeds) |\n" in write_report(grid)
+
+
+@pytest.mark.parametrize("shards", [2, 3])
+def test_no_two_shards_can_need_the_same_run(tmp_path, shards):
+    text = """
+    datasets: svamp
+    seeds: [0, 1]
+    search: {learning_rate: [1, 2]}
+    methods: {cyclecot: {max_new_tokens: [4, 8]}, Fixed: {method: cyclecot, learning_rate: 2}, softcot: , lora: }"""
+    grid = grid_of(text, tmp_path)
+    parts = [grid.steps(shard, shards) for shard in range(1, shards + 1)]
+    runs = [{grid.task(step, {"learning_rate": rate}).run.id for step in part for rate in (1, 2)} for part in parts]
+    assert all(parts) and sum(map(len, runs)) == len(set().union(*runs))
+    assert sorted(str(step) for part in parts for step in part) == sorted(map(str, grid.steps()))
+
+
 def test_transfer_is_compared_with_the_model_of_the_domain(tmp_path):
     text = """
     datasets: [{train: aqua}, {train: svamp, test: aqua}]
@@ -146,6 +166,9 @@ def test_a_run_keeps_its_name_however_its_settings_are_written(tmp_path):
         (LEAST + "search: {learning_rate: [1]}\nsettings: {eval_strategy: no}", [], "Set eval_strategy to epoch"),
         (LEAST + "search: {batch_size: [2, 8]}", [], "per_device_train_batch_size"),
         ("datasets: svamp\nmethods: {softcot: {num_thoughts: [1, 8]}}", ["--num_thoughts", "2"], "would undo"),
+        (LEAST + "search: {rationales: [given, self]}", [], "rationales changes those"),
+        ("datasets: svamp\nmethods: {lora: {max_new_tokens: [4, 8]}}", ["--max_new_tokens", "2"], "beats them"),
+        ("datasets: svamp\nmethods: {softcot: {lambda_cycle: [0, 1]}}", [], "all give the same result"),
         ("datasets: svamp\nmethods: {lora: {lm_reduction: sum}}", [], "takes neither"),
         ("datasets: [/a/data.csv, /b/data.csv]\nmethods: [lora]", [], "one file name"),
         ("datasets: [{train: aqua, test: gsm8k}]\nmethods: [lora]\nsplit: validation", [], "Leave `test` out"),

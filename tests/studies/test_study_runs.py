@@ -151,6 +151,20 @@ def test_a_record_never_mixes_the_scores_of_two_models(study, finished, tmp_path
     assert {score["thoughts"] for score in records(tmp_path)[name]["scores"].values()} == {"own", "noise"}
 
 
+def test_a_search_that_chooses_otherwise_after_a_rerun_is_seen_through(study, finished, tmp_path, in_this_process):
+    shutil.copytree(finished / "results", tmp_path / "results")
+    [(name, won)] = [item for item in records(tmp_path).items() if len(item[1].get("scores", {})) == 3]
+    [(other, lost)] = [item for item in records(tmp_path).items() if "scores" not in item[1]]
+    real = won["training"]["validation_lm"]
+    for key, record, lm in ((name, won, real - 2), (other, lost, real - 1)):  # as from other hardware
+        record["training"] |= {"validation_lm": lm, "validation_loss": lm}
+        (tmp_path / "results" / f"{key}.json").write_text(json.dumps(record))
+    text = STUDY.replace("  Without cycle: {like: CycleCoT, lambda_cycle: 0}\n", "").replace("swapped, zeros", "noise")
+    assert main(study(text, tmp_path, "--seeds", 0)) == 0
+    assert "not run" not in (tmp_path / "mine" / "tables.md").read_text()
+    assert [task.run.id for task in in_this_process] == [name, other]
+
+
 def test_shards_share_the_work_and_add_up_to_the_whole(study, finished, tmp_path, in_this_process):
     parts = []
     for shard in (1, 2, 3):
@@ -189,7 +203,7 @@ def sums(path, numbers):
     return path
 
 
-@pytest.mark.parametrize("changed", ["rows", "rows of an unfinished run", "weights", "scorer"])
+@pytest.mark.parametrize("changed", ["rows", "rows of an unfinished run", "weights", "scorer", "length"])
 def test_stale_results_are_not_passed_off(study, backbones, tmp_path, capsys, in_this_process, monkeypatch, changed):
     data, base = sums(tmp_path / "sums.csv", range(30)), shutil.copytree(backbones["llama"], tmp_path / "base")
     flags = study(f"datasets: ['{data}']\nmethods: [static_prompt]", tmp_path / "out", "--base_model", base)
@@ -197,6 +211,8 @@ def test_stale_results_are_not_passed_off(study, backbones, tmp_path, capsys, in
     if changed == "weights":
         weights = {key: value + 1 for key, value in load_file(base / "model.safetensors").items()}
         save_file(weights, base / "model.safetensors")
+    elif changed == "length":
+        monkeypatch.setattr("cyclecot.trainer.studies.plan.length_of", lambda flags: {"num_train_epochs": 99})
     elif changed == "scorer":
         monkeypatch.setattr("cyclecot.trainer.studies.staleness.SCORER_VERSION", 99)
     else:

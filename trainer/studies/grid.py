@@ -4,12 +4,19 @@ import itertools
 from dataclasses import dataclass
 from typing import Any
 
+from scipy.cluster.hierarchy import DisjointSet
+
 from ...errors_cyclecot import CycleCoTError
 from .records import Records
-from .runs import WITHOUT_EFFECT_ON_TRAINING, Run, Scoring, Settings, Task
+from .runs import OF_DATA, WITHOUT_EFFECT_ON_TRAINING, Run, Scoring, Settings, Task
 from .study_file import ZERO_SHOT, Arm, Study, Training
 
 UNTRAINED_CONTROLS = ("none", "zeros")  # on a frozen base, these are the same for every seed
+# These change the validation rows or their tokens, and so what `lm` measures.
+OF_VALIDATION = {
+    *("base_model", "rationales", "max_validation_samples", "max_length", "latent_stages"),
+    *(OF_DATA - {"base_instruction", "assistant_instruction"}),
+}
 
 
 @dataclass(frozen=True)
@@ -29,14 +36,34 @@ class Step:
 class Grid:
     def __init__(self, study: Study, records: Records) -> None:
         self.study, self.records = study, records
-        if idle := study.search.keys() & WITHOUT_EFFECT_ON_TRAINING:
+        self._check_search()
+        self._check_arms()
+
+    def _check_search(self) -> None:
+        if idle := self.study.search.keys() & WITHOUT_EFFECT_ON_TRAINING:
             hint = " The batch of training is per_device_train_batch_size." * ("batch_size" in idle)
             raise CycleCoTError(f"A search compares trained models, and {min(idle)} changes none. Remove it.{hint}")
+        if unlike := self.study.search.keys() & OF_VALIDATION:
+            raise CycleCoTError(
+                f"A search compares losses on the same targets, and {min(unlike)} changes those. "
+                "List its values in an entry of methods instead."
+            )
+
+    def _check_arms(self) -> None:
+        study, seen = self.study, set()
         for arm in study.arms.values():
             if beaten := (arm.settings.keys() & study.overrides.keys()) - WITHOUT_EFFECT_ON_TRAINING:
                 raise CycleCoTError(
                     f"--{min(beaten)} would undo what {arm.name!r} sets itself. Change the file instead."
                 )
+            if not arm.sweep:
+                continue
+            task = self.task(Step(arm, study.trainings[0], study.seeds[0]), {})
+            if (work := (arm.sweep, task.run.id, *(one.id for one in task.scorings))) in seen:
+                name, setting = arm.sweep
+                why = f"--{setting} beats them" if setting in study.overrides else "they all give the same result"
+                raise CycleCoTError(f"{name} lists values for {setting}, but {why}. Leave the list out.")
+            seen.add(work)
 
     def trials(self, arm: Arm, training: Training) -> list[Step]:
         """The search that decides this arm's settings, on the file's first seed. It skips what the arm sets."""
@@ -85,19 +112,30 @@ class Grid:
         choice = {} if step.trial else self.choice(step.arm, step.training)
         return self.task(step, self.trials(step.arm, step.training)[0].trial or {} if choice is None else choice)
 
+    def is_done(self, step: Step) -> bool:
+        task = self.likely_task(step)
+        return task.is_done(self.records.read(task.run))
+
     def steps(self, shard: int = 1, shards: int = 1) -> list[Step]:
-        """A seed at a time, so that a study which is cut short has every row. A search stays in one shard."""
-        steps: list[Step] = []
-        units: dict[Any, int] = {}
+        """A seed at a time, so that a study which is cut short has every row.
+
+        Steps that may need the same run, whatever a search chooses, stay in one shard.
+        """
+        steps: list[tuple[Step, str]] = []  # each with one of its runs
+        linked, searched = DisjointSet(), set()
         for seed, training, arm in itertools.product(self.study.seeds, self.study.trainings, self.study.arms.values()):
             if seed not in self.seeds(arm):
                 continue
             step, trials = Step(arm, training, seed), self.trials(arm, training)
-            unit = (arm.leader, training.dataset) if trials else self.task(step, {}).run.id
-            is_new = unit not in units
-            if units.setdefault(unit, len(units)) % shards == shard - 1:
-                steps += [*(trials if is_new else ()), step]
-        return steps
+            runs = [self.task(one, trial.trial or {}).run.id for trial in trials for one in (trial, step)]
+            for run in (runs := runs or [self.task(step, {}).run.id]):
+                linked.add(run)
+                linked.merge(runs[0], run)
+            is_new = (arm.leader, training.dataset) not in searched
+            searched |= {(arm.leader, training.dataset)} if trials else set()
+            steps += [(one, runs[0]) for one in (*(trials if is_new else ()), step)]
+        parts = {root: index for index, root in enumerate(dict.fromkeys(linked[run] for _, run in steps))}
+        return [step for step, run in steps if parts[linked[run]] % shards == shard - 1]
 
 
 def validation_lm(record: dict[str, Any]) -> float | None:

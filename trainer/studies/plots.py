@@ -90,7 +90,7 @@ def _sweep(title: str, setting: str, rows: list[Cell]) -> Figure:
     by_cost.errorbar(costs, means, yerr=ends, fmt="o", capsize=2, elinewidth=0.6)
     for value, point in zip(values, zip(costs, means, strict=True), strict=True):
         by_cost.annotate(value, point, xytext=(4, 3), textcoords="offset points")
-    by_cost.set_xlabel(f"{COST}, labelled by {setting}")
+    by_cost.set_xlabel(f"{COST},\nlabelled by {setting}")
     for panel in (by_value, by_cost):
         panel.set(ylabel=ACCURACY, ylim=(0, None))
     return figure

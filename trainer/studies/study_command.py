@@ -46,7 +46,9 @@ def main(argv: list[str]) -> None:
     logger.info("%s", plan)
     grid.records.prepare()
     try:
-        failures = run_steps(plan)
+        while not (failures := run_steps(plan)) and not all(map(grid.is_done, plan.steps)):
+            logger.warning("A run that was trained again came out otherwise, which leaves more steps to do.")
+            plan = Plan(grid, plan.steps)
     except KeyboardInterrupt:
         raise KeyboardInterrupt("What has finished is kept. Run the same command to go on.") from None
     print(write_report(grid), end="")

@@ -12,6 +12,7 @@ from .study_file import MEASURES
 
 MOST_CUT_OFF = 0.05
 IN_DOMAIN = "the in-domain model"
+SYMBOLS = "T is the assistant's states, H the base's at the slots, F the forward projector and G the reverse one."
 
 
 @dataclass
@@ -69,7 +70,8 @@ def overview(cells: Cells) -> Table:
         for cell in own:
             title = title_of(cell.test) + ("" if cell.dataset == cell.test else f" from {title_of(cell.dataset)}")
             row[title] = _accuracy(cell) + ("" if cell.paper is None else f" (paper: {cell.paper:.2f})")
-        if all(cell.scores for cell in own) and len({cell.test for cell in own}) == len(own):
+            row[title] += f" ({len(cell.scores)} of {cell.seeds} seeds)" * (0 < len(cell.scores) < cell.seeds)
+        if all(len(cell.scores) == cell.seeds for cell in own) and len({cell.test for cell in own}) == len(own):
             papers = [cell.paper for cell in own if cell.paper is not None]
             row["Mean"] = f"{100 * fmean(cell.mean('accuracy') for cell in own):.1f}"
             row["Mean"] += f" (paper: {fmean(papers):.2f})" if len(papers) == len(own) else ""
@@ -86,8 +88,8 @@ def accuracy(cells: Cells, test: str, rows: list[Cell]) -> Table:
         others = {name: cells.get(name, cell.dataset, test) for name in cells.study.baselines}
         at_home = (one for one in rows if one.in_domain and (one.arm, one.thoughts) == (cell.arm, cell.thoughts))
         changes = {name: cell.against(other) for name, other in (others | {IN_DOMAIN: next(at_home, None)}).items()}
-        if cell.thoughts != "own" and cell.arm.name not in others:
-            changes["its own thoughts"] = cell.against(cells.get(cell.arm.name, cell.dataset, test))
+        own = None if cell.arm.name in others else cells.get(cell.arm.name, cell.dataset, test)
+        changes["its own thoughts"] = cell.against(own)
         finished, lm = len(cell.scores), cell.validation_lm
         table.rows.append(
             {
@@ -139,7 +141,7 @@ def _numbers(cell: Cell, changes: dict[str, tuple[float, float, float] | None]) 
 
 
 def alignment(cells: Cells, test: str, rows: list[Cell]) -> Table:
-    table = Table(f"Alignment on {title_of(test)}")
+    table = Table(f"Alignment on {title_of(test)}", notes=[SYMBOLS])
     titles = dict(zip(MEASURES, ("Distance", "Mean squared error", "Cosine"), strict=True))
     for cell in (one for one in rows if one.alignments):
         baselines = (cells.get(name, cell.dataset, test) for name in cells.study.baselines)
@@ -155,7 +157,7 @@ def alignment(cells: Cells, test: str, rows: list[Cell]) -> Table:
             table.rows.append(row)
             table.numbers.append(numbers)
         if baseline is not cell:
-            table.notes = [
+            table.notes[1:] = [
                 f"Changes are relative to {baseline.name}. Means over {cell.alignments[0]['questions']} questions."
             ]
     return table

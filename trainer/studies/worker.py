@@ -51,7 +51,8 @@ def work(task: Task, records: Records) -> None:
                 records.update(run, training_seconds=seconds, hardware=hardware_name(reasoner.model.device))
             outcome = folder.finished or trained
             outdated = _of_another_model(records.read(run), outcome)
-            records.update(run, local_backbones=local, resolved=publishable(folder.settings), **outcome, **outdated)
+            resolved = publishable(folder.settings | folder.length)
+            records.update(run, local_backbones=local, resolved=resolved, **outcome, **outdated)
             scorings = list(task.scorings) if outdated else scorings
             for path in [*checkpoints(workplace), *folder.stages()]:
                 shutil.rmtree(path)

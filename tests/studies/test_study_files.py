@@ -8,6 +8,7 @@ from cyclecot.trainer.cli import main
 from cyclecot.trainer.evaluation.comparison import compare_predictions
 from cyclecot.trainer.studies.grid import Grid
 from cyclecot.trainer.studies.records import Records
+from cyclecot.trainer.studies.shards import steps_of_shard
 from cyclecot.trainer.studies.study_command import write_report
 from cyclecot.trainer.studies.study_file import read_study
 
@@ -79,7 +80,7 @@ def test_no_two_shards_can_need_the_same_run(tmp_path, shards):
     search: {learning_rate: [1, 2]}
     methods: {cyclecot: {max_new_tokens: [4, 8]}, Fixed: {method: cyclecot, learning_rate: 2}, softcot: , lora: }"""
     grid = grid_of(text, tmp_path)
-    parts = [grid.steps(shard, shards) for shard in range(1, shards + 1)]
+    parts = [steps_of_shard(grid, shard, shards) for shard in range(1, shards + 1)]
     runs = [{grid.task(step, {"learning_rate": rate}).run.id for step in part for rate in (1, 2)} for part in parts]
     assert all(parts) and sum(map(len, runs)) == len(set().union(*runs))
     assert sorted(str(step) for part in parts for step in part) == sorted(map(str, grid.steps()))

@@ -212,7 +212,7 @@ def test_stale_results_are_not_passed_off(study, backbones, tmp_path, capsys, in
         weights = {key: value + 1 for key, value in load_file(base / "model.safetensors").items()}
         save_file(weights, base / "model.safetensors")
     elif changed == "length":
-        monkeypatch.setattr("cyclecot.trainer.studies.plan.length_of", lambda flags: {"num_train_epochs": 99})
+        monkeypatch.setattr("cyclecot.trainer.studies.staleness.length_of", lambda flags: {"num_train_epochs": 99})
     elif changed == "scorer":
         monkeypatch.setattr("cyclecot.trainer.studies.staleness.SCORER_VERSION", 99)
     else:

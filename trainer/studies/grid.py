@@ -4,8 +4,6 @@ import itertools
 from dataclasses import dataclass
 from typing import Any
 
-from scipy.cluster.hierarchy import DisjointSet
-
 from ...errors_cyclecot import CycleCoTError
 from .records import Records
 from .runs import OF_DATA, WITHOUT_EFFECT_ON_TRAINING, Run, Scoring, Settings, Task
@@ -116,26 +114,18 @@ class Grid:
         task = self.likely_task(step)
         return task.is_done(self.records.read(task.run))
 
-    def steps(self, shard: int = 1, shards: int = 1) -> list[Step]:
-        """A seed at a time, so that a study which is cut short has every row.
-
-        Steps that may need the same run, whatever a search chooses, stay in one shard.
-        """
-        steps: list[tuple[Step, str]] = []  # each with one of its runs
-        linked, searched = DisjointSet(), set()
+    def steps(self) -> list[Step]:
+        """A seed at a time, so that a study which is cut short has every row. A search precedes its first use."""
+        steps: list[Step] = []
+        searched: set[tuple[str, str]] = set()
         for seed, training, arm in itertools.product(self.study.seeds, self.study.trainings, self.study.arms.values()):
             if seed not in self.seeds(arm):
                 continue
-            step, trials = Step(arm, training, seed), self.trials(arm, training)
-            runs = [self.task(one, trial.trial or {}).run.id for trial in trials for one in (trial, step)]
-            for run in (runs := runs or [self.task(step, {}).run.id]):
-                linked.add(run)
-                linked.merge(runs[0], run)
-            is_new = (arm.leader, training.dataset) not in searched
-            searched |= {(arm.leader, training.dataset)} if trials else set()
-            steps += [(one, runs[0]) for one in (*(trials if is_new else ()), step)]
-        parts = {root: index for index, root in enumerate(dict.fromkeys(linked[run] for _, run in steps))}
-        return [step for step, run in steps if parts[linked[run]] % shards == shard - 1]
+            if (trials := self.trials(arm, training)) and (arm.leader, training.dataset) not in searched:
+                searched.add((arm.leader, training.dataset))
+                steps += trials
+            steps.append(Step(arm, training, seed))
+        return steps
 
 
 def validation_lm(record: dict[str, Any]) -> float | None:

@@ -7,12 +7,12 @@ from ...errors_cyclecot import CycleCoTError
 from ..data import Data, DataArguments, Example, load_data
 from ..evaluation.results import read_results
 from ..evaluation.runner import examples_to_score
-from ..run_folder import RUN_FILE, difference, length_of, settings_of
+from ..run_folder import RUN_FILE, difference, settings_of
 from ..run_model import training_rows
 from .estimate import Estimator, duration
 from .grid import Grid, Step
-from .runs import Run, Task, publishable
-from .staleness import change_in_score, local_backbones
+from .runs import Run, Task
+from .staleness import change_in_score, local_backbones, resolved
 
 
 class Plan:
@@ -54,7 +54,7 @@ class Plan:
             if searched and flags.training.eval_strategy != "epoch":
                 raise CycleCoTError("A search compares the loss on the validation rows. Set eval_strategy to epoch.")
             settings = settings_of(flags, data.train_task, [rows, validation])
-            self._refuse(run, difference(record.get("resolved", {}), publishable(settings | length_of(flags))))
+            self._refuse(run, difference(record.get("resolved", {}), resolved(settings, flags)))
             if (begun := records.workplace(run) / RUN_FILE).exists():
                 self._refuse(run, difference(read_results(begun)["settings"], settings))
             has_weights = "training" in record and (records.workplace(run) / "config.json").exists()

@@ -9,10 +9,15 @@ from ..evaluation.arguments import GenerationArguments
 from ..evaluation.runner import examples_digest
 from ..evaluation.scorer import SCORER_VERSION
 from ..run_flags import Flags
-from ..run_folder import difference
-from .runs import Run
+from ..run_folder import difference, length_of
+from .runs import Run, Settings, publishable
 
 SAMPLED_BYTES, SAMPLES = 4096, 256
+
+
+def resolved(settings: Settings, flags: Flags) -> Settings:
+    """A training's settings with their defaults, as its record holds them."""
+    return publishable(settings | length_of(flags))
 
 
 def local_backbones(run: Run, flags: Flags) -> dict[str, str]:

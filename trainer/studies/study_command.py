@@ -22,6 +22,7 @@ from .isolation import in_own_process
 from .plan import Plan
 from .plots import write_plots
 from .records import Records
+from .shards import steps_of_shard
 from .study_file import read_study, shipped_studies
 from .tables import provenance, tables_of
 
@@ -39,7 +40,7 @@ def main(argv: list[str]) -> None:
             )
         print(write_report(grid), end="")
         return
-    plan = Plan(grid, grid.steps(*args.shard))
+    plan = Plan(grid, steps_of_shard(grid, *args.shard))
     if args.dry_run:
         print(plan)
         return
@@ -69,9 +70,9 @@ def run_steps(plan: Plan) -> list[str]:
         if choice is None:
             failures.append(f"{step}: its search has a trial that failed, or none that could be trained.")
             continue
-        task = grid.task(step, choice)
-        if task.is_done(grid.records.read(task.run)):
+        if grid.is_done(step):
             continue
+        task = grid.task(step, choice)
         pace = (time.perf_counter() - started) / estimated if estimated else 1
         left = duration(pace * sum(expected[index:]))
         logger.info("\nStep %d of %d, with about %s left: %s", index + 1, len(plan.steps), left, step)

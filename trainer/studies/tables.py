@@ -143,6 +143,7 @@ def _numbers(cell: Cell, changes: dict[str, tuple[float, float, float] | None]) 
 def alignment(cells: Cells, test: str, rows: list[Cell]) -> Table:
     table = Table(f"Alignment on {title_of(test)}", notes=[SYMBOLS])
     titles = dict(zip(MEASURES, ("Distance", "Mean squared error", "Cosine"), strict=True))
+    relative: list[str] = []
     for cell in (one for one in rows if one.alignments):
         baselines = (cells.get(name, cell.dataset, test) for name in cells.study.baselines)
         baseline = next((one for one in baselines if one and one.alignments), cell)
@@ -157,9 +158,9 @@ def alignment(cells: Cells, test: str, rows: list[Cell]) -> Table:
             table.rows.append(row)
             table.numbers.append(numbers)
         if baseline is not cell:
-            table.notes[1:] = [
-                f"Changes are relative to {baseline.name}. Means over {cell.alignments[0]['questions']} questions."
-            ]
+            questions = cell.alignments[0]["questions"]
+            relative.append(f"Changes are relative to {baseline.name}. Means over {questions} questions.")
+    table.notes += dict.fromkeys(relative)
     return table
 
 

@@ -19,8 +19,8 @@ from ..run_model import load_model, train_model, training_rows
 from ..storage import lock_folder
 from .alignment import measure_alignment
 from .records import Records
-from .runs import Scoring, Task, publishable
-from .staleness import local_backbones
+from .runs import Scoring, Task
+from .staleness import local_backbones, resolved
 
 logger = logging.getLogger(__name__)
 
@@ -51,8 +51,7 @@ def work(task: Task, records: Records) -> None:
                 records.update(run, training_seconds=seconds, hardware=hardware_name(reasoner.model.device))
             outcome = folder.finished or trained
             outdated = _of_another_model(records.read(run), outcome)
-            resolved = publishable(folder.settings | folder.length)
-            records.update(run, local_backbones=local, resolved=resolved, **outcome, **outdated)
+            records.update(run, local_backbones=local, resolved=resolved(folder.settings, flags), **outcome, **outdated)
             scorings = list(task.scorings) if outdated else scorings
             for path in [*checkpoints(workplace), *folder.stages()]:
                 shutil.rmtree(path)

@@ -28,8 +28,10 @@ transformers-check: setup
 setup: $(INSTALLED)
 
 # torch goes in first and at the tested version, unless the environment already has one.
+# pip would compile on one core. Some packages hold files for other Pythons, which cannot be compiled.
 $(INSTALLED): pyproject.toml
 	test -x "$(BIN)/python" || $(PYTHON) -m venv "$(VENV)"
-	"$(BIN)/python" -m pip show --quiet torch 2>/dev/null || "$(BIN)/python" -m pip install torch==2.13.0
-	"$(BIN)/python" -m pip install -e ".[dev]"
+	"$(BIN)/python" -m pip show --quiet torch 2>/dev/null || "$(BIN)/python" -m pip install --no-compile torch==2.13.0
+	"$(BIN)/python" -m pip install --no-compile -e ".[dev]"
+	"$(BIN)/python" -m compileall -qq -j 0 -x '/(tests?|benchmarks)/' "$(VENV)/lib" || true
 	touch "$@"

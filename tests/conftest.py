@@ -7,6 +7,7 @@ import pytest
 # Set before huggingface_hub is imported, and inherited by subprocesses: no test writes states to the user's cache.
 _ASSETS = tempfile.TemporaryDirectory(prefix="cyclecot-tests-")
 os.environ["HF_ASSETS_CACHE"] = _ASSETS.name
+os.environ["HF_DEACTIVATE_ASYNC_LOAD"] = "1"  # for a tiny model, the threads cost more than the reading
 
 
 def pytest_collection_modifyitems(items):
@@ -14,8 +15,10 @@ def pytest_collection_modifyitems(items):
     items.sort(key=lambda item: item.path.parent.name not in ("studies", "training"))
 
 
-def pytest_collection_finish():
+@pytest.fixture(scope="module", autouse=True)
+def _quick_garbage_collection():
     """The libraries collect garbage around every run. Walking their own modules would be a fifth of a tiny one."""
+    gc.collect()
     gc.freeze()
 
 

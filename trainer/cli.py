@@ -1,9 +1,11 @@
 """The `cyclecot` command: finds a subcommand, and turns bad input into one short message."""
 
+import gc
 import logging
 import os
 import sys
 from importlib import import_module
+from types import ModuleType
 
 from .. import __version__
 from ..errors_cyclecot import CycleCoTError
@@ -36,6 +38,18 @@ def log_to_stderr() -> None:
     logger.setLevel(logging.INFO)
 
 
+def _imported(module: str) -> ModuleType:
+    """The libraries' objects last as long as the process, and searching them for garbage would take seconds."""
+    if "torch" in sys.modules or not gc.isenabled():  # called by a program, whose own objects must stay collectable
+        return import_module(module, __package__)
+    gc.disable()
+    try:
+        return import_module(module, __package__)
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
 def main(argv: list[str] | None = None) -> int:
     """Run one command and return its exit status: 0, 2 for bad input, or 130 after Ctrl-C."""
     name, *rest = (sys.argv[1:] if argv is None else argv) or ["--help"]
@@ -46,7 +60,7 @@ def main(argv: list[str] | None = None) -> int:
     try:
         if name not in COMMANDS:
             raise CycleCoTError(f"There is no command {name!r}. Choose from: {', '.join(COMMANDS)}.")
-        import_module(COMMANDS[name][0], __package__).main(rest)
+        _imported(COMMANDS[name][0]).main(rest)
         sys.stdout.flush()
     except BrokenPipeError:  # the reader has left, as `head` does
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

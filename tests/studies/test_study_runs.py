@@ -174,7 +174,7 @@ def test_shards_share_the_work_and_add_up_to_the_whole(study, finished, tmp_path
     assert parts[0] | parts[1] | parts[2] == outcomes(finished)
 
 
-def test_a_killed_study_goes_on_to_the_same_results(study, finished, tmp_path):
+def test_a_killed_study_goes_on_to_the_same_results(study, finished, tmp_path, in_this_process):
     program = "import sys; from cyclecot.trainer.cli import main; sys.exit(main())"
     with subprocess.Popen(
         [sys.executable, "-c", program, *study(STUDY, tmp_path)], stderr=subprocess.DEVNULL

@@ -186,7 +186,7 @@ def test_resuming_notices_a_changed_backbone_and_spares_a_model_without_checkpoi
 
 
 def test_a_killed_run_ends_with_the_weights_of_an_unbroken_one(command, tmp_path):
-    flags = "--num_train_epochs", 20, "--save_steps", 4, "--save_total_limit", 20, "--early_stopping_patience", 0
+    flags = "--num_train_epochs", 12, "--save_steps", 4, "--save_total_limit", 20, "--early_stopping_patience", 0
     killed = tmp_path / "killed"
     with subprocess.Popen([sys.executable, SCRIPT, *command(killed, *flags)], stderr=subprocess.DEVNULL) as process:
         while not (killed / "checkpoint-6").exists() and process.poll() is None:

@@ -1,5 +1,6 @@
 """Each task in a process of its own, so that neither its memory nor its crash reaches the next."""
 
+import gc
 import logging
 import multiprocessing
 import os
@@ -44,6 +45,7 @@ def in_own_process(task: Task, records: Records) -> CycleCoTError | None:
 
 
 def _child(task: Task, records: Records, pipe: Connection) -> None:
+    gc.freeze()  # what was imported for all tasks
     threading.Thread(target=_end_with_parent, daemon=True).start()
     log_to_stderr()
     try:

@@ -12,6 +12,9 @@ methods:
   CycleCoT:
     method: cyclecot
     controls: [swapped, mean, noise, zeros, none]
+  With a warm-up:
+    like: CycleCoT
+    warmup_steps: 16
   Static prompt:
     method: static_prompt
   SoftCoT:

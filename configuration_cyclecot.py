@@ -29,7 +29,7 @@ CHOICES = {
     "lm_reduction": ("mean", "sum"),
     "initial_gain": ("embedding", "one"),
     "slot_position": ("question", "answer"),
-    "states_position": ("placeholders", "question"),
+    "states_position": ("placeholders", "question", "draft"),
 }
 
 
@@ -70,7 +70,7 @@ class CycleCoTConfig(PreTrainedConfig):
 
     # Which of the assistant's states are read.
     states_layer: int = -1  # counted from 1, or back from -1, the last
-    states_position: str = "placeholders"  # or the question's own last N tokens
+    states_position: str = "placeholders"  # or the question's own last N tokens, or N tokens that it writes
     standardise_states: bool = False  # with the training questions' statistics
 
     # The projectors.
@@ -136,6 +136,8 @@ class CycleCoTConfig(PreTrainedConfig):
             raise CycleCoTError(
                 "bundled names the subfolders of an export, and is not to be set. Export the model again."
             )
+        if self.states_position == "draft" and (self.states_layer != -1 or self.standardise_states):
+            raise CycleCoTError("A draft is read at its embeddings. Leave states_layer and standardise_states out.")
         if self.adapters not in (None, *ADAPTED):
             raise CycleCoTError(f"adapters must be one of {', '.join(ADAPTED)}, or left out, not {self.adapters!r}.")
         if self.adapts("assistant") and not self.has_assistant:

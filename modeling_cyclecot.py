@@ -20,6 +20,7 @@ from .backbones_cyclecot import Backbone, LoadOptions, accepted, as_dtype, check
 from .batches_cyclecot import IGNORE, SlottedBatch, check_ids, insert_thoughts, pad_with_mask, refuse_packed, take
 from .checkpoint_cyclecot import load, save
 from .configuration_cyclecot import METHODS, CycleCoTConfig, check_count
+from .drafts_cyclecot import write_drafts
 from .errors_cyclecot import CycleCoTError
 from .generation_cyclecot import count_thoughts, filled_cache, generate, refuse_unsupported, setting
 from .pairing_cyclecot import find_backbone, record_assistant, record_base
@@ -150,6 +151,10 @@ class CycleCoTForCausalLM(PreTrainedModel, GenerationMixin):
     def prompts(self) -> PromptFormat:
         return self._current_formats()[0]
 
+    @property
+    def assistant_prompts(self) -> PromptFormat:
+        return self._current_formats()[1]
+
     def _current_formats(self) -> tuple[PromptFormat, PromptFormat]:
         """The base's and the assistant's, which follow the config when it is changed."""
         config = self.config
@@ -168,7 +173,8 @@ class CycleCoTForCausalLM(PreTrainedModel, GenerationMixin):
     def assistant_ids(self, question: str, num_thoughts: int) -> list[int]:
         """[assistant instruction, question, N placeholders]. The states are read at the last N ids."""
         assert self.config.placeholder_token_id is not None
-        ids = self._current_formats()[1].encode_question(question)
+        prompts = self.assistant_prompts
+        ids = prompts.encode(question) if self.config.states_position == "draft" else prompts.encode_question(question)
         placeholders = num_thoughts - (len(ids) if self.config.states_position == "question" else 0)
         return ids + [self.config.placeholder_token_id] * placeholders
 
@@ -187,6 +193,10 @@ class CycleCoTForCausalLM(PreTrainedModel, GenerationMixin):
             return torch.empty(len(questions), 0, self.config.assistant_width or 0)
         rows = [self.assistant_ids(question, num_thoughts) for question in questions]
         check_fits(max(map(len, rows)), self.assistant, "assistant")
+        if self.config.states_position == "draft":  # it takes the placeholders' places, as far as it goes
+            prompts, end_id = [row[:-num_thoughts] for row in rows], self.assistant_prompts.end_id
+            drafts = write_drafts(self.assistant, prompts, num_thoughts, end_id, rows[0][-1])
+            return self.assistant.get_input_embeddings()(drafts)
         ids, mask = (tensor.to(device_of(self.assistant)) for tensor in pad_with_mask(rows, 0, side="right"))
         options = accepted(self.assistant, logits_to_keep=1)
         output = self.assistant(ids, attention_mask=mask, output_hidden_states=True, use_cache=False, **options)

@@ -12,6 +12,7 @@ from .errors_cyclecot import CycleCoTError
 from .thoughts_cyclecot import StaticThoughts
 
 LEAST_VARIANCE = 0.01  # as a share of the mean one, so that a coordinate which barely varies is not blown up
+RIDGE = 1e-3  # as a share of the mean square
 
 
 class ResidualProjector(nn.Module):
@@ -67,8 +68,33 @@ class StandardisingProjector(nn.Module):
     def forward(self, states: Tensor) -> Tensor:
         if states.shape[-2] == 0:
             return self.network(states)
-        # At length 1, an update moves the network's output about as far as the shared vectors: one rate suits both.
-        return self.shared.weight + self.network(self.standardise(states) * states.shape[-1] ** -0.5)
+        # Adam moves all d_a weights of an output at once. Over d_a, it then moves as far as a shared vector does.
+        return self.shared.weight + self.network(self.standardise(states) / states.shape[-1])
+
+
+class DraftProjector(nn.Module):
+    """F for a draft's embeddings, from (..., N, d_a): the base's own for the same tokens, and what is learned."""
+
+    translation: Tensor
+
+    def __init__(self, network: nn.Module, count: int, d_a: int, d_b: int) -> None:
+        super().__init__()
+        self.network, self.shared = network, nn.Parameter(torch.zeros(count, d_b))
+        self.register_buffer("translation", torch.zeros(d_a, d_b))
+
+    def fit(self, ours: Tensor, theirs: Tensor) -> None:
+        """Least squares, from the assistant's embeddings of some tokens, (K, d_a), to the base's, (K, d_b)."""
+        ours, theirs = ours.cpu().double(), theirs.cpu().double()
+        gram = ours.T @ ours
+        gram += RIDGE * gram.diagonal().mean() * torch.eye(len(gram))
+        self.translation = torch.linalg.solve(gram, ours.T @ theirs).to(self.translation).contiguous()
+
+    def forward(self, states: Tensor) -> Tensor:
+        count, states = states.shape[-2], states.to(self.translation)
+        if count > len(self.shared):
+            raise CycleCoTError(f"This model drafts up to {len(self.shared)} tokens. Ask for no more, not {count}.")
+        small = functional.normalize(states, p=1, dim=-1)  # as in StandardisingProjector
+        return states @ self.translation + self.shared[:count] + self.network(small)
 
 
 def embedding_rms(model: Any) -> float:
@@ -97,4 +123,6 @@ def new_projectors(config: CycleCoTConfig, base: Any) -> tuple[nn.Module | None,
         )
     if config.standardise_states:
         forward = StandardisingProjector(forward, StaticThoughts(config, base), d_a)
+    if config.states_position == "draft":
+        forward = DraftProjector(forward, config.num_thoughts, d_a, d_b)
     return forward, reverse

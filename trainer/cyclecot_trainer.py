@@ -13,12 +13,13 @@ from transformers import EarlyStoppingCallback, TrainerCallback
 from transformers.trainer_utils import EvalLoopOutput
 
 from ..errors_cyclecot import CycleCoTError
-from ..projectors_cyclecot import StandardisingProjector
+from ..projectors_cyclecot import DraftProjector, StandardisingProjector
 from .arguments import CycleCoTTrainingArguments
 from .callbacks import SaveAfterValidation, SaveOnInterrupt, has_ended
 from .checks import check_finite, check_setup, checkpoint_to_resume, explained_settings
 from .dependence import Dependence
 from .diagnosis import in_swap_order, swap_thoughts
+from .drafting import fit_translation
 from .encoding import Batch, Rows, as_examples, collate, encode_examples, size_of, with_validation
 from .evaluation.memory import is_out_of_memory
 from .fast_path import FastPath, choose_fast_path
@@ -252,6 +253,8 @@ class CycleCoTTrainer(PublishingTrainer):
         projector = self.model.forward_projector
         if isinstance(projector, StandardisingProjector) and not projector.questions:
             projector.measure(self._states(in_swap_order(self._questions(rows))[:MOST_QUESTIONS_MEASURED]))
+        if isinstance(projector, DraftProjector) and not projector.translation.any():
+            fit_translation(self.model, rows)
 
     def train(self, resume_from_checkpoint: Any = None) -> Any:  # type: ignore[override]
         """Train, from a checkpoint's folder or, with True, from the newest whole one in `output_dir`."""

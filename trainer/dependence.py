@@ -1,4 +1,4 @@
-"""Two terms beyond the paper's, which reward thoughts for depending on the question. Only training adds them."""
+"""Terms beyond the paper's, which reward thoughts for depending on the question. Only training adds them."""
 
 import functools
 from collections.abc import Sequence
@@ -14,6 +14,7 @@ from ..errors_cyclecot import CycleCoTError
 from ..projectors_cyclecot import embedding_rms
 from .arguments import CycleCoTTrainingArguments
 from .data.statements import stated_answer
+from .drafting import draft_loss
 from .encoding import Batch
 from .fast_path import FastPath
 from .fast_path.path import RowLosses
@@ -30,6 +31,7 @@ class Dependence:
     def __init__(self, model: Any, args: CycleCoTTrainingArguments) -> None:
         self.model = model
         weights = {"contrast": args.lambda_contrast, "recover": args.lambda_recover}
+        weights["draft"] = float(model.config.states_position == "draft" and model.config.adapts("assistant"))
         self.weights = {name: weight for name, weight in weights.items() if weight}
         self._questions: list[str] = []  # of the present update
         if self.weights and not (model.assistant and model.config.num_thoughts):
@@ -49,7 +51,8 @@ class Dependence:
     def losses(self, batch: Batch, size: tuple[int, int], fast_path: FastPath | None) -> dict[str, Tensor]:
         """What `model.combine_losses` gives, with these terms too. Like `lm`, they are divided by the update's size."""
         model, batch, terms = self.model, dict(batch), {}
-        rivals = [self._questions[place] for place in batch.pop("rivals").tolist()]
+        places = batch.pop("rivals").tolist()
+        rivals = [self._questions[place] for place in places]
         by_row = fast_path.by_row if fast_path else self._plain
         own = by_row(**batch)
         if "contrast" in self.weights:
@@ -60,7 +63,9 @@ class Dependence:
             other = by_row(**batch, thoughts=model.forward_projector(states))
             terms["contrast"] = functional.softplus(own.nll - other.nll).sum()
         if "recover" in self.weights:
-            terms["recover"] = self._recover(own.thoughts, batch["labels"])
+            terms["recover"] = self._recover(own.thoughts, self._steps(batch))
+        if "draft" in self.weights:
+            terms["draft"] = draft_loss(model, [self._questions[place + 1] for place in places], self._steps(batch))
         losses = model.combine_losses(own.nll.sum(), own.align, own.cycle, *size)
         for name, term in terms.items():
             losses[f"{name}_loss"] = term.to(losses["loss"]) / size[model.config.lm_reduction == "sum"]
@@ -76,12 +81,15 @@ class Dependence:
             thoughts = self.model.states_and_thoughts(batch)[1]
         return RowLosses(nll, output.align_loss * len(nll), output.cycle_loss * len(nll), thoughts)
 
-    def _recover(self, thoughts: Tensor, labels: Tensor) -> Tensor:
+    def _steps(self, batch: Batch) -> list[str]:
+        decode = functools.partial(self.model.tokenizer.decode, skip_special_tokens=True)
+        return [early_steps(decode(row[row != IGNORE])) for row in batch["labels"]]
+
+    def _recover(self, thoughts: Tensor, texts: list[str]) -> Tensor:
         """The negative log-likelihood of the early steps, for an assistant that reads only G(F(T))."""
         model, device = self.model, device_of(self.model.assistant)
-        targets = (model.tokenizer.decode(row[row != IGNORE], skip_special_tokens=True) for row in labels)
         encode = functools.partial(model.assistant_tokenizer.encode, add_special_tokens=False)
-        steps = pad([[*encode(early_steps(target)), IGNORE] for target in targets], IGNORE, side="right").to(device)
+        steps = pad([[*encode(text), IGNORE] for text in texts], IGNORE, side="right").to(device)
         written = model.assistant.get_input_embeddings()(steps[:, :-1].clamp(min=0))
         returned = model.reverse_projector(thoughts) * self._embedding_rms
         output = model.assistant(inputs_embeds=torch.cat([returned.to(written), written], dim=1), use_cache=False)

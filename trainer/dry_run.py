@@ -64,7 +64,9 @@ def _prompts(model: Any, row: Row) -> list[str]:
     decode, parts = model.tokenizer.decode, {}
     if model.assistant is not None:
         read, assistant = model.assistant_tokenizer.decode, model.assistant_ids(prompt.question, count)
-        last = "placeholders" if model.config.states_position == "placeholders" else "last tokens"
+        last = {"question": "last tokens", "draft": "places for its draft"}.get(
+            model.config.states_position, "placeholders"
+        )
         parts["The assistant reads"] = [
             ("prompt", read(assistant[:-count])),
             (f"{count} {last}", read(assistant[-count:])),

@@ -44,7 +44,7 @@ class ModelArguments:
     lambda_align: float = _of_config("lambda_align", "The weight of the alignment loss.")
     lambda_cycle: float = _of_config("lambda_cycle", "The weight of the cycle loss.")
     states_layer: int = _of_config("states_layer", "The assistant's layer that is read, from 1 or back from -1.")
-    states_position: str = _of_config("states_position", "Read it at placeholders, or at the question's last tokens.")
+    states_position: str = _of_config("states_position", "Read placeholders, the question's end, or a written draft.")
     standardise_states: bool = _of_config("standardise_states", "Use the training questions' mean and deviation.")
     projector: str = _of_config("projector", "The paper's residual network, or one linear layer each way.")
     bottleneck_size: int = _of_config("bottleneck_size", "The inner width of a residual projector.")

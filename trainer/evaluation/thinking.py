@@ -29,7 +29,7 @@ class Thinker:
         self.count = model.config.num_thoughts
         self._thoughts: dict[int, Tensor] = {}
         self._assistant: RowModel | None = None
-        if model.assistant is None:
+        if model.assistant is None or model.config.states_position == "draft":
             return
         self.ids = [model.assistant_ids(prompt.question, self.count) for prompt in prompts]
         last = len(prompts) - 1

@@ -1,0 +1,29 @@
+"""The assistant's draft: the first N tokens that it writes in reply to a question."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .backbones_cyclecot import accepted, accepts, device_of
+from .batches_cyclecot import pad_with_mask
+
+
+@torch.no_grad()
+def write_drafts(assistant: Any, prompts: Sequence[list[int]], count: int, end_id: int | None, filler: int) -> Tensor:
+    """(B, N) ids, with `filler` from the end of the turn on. Greedy, whatever the assistant's own settings are."""
+    ids, mask = (tensor.to(device_of(assistant)) for tensor in pad_with_mask(prompts, filler))
+    cache_name = "cache" if accepts(assistant, "cache") else "past_key_values"
+    drafts, ended, cache = ids.new_full((len(ids), count), filler), torch.zeros_like(mask[:, 0], dtype=torch.bool), None
+    for place in range(count):
+        positions = (mask.cumsum(-1) - 1).clamp(min=0)[:, -ids.shape[1] :]
+        options = {cache_name: cache, **accepted(assistant, position_ids=positions, logits_to_keep=1)}
+        output = assistant(ids, attention_mask=mask, use_cache=True, **options)
+        new = output.logits[:, -1:].argmax(-1).to(ids)
+        if end_id is not None and (ended := ended | (new[:, 0] == end_id)).all():
+            break
+        drafts[:, place] = new[:, 0].masked_fill(ended, filler)
+        cache, mask = output.get(cache_name), torch.cat([mask, torch.ones_like(new)], dim=1)
+        ids = torch.cat([ids, new], dim=1) if cache is None else new
+    return drafts

@@ -1,0 +1,123 @@
+"""Thoughts that carry the assistant's draft, against versions that take one question at a time."""
+
+import json
+
+import pytest
+import torch
+from training_tools import logged, make_trainer, rows, weights
+
+from cyclecot import CycleCoTError, CycleCoTForCausalLM
+from cyclecot.drafts_cyclecot import write_drafts
+from cyclecot.trainer.cli import main
+from cyclecot.trainer.drafting import draft_loss, fit_translation
+from cyclecot.trainer.encoding import as_examples, collate, encode_examples, size_of
+from cyclecot.trainer.evaluation.thinking import Thinker
+from cyclecot.trainer.fast_path import FastPath
+
+QUESTIONS = [row["question"] for row in rows(4)]
+DRAFT = {"states_position": "draft", "num_thoughts": 6, "method": "softcot"}
+
+
+def encoded(model, count):
+    return encode_examples(model, as_examples(rows(count)), 1024, "training")
+
+
+@torch.no_grad()
+def greedy(assistant, prompt, count):
+    ids = list(prompt)
+    for _ in range(count):
+        ids.append(int(assistant(torch.tensor([ids]), use_cache=False).logits[0, -1].argmax()))
+    return ids[len(prompt) :]
+
+
+@pytest.mark.parametrize("assistant", ["llama", "qwen2", "gemma2", "gpt2"])
+def test_a_draft_is_the_greedy_reply_and_is_filled_up_from_its_end(make_model, assistant):
+    model = make_model(assistant=assistant, **DRAFT)
+    prompts = [model.assistant_prompts.encode(question) for question in QUESTIONS]
+    replies = [greedy(model.assistant, prompt, 6) for prompt in prompts]
+    assert write_drafts(model.assistant, prompts, 6, None, 0).tolist() == replies
+    end = replies[0][3]
+    cut = [reply[: reply.index(end)] if end in reply else reply for reply in replies]
+    assert write_drafts(model.assistant, prompts, 6, end, 1).tolist() == [(ids + [1] * 6)[:6] for ids in cut]
+
+
+@torch.no_grad()
+def test_a_new_model_gives_the_base_its_own_embeddings_of_the_draft(make_model):
+    model = make_model("qwen2", "qwen2", **DRAFT)
+    fit_translation(model, train := encoded(model, 16))
+    for weight in model.forward_projector.network.parameters():
+        weight.zero_()
+    embeddings = model.get_input_embeddings()(torch.tensor([train[3].ids[train[3].prompt_length :][:6].tolist()]))
+    assert (model.forward_projector(embeddings) - embeddings).norm() < 0.05 * embeddings.norm()
+
+
+@pytest.mark.parametrize("assistant", ["qwen2", "gpt2"])
+def test_the_draft_loss_is_the_assistants_own_on_the_first_tokens(make_model, assistant):
+    model, steps, expected = make_model(assistant=assistant, **DRAFT), ["2 - 1", "", "3 - 1 apples" * 5, "7"], 0
+    for pair in zip(QUESTIONS, steps, strict=True):
+        prompt, reply = model.assistant_prompts.encode_target(*pair)
+        ids, labels = torch.tensor([[prompt + reply[:6]], [[-100] * len(prompt) + reply[:6]]])
+        expected += model.assistant(ids, labels=labels).loss * len(reply[:6])
+    torch.testing.assert_close(draft_loss(model, QUESTIONS, steps), expected)
+
+
+def test_any_cut_teaches_the_assistant_the_same_and_a_checkpoint_keeps_it(make_model, tmp_path):
+    trained = []
+    for batch, accumulation, fast_path in ((8, 1, True), (3, 3, False)):
+        model = make_model(adapters="assistant", **DRAFT)
+        examples = as_examples(rows(7))
+        steps = [example.rationale.split(" =")[0] for example in examples]
+        expected = (
+            draft_loss(model, [one.prompt for one in examples], steps).item() / size_of([collate(encoded(model, 7))])[0]
+        )
+        settings = {"per_device_train_batch_size": batch, "gradient_accumulation_steps": accumulation}
+        settings |= {"optim": "sgd", "learning_rate": 0.1, "logging_steps": 1, "fast_path": fast_path}
+        trainer = make_trainer(model, tmp_path / str(batch), rows(7), **settings)
+        trainer.train()
+        assert logged(trainer, "draft") == [pytest.approx(expected, rel=1e-4)]
+        assert all(part.lora_B.weight.any() for part in model.assistant_adapter.layers.values())
+        trained.append(weights(model))
+    torch.testing.assert_close(*trained, rtol=0, atol=1e-5)
+
+    model.save_pretrained(tmp_path / "saved")
+    loaded = CycleCoTForCausalLM.from_pretrained(tmp_path / "saved")
+    ids = torch.tensor([model.prompts.encode(QUESTIONS[0])])
+    assert loaded.forward_projector.translation.any()
+    assert torch.equal(loaded.think(ids), model.think(ids))
+
+
+def test_the_fast_paths_give_what_the_model_gives(make_model, tmp_path):
+    other = make_model(num_thoughts=6)  # its stored states must not be taken for a draft's
+    FastPath(other, states_folder=tmp_path).prepare(encoded(other, 4), False)
+    model = make_model(**DRAFT)
+    fit_translation(model, train := encoded(model, 4))
+    path, batch = FastPath(model, states_folder=tmp_path), collate(train)
+    path.prepare(train, False)
+    torch.testing.assert_close(model.combine_losses(*path(**batch), *size_of([batch]))["loss"], model(**batch).loss)
+
+    prompts = [model.prompts.place(model.prompts.encode(question), 6) for question in QUESTIONS]
+    thinker = Thinker(model, prompts, 3)
+    for index, prompt in enumerate(prompts):
+        torch.testing.assert_close(thinker(index), model.think(torch.tensor([prompt.ids]))[0])
+
+
+def test_a_draft_can_be_cut_shorter_and_not_made_longer(make_model):
+    model = make_model(**DRAFT)
+    ids = torch.tensor([model.prompts.encode("Why?")])
+    torch.testing.assert_close(model.think(ids, num_thoughts=2), model.think(ids)[:, :2])
+    with pytest.raises(CycleCoTError, match="drafts up to 6 tokens"):
+        model.think(ids, num_thoughts=7)
+
+
+@pytest.mark.parametrize("flags", [["--states_layer", 1], ["--standardise_states"], ["--num_train_thoughts", 8]])
+def test_settings_without_a_meaning_are_refused(command, tmp_path, capsys, flags):
+    assert main(["train", *command(tmp_path / "out", "--states_position", "draft", *flags)]) == 2
+    assert flags[0][2:] in capsys.readouterr().err
+
+
+def test_such_a_model_is_trained_reinforced_and_inspected(command, tmp_path):
+    flags = ["--states_position", "draft", "--adapters", "assistant", "--num_train_epochs", 1, "--controls", "swapped"]
+    flags += ["--reinforce_steps", 1, "--reinforce_samples", 2, "--reinforce_max_tokens", 3]
+    assert main(["train", *command(tmp_path / "out", *flags)]) == 0
+    assert json.loads((tmp_path / "out" / "results.json").read_text())["model"]["states_position"] == "draft"
+    assert main(["inspect", str(tmp_path / "out"), "Why?"]) == 0

@@ -1,21 +1,35 @@
-"""The assistant's draft: the first N tokens that it writes in reply to a question."""
+"""The assistant's draft: the first tokens that it writes in reply to a question."""
 
 from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from .backbones_cyclecot import accepted, accepts, device_of
-from .batches_cyclecot import pad_with_mask
+from .batches_cyclecot import IGNORE, pad_with_mask
+
+
+def longest_draft(slots: int) -> int:
+    """A quarter of the slots is always left for learned vectors."""
+    return slots - slots // 4
+
+
+def draft_states(assistant: Any, prompts: Sequence[list[int]], slots: int, end_id: int | None) -> Tensor:
+    """T, (B, N, d_a): the embeddings of each draft's tokens, and then zeros."""
+    drafts = functional.pad(
+        write_drafts(assistant, prompts, longest_draft(slots), end_id), (0, slots - longest_draft(slots)), value=IGNORE
+    )
+    return assistant.get_input_embeddings()(drafts.clamp(min=0)) * (drafts != IGNORE)[..., None]
 
 
 @torch.no_grad()
-def write_drafts(assistant: Any, prompts: Sequence[list[int]], count: int, end_id: int | None, filler: int) -> Tensor:
-    """(B, N) ids, with `filler` from the end of the turn on. Greedy, whatever the assistant's own settings are."""
-    ids, mask = (tensor.to(device_of(assistant)) for tensor in pad_with_mask(prompts, filler))
+def write_drafts(assistant: Any, prompts: Sequence[list[int]], count: int, end_id: int | None) -> Tensor:
+    """(B, count) ids, with IGNORE from the end of the turn on. Greedy, whatever the assistant's own settings are."""
+    ids, mask = (tensor.to(device_of(assistant)) for tensor in pad_with_mask(prompts, 0))
     cache_name = "cache" if accepts(assistant, "cache") else "past_key_values"
-    drafts, ended, cache = ids.new_full((len(ids), count), filler), torch.zeros_like(mask[:, 0], dtype=torch.bool), None
+    drafts, ended, cache = ids.new_full((len(ids), count), IGNORE), torch.zeros_like(mask[:, 0], dtype=torch.bool), None
     for place in range(count):
         positions = (mask.cumsum(-1) - 1).clamp(min=0)[:, -ids.shape[1] :]
         options = {cache_name: cache, **accepted(assistant, position_ids=positions, logits_to_keep=1)}
@@ -23,7 +37,7 @@ def write_drafts(assistant: Any, prompts: Sequence[list[int]], count: int, end_i
         new = output.logits[:, -1:].argmax(-1).to(ids)
         if end_id is not None and (ended := ended | (new[:, 0] == end_id)).all():
             break
-        drafts[:, place] = new[:, 0].masked_fill(ended, filler)
+        drafts[:, place] = new[:, 0].masked_fill(ended, IGNORE)
         cache, mask = output.get(cache_name), torch.cat([mask, torch.ones_like(new)], dim=1)
         ids = torch.cat([ids, new], dim=1) if cache is None else new
     return drafts

@@ -20,7 +20,7 @@ from .backbones_cyclecot import Backbone, LoadOptions, accepted, as_dtype, check
 from .batches_cyclecot import IGNORE, SlottedBatch, check_ids, insert_thoughts, pad_with_mask, refuse_packed, take
 from .checkpoint_cyclecot import load, save
 from .configuration_cyclecot import METHODS, CycleCoTConfig, check_count
-from .drafts_cyclecot import write_drafts
+from .drafts_cyclecot import draft_states
 from .errors_cyclecot import CycleCoTError
 from .generation_cyclecot import count_thoughts, filled_cache, generate, refuse_unsupported, setting
 from .pairing_cyclecot import find_backbone, record_assistant, record_base
@@ -193,10 +193,9 @@ class CycleCoTForCausalLM(PreTrainedModel, GenerationMixin):
             return torch.empty(len(questions), 0, self.config.assistant_width or 0)
         rows = [self.assistant_ids(question, num_thoughts) for question in questions]
         check_fits(max(map(len, rows)), self.assistant, "assistant")
-        if self.config.states_position == "draft":  # it takes the placeholders' places, as far as it goes
-            prompts, end_id = [row[:-num_thoughts] for row in rows], self.assistant_prompts.end_id
-            drafts = write_drafts(self.assistant, prompts, num_thoughts, end_id, rows[0][-1])
-            return self.assistant.get_input_embeddings()(drafts)
+        if self.config.states_position == "draft":  # it takes the placeholders' places
+            prompts = [row[:-num_thoughts] for row in rows]
+            return draft_states(self.assistant, prompts, num_thoughts, self.assistant_prompts.end_id)
         ids, mask = (tensor.to(device_of(self.assistant)) for tensor in pad_with_mask(rows, 0, side="right"))
         options = accepted(self.assistant, logits_to_keep=1)
         output = self.assistant(ids, attention_mask=mask, output_hidden_states=True, use_cache=False, **options)

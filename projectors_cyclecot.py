@@ -13,6 +13,7 @@ from .thoughts_cyclecot import StaticThoughts
 
 LEAST_VARIANCE = 0.01  # as a share of the mean one, so that a coordinate which barely varies is not blown up
 RIDGE = 1e-3  # as a share of the mean square
+CORRECTION = 0.02  # at a learning rate that suits the learned vectors, a full-sized one would make a draft unreadable
 
 
 class ResidualProjector(nn.Module):
@@ -73,14 +74,17 @@ class StandardisingProjector(nn.Module):
 
 
 class DraftProjector(nn.Module):
-    """F for a draft's embeddings, from (..., N, d_a): the base's own for the same tokens, and what is learned."""
+    """F for a draft's embeddings, from (..., N, d_a): the base's own for the same tokens, with a small correction.
+
+    A slot that the draft leaves empty, where the state is zero, gets a learned vector. Those teach the base to use it.
+    """
 
     translation: Tensor
 
-    def __init__(self, network: nn.Module, count: int, d_a: int, d_b: int) -> None:
+    def __init__(self, network: nn.Module, shared: StaticThoughts, d_a: int) -> None:
         super().__init__()
-        self.network, self.shared = network, nn.Parameter(torch.zeros(count, d_b))
-        self.register_buffer("translation", torch.zeros(d_a, d_b))
+        self.network, self.shared = network, shared
+        self.register_buffer("translation", torch.zeros(d_a, shared.weight.shape[1]))
 
     def fit(self, ours: Tensor, theirs: Tensor) -> None:
         """Least squares, from the assistant's embeddings of some tokens, (K, d_a), to the base's, (K, d_b)."""
@@ -91,10 +95,10 @@ class DraftProjector(nn.Module):
 
     def forward(self, states: Tensor) -> Tensor:
         count, states = states.shape[-2], states.to(self.translation)
-        if count > len(self.shared):
-            raise CycleCoTError(f"This model drafts up to {len(self.shared)} tokens. Ask for no more, not {count}.")
-        small = functional.normalize(states, p=1, dim=-1)  # as in StandardisingProjector
-        return states @ self.translation + self.shared[:count] + self.network(small)
+        if count not in (0, slots := len(self.shared.weight)):
+            raise CycleCoTError(f"This model's draft takes {slots} thoughts. Ask for those or for 0, not {count}.")
+        written = states @ self.translation + CORRECTION * self.network(functional.normalize(states, p=1, dim=-1))
+        return torch.where(states.any(-1, keepdim=True), written, self.shared.weight[:count])
 
 
 def embedding_rms(model: Any) -> float:
@@ -124,5 +128,5 @@ def new_projectors(config: CycleCoTConfig, base: Any) -> tuple[nn.Module | None,
     if config.standardise_states:
         forward = StandardisingProjector(forward, StaticThoughts(config, base), d_a)
     if config.states_position == "draft":
-        forward = DraftProjector(forward, config.num_thoughts, d_a, d_b)
+        forward = DraftProjector(forward, StaticThoughts(config, base), d_a)
     return forward, reverse

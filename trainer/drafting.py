@@ -10,6 +10,7 @@ from torch.nn import functional
 
 from ..backbones_cyclecot import accepted, device_of
 from ..batches_cyclecot import IGNORE, pad, pad_with_mask
+from ..drafts_cyclecot import longest_draft
 from ..errors_cyclecot import CycleCoTError
 from .encoding import Rows
 
@@ -17,9 +18,9 @@ MOST_TOKENS_FITTED = 8192
 
 
 def draft_loss(model: Any, questions: Sequence[str], steps: Sequence[str]) -> Tensor:
-    """The assistant's negative log-likelihood of each row's steps and the end of its turn, as far as N tokens."""
+    """The assistant's negative log-likelihood of each row's steps and the end of its turn, as far as a draft goes."""
     pairs = [model.assistant_prompts.encode_target(*pair) for pair in zip(questions, steps, strict=True)]
-    pairs = [(prompt, reply[: model.config.num_thoughts]) for prompt, reply in pairs]
+    pairs = [(prompt, reply[: longest_draft(model.config.num_thoughts)]) for prompt, reply in pairs]
     inputs = pad_with_mask([(prompt + reply)[:-1] for prompt, reply in pairs], 0)
     ids, mask = (tensor.to(device_of(model.assistant)) for tensor in inputs)
     labels = pad([reply for _, reply in pairs], IGNORE)

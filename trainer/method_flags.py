@@ -85,7 +85,9 @@ def fit_to_method(flags: "Flags") -> None:
         )
     has_parts_for_each_slot = config.standardise_states or config.states_position == "draft"
     if has_parts_for_each_slot and flags.run.num_train_thoughts not in (None, config.num_thoughts):
-        raise CycleCoTError("Standardised states and drafts fix the number of thoughts. Leave --num_train_thoughts out.")
+        raise CycleCoTError(
+            "Standardised states and drafts fix the number of thoughts. Leave --num_train_thoughts out."
+        )
     if flags.run.reinforce_steps and config.adapts("base"):
         raise CycleCoTError("Reinforcement leaves the base untouched, and this model adapts it. Leave one out.")
     if flags.run.reinforce_steps and flags.training.world_size > 1:

@@ -15,7 +15,7 @@ from cyclecot.trainer.evaluation.thinking import Thinker
 from cyclecot.trainer.fast_path import FastPath
 
 QUESTIONS = [row["question"] for row in rows(4)]
-DRAFT = {"states_position": "draft", "num_thoughts": 6, "method": "softcot"}
+DRAFT = {"states_position": "draft", "num_thoughts": 8, "method": "softcot"}
 
 
 def encoded(model, count):
@@ -35,19 +35,17 @@ def test_a_draft_is_the_greedy_reply_and_is_filled_up_from_its_end(make_model, a
     model = make_model(assistant=assistant, **DRAFT)
     prompts = [model.assistant_prompts.encode(question) for question in QUESTIONS]
     replies = [greedy(model.assistant, prompt, 6) for prompt in prompts]
-    assert write_drafts(model.assistant, prompts, 6, None, 0).tolist() == replies
+    assert write_drafts(model.assistant, prompts, 6, None).tolist() == replies
     end = replies[0][3]
     cut = [reply[: reply.index(end)] if end in reply else reply for reply in replies]
-    assert write_drafts(model.assistant, prompts, 6, end, 1).tolist() == [(ids + [1] * 6)[:6] for ids in cut]
+    assert write_drafts(model.assistant, prompts, 6, end).tolist() == [(ids + [-100] * 6)[:6] for ids in cut]
 
 
 @torch.no_grad()
 def test_a_new_model_gives_the_base_its_own_embeddings_of_the_draft(make_model):
     model = make_model("qwen2", "qwen2", **DRAFT)
     fit_translation(model, train := encoded(model, 16))
-    for weight in model.forward_projector.network.parameters():
-        weight.zero_()
-    embeddings = model.get_input_embeddings()(torch.tensor([train[3].ids[train[3].prompt_length :][:6].tolist()]))
+    embeddings = model.get_input_embeddings()(torch.tensor([train[3].ids[train[3].prompt_length :][:8].tolist()]))
     assert (model.forward_projector(embeddings) - embeddings).norm() < 0.05 * embeddings.norm()
 
 
@@ -87,7 +85,7 @@ def test_any_cut_teaches_the_assistant_the_same_and_a_checkpoint_keeps_it(make_m
 
 
 def test_the_fast_paths_give_what_the_model_gives(make_model, tmp_path):
-    other = make_model(num_thoughts=6)  # its stored states must not be taken for a draft's
+    other = make_model(num_thoughts=8)  # its stored states must not be taken for a draft's
     FastPath(other, states_folder=tmp_path).prepare(encoded(other, 4), False)
     model = make_model(**DRAFT)
     fit_translation(model, train := encoded(model, 4))
@@ -95,17 +93,19 @@ def test_the_fast_paths_give_what_the_model_gives(make_model, tmp_path):
     path.prepare(train, False)
     torch.testing.assert_close(model.combine_losses(*path(**batch), *size_of([batch]))["loss"], model(**batch).loss)
 
-    prompts = [model.prompts.place(model.prompts.encode(question), 6) for question in QUESTIONS]
+    prompts = [model.prompts.place(model.prompts.encode(question), 8) for question in QUESTIONS]
     thinker = Thinker(model, prompts, 3)
     for index, prompt in enumerate(prompts):
         torch.testing.assert_close(thinker(index), model.think(torch.tensor([prompt.ids]))[0])
 
 
-def test_a_draft_can_be_cut_shorter_and_not_made_longer(make_model):
+def test_a_quarter_of_the_slots_holds_learned_vectors_and_their_number_is_fixed(make_model):
     model = make_model(**DRAFT)
     ids = torch.tensor([model.prompts.encode("Why?")])
-    torch.testing.assert_close(model.think(ids, num_thoughts=2), model.think(ids)[:, :2])
-    with pytest.raises(CycleCoTError, match="drafts up to 6 tokens"):
+    learned = (model.think(ids)[0] == model.forward_projector.shared.weight).all(-1)
+    assert learned.tolist() == [False] * 6 + [True] * 2
+    assert model.think(ids, num_thoughts=0).shape[1] == 0
+    with pytest.raises(CycleCoTError, match="takes 8 thoughts"):
         model.think(ids, num_thoughts=7)
 
 

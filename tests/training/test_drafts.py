@@ -120,4 +120,4 @@ def test_such_a_model_is_trained_reinforced_and_inspected(command, tmp_path):
     flags += ["--reinforce_steps", 1, "--reinforce_samples", 2, "--reinforce_max_tokens", 3]
     assert main(["train", *command(tmp_path / "out", *flags)]) == 0
     assert json.loads((tmp_path / "out" / "results.json").read_text())["model"]["states_position"] == "draft"
-    assert main(["inspect", str(tmp_path / "out"), "Why?"]) == 0
+    assert main(["inspect", str(tmp_path / "out"), "Why?", "--output", str(tmp_path / "page.html")]) == 0

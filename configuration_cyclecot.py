@@ -8,7 +8,6 @@ from transformers import AutoConfig, PreTrainedConfig
 from .errors_cyclecot import CycleCoTError
 
 FORMAT_VERSION = 2  # the newest. A model is stored in the oldest format that can hold it.
-READING = ("states_layer", "states_position", "standardise_states")
 
 # What each method is, as settings that cannot be otherwise.
 _LM_ALONE = {"lambda_align": 0.0, "lambda_cycle": 0.0}
@@ -29,7 +28,7 @@ CHOICES = {
     "lm_reduction": ("mean", "sum"),
     "initial_gain": ("embedding", "one"),
     "slot_position": ("question", "answer"),
-    "states_position": ("placeholders", "question", "draft"),
+    "states_position": ("placeholders", "draft"),
 }
 
 
@@ -68,12 +67,8 @@ class CycleCoTConfig(PreTrainedConfig):
     base_chat_template: str | None = None
     assistant_chat_template: str | None = None
 
-    # Which of the assistant's states are read.
-    states_layer: int = -1  # counted from 1, or back from -1, the last
-    states_position: str = "placeholders"  # or the question's own last N tokens, or N tokens that it writes
-    standardise_states: bool = False  # with the training questions' statistics
-
     # The projectors.
+    states_position: str = "placeholders"  # where F reads the assistant, or ("draft") the tokens that it writes
     projector: str = "residual"  # or one linear layer each way
     bottleneck_size: int = 1024
     initial_gain: str = "embedding"  # F's output starts at the RMS of the base's embeddings, or at 1
@@ -113,11 +108,8 @@ class CycleCoTConfig(PreTrainedConfig):
         for name in ("slot_token_id", "placeholder_token_id", "num_static_thoughts"):
             if getattr(self, name) is not None:
                 check_count(name, getattr(self, name))
-        if type(self.states_layer) is not int or self.states_layer == 0:
-            raise CycleCoTError(f"states_layer counts from 1, or back from -1, and cannot be {self.states_layer!r}.")
-        for name in ("detach_align_target", "standardise_states"):
-            if not isinstance(getattr(self, name), bool):
-                raise CycleCoTError(f"{name} must be True or False, not {getattr(self, name)!r}.")
+        if not isinstance(self.detach_align_target, bool):
+            raise CycleCoTError(f"detach_align_target must be True or False, not {self.detach_align_target!r}.")
         for name in ("lambda_align", "lambda_cycle", "lora_alpha"):
             value = getattr(self, name)
             if isinstance(value, bool) or not isinstance(value, int | float) or not 0 <= value < math.inf:
@@ -136,8 +128,8 @@ class CycleCoTConfig(PreTrainedConfig):
             raise CycleCoTError(
                 "bundled names the subfolders of an export, and is not to be set. Export the model again."
             )
-        if self.states_position == "draft" and (self.states_layer != -1 or self.standardise_states):
-            raise CycleCoTError("A draft is read at its embeddings. Leave states_layer and standardise_states out.")
+        if self.has_draft and not self.has_assistant:
+            raise CycleCoTError(f"The method {self.method} has no assistant to draft. Leave states_position out.")
         if self.adapters not in (None, *ADAPTED):
             raise CycleCoTError(f"adapters must be one of {', '.join(ADAPTED)}, or left out, not {self.adapters!r}.")
         if self.adapts("assistant") and not self.has_assistant:
@@ -152,8 +144,8 @@ class CycleCoTConfig(PreTrainedConfig):
         return "assistant_model" not in METHODS[self.method]
 
     @property
-    def reads_as_the_paper(self) -> bool:
-        return all(getattr(self, name) == getattr(CycleCoTConfig, name) for name in READING)
+    def has_draft(self) -> bool:
+        return self.states_position == "draft"
 
     def adapts(self, role: str) -> bool:
         return role in ADAPTED.get(self.adapters or "", ())

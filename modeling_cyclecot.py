@@ -67,7 +67,7 @@ class CycleCoTForCausalLM(PreTrainedModel, GenerationMixin):
         self.post_init()  # before the backbones are attached, so that it cannot touch their weights
         config._attn_implementation = options.model.get("attn_implementation")
 
-        if config.method != "cyclecot" or config.adapters or config.inference_only or not config.reads_as_the_paper:
+        if config.method != "cyclecot" or config.adapters or config.inference_only or config.has_draft:
             config.format_version = 2
 
         base = find_backbone(config, "base", options, self._backbone_class)
@@ -174,9 +174,8 @@ class CycleCoTForCausalLM(PreTrainedModel, GenerationMixin):
         """[assistant instruction, question, N placeholders]. The states are read at the last N ids."""
         assert self.config.placeholder_token_id is not None
         prompts = self.assistant_prompts
-        ids = prompts.encode(question) if self.config.states_position == "draft" else prompts.encode_question(question)
-        placeholders = num_thoughts - (len(ids) if self.config.states_position == "question" else 0)
-        return ids + [self.config.placeholder_token_id] * placeholders
+        ids = prompts.encode(question) if self.config.has_draft else prompts.encode_question(question)
+        return ids + [self.config.placeholder_token_id] * num_thoughts
 
     def _slot(self, num_thoughts: int | None, input_ids: Tensor | None, *args: Any, **kwargs: Any) -> SlottedBatch:
         input_ids = check_ids(input_ids, len(self.get_input_embeddings().weight))
@@ -193,18 +192,14 @@ class CycleCoTForCausalLM(PreTrainedModel, GenerationMixin):
             return torch.empty(len(questions), 0, self.config.assistant_width or 0)
         rows = [self.assistant_ids(question, num_thoughts) for question in questions]
         check_fits(max(map(len, rows)), self.assistant, "assistant")
-        if self.config.states_position == "draft":  # it takes the placeholders' places
+        if self.config.has_draft:  # it takes the placeholders' places
             prompts = [row[:-num_thoughts] for row in rows]
             return draft_states(self.assistant, prompts, num_thoughts, self.assistant_prompts.end_id)
         ids, mask = (tensor.to(device_of(self.assistant)) for tensor in pad_with_mask(rows, 0, side="right"))
         options = accepted(self.assistant, logits_to_keep=1)
         output = self.assistant(ids, attention_mask=mask, output_hidden_states=True, use_cache=False, **options)
         last = mask.sum(dim=1, keepdim=True) + torch.arange(-num_thoughts, 0, device=mask.device)
-        return take(output.hidden_states[self.config.states_layer], last)
-
-    def as_projected(self, states: Tensor) -> Tensor:
-        """T as F's network sees it, and so as G is to give it back."""
-        return self.forward_projector.standardise(states) if self.config.standardise_states else states
+        return take(output.hidden_states[-1], last)
 
     def states_and_thoughts(self, batch: SlottedBatch) -> tuple[Tensor, Tensor]:
         """T, and what goes into the slots. Without an assistant, T has no width."""
@@ -235,7 +230,7 @@ class CycleCoTForCausalLM(PreTrainedModel, GenerationMixin):
             squares = (x - y).square()
             return (squares.mean(-1) if self.config.distance == "mean" else squares.sum(-1)).mean(-1)
 
-        states, slot_states = self.as_projected(states).to(thoughts), slot_states.to(thoughts)
+        states, slot_states = states.to(thoughts), slot_states.to(thoughts)
         if self.config.detach_align_target:
             slot_states = slot_states.detach()
         returned = self.reverse_projector(thoughts)

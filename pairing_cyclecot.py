@@ -41,9 +41,6 @@ def record_base(config: CycleCoTConfig, backbone: Backbone, model: Any) -> None:
 def record_assistant(config: CycleCoTConfig, backbone: Backbone, model: Any) -> None:
     size = len(model.get_input_embeddings().weight)
     template = _record(config, "assistant", backbone, model.get_output_embeddings().in_features)
-    layers = model.config.get_text_config().num_hidden_layers
-    if abs(config.states_layer) > layers:
-        raise CycleCoTError(f"states_layer is {config.states_layer}, and the assistant has only {layers} layers.")
     if config.placeholder_token_id is None:
         unknown = backbone.tokenizer.unk_token_id
         usable = unknown is not None and unknown < size

@@ -11,7 +11,6 @@ from .configuration_cyclecot import CycleCoTConfig
 from .errors_cyclecot import CycleCoTError
 from .thoughts_cyclecot import StaticThoughts
 
-LEAST_VARIANCE = 0.01  # as a share of the mean one, so that a coordinate which barely varies is not blown up
 RIDGE = 1e-3  # as a share of the mean square
 CORRECTION = 0.02  # at a learning rate that suits the learned vectors, a full-sized one would make a draft unreadable
 
@@ -35,42 +34,6 @@ class ResidualProjector(nn.Module):
 class LinearProjector(nn.Linear):
     def forward(self, x: Tensor) -> Tensor:
         return super().forward(x.to(self.weight))
-
-
-class StandardisingProjector(nn.Module):
-    """F for standardised states, from (..., N, d_a). One learned vector for each slot stands in for the mean."""
-
-    mean: Tensor
-    deviation: Tensor
-    questions: Tensor  # how many the statistics are taken from
-
-    def __init__(self, network: nn.Module, shared: StaticThoughts, d_a: int) -> None:
-        super().__init__()
-        self.network, self.shared = network, shared
-        self.register_buffer("mean", torch.zeros(len(shared.weight), d_a))
-        self.register_buffer("deviation", torch.ones(len(shared.weight), d_a))
-        self.register_buffer("questions", torch.zeros((), dtype=torch.long))
-
-    def measure(self, states: Tensor) -> None:
-        """Take the statistics from (questions, N, d_a)."""
-        variance, mean = torch.var_mean(states.to(self.mean), dim=0, correction=0)
-        variance = variance.clamp(min=LEAST_VARIANCE * float(variance.mean()) or 1.0)
-        self.mean, self.deviation = mean, variance.sqrt()
-        self.questions.fill_(len(states))
-
-    def standardise(self, states: Tensor) -> Tensor:
-        if states.shape[-2] != len(self.mean):
-            raise CycleCoTError(
-                f"This model has the statistics of {len(self.mean)} thoughts. Ask for those or for 0, "
-                f"not {states.shape[-2]}."
-            )
-        return (states.to(self.mean) - self.mean) / self.deviation
-
-    def forward(self, states: Tensor) -> Tensor:
-        if states.shape[-2] == 0:
-            return self.network(states)
-        # Adam moves all d_a weights of an output at once. Over d_a, it then moves as far as a shared vector does.
-        return self.shared.weight + self.network(self.standardise(states) / states.shape[-1])
 
 
 class DraftProjector(nn.Module):
@@ -125,8 +88,6 @@ def new_projectors(config: CycleCoTConfig, base: Any) -> tuple[nn.Module | None,
             ResidualProjector(d_a, d_b, size, gain),
             None if one_way else ResidualProjector(d_b, d_a, size),
         )
-    if config.standardise_states:
-        forward = StandardisingProjector(forward, StaticThoughts(config, base), d_a)
-    if config.states_position == "draft":
+    if config.has_draft:
         forward = DraftProjector(forward, StaticThoughts(config, base), d_a)
     return forward, reverse

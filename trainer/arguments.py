@@ -46,8 +46,6 @@ class CycleCoTTrainingArguments(TrainingArguments):
     early_stopping_patience: int | None = flag(
         None, "Stop after this many validations without a new best; 0 never does. 2 where the best model is kept."
     )
-    lambda_contrast: float = flag(0.0, "The weight of a loss for own thoughts that serve no better than another row's.")
-    lambda_recover: float = flag(0.0, "The weight of the assistant's loss on the early steps, from G(F(T)) alone.")
     fast_path: bool = flag(True, "Skip the work that cannot change the loss. False runs the plain forward pass.")
     shard_base: bool = flag(False, "Spread the base's layers over the processes with FSDP. Takes the plain path.")
     prefix_cache_gb: float = flag(4.0, "CPU memory, in each process, for prompts' keys and values between epochs.")
@@ -144,7 +142,7 @@ class CycleCoTTrainingArguments(TrainingArguments):
             raise CycleCoTError("cache_prefixes needs the folder that cache_states=False turns off. Leave one out.")
         check_count("max_length", self.max_length, 1)
         check_count("early_stopping_patience", self.early_stopping_patience or 0)
-        for name in ("learning_rate", "prefix_cache_gb", "num_train_epochs", "lambda_contrast", "lambda_recover"):
+        for name in ("learning_rate", "prefix_cache_gb", "num_train_epochs"):
             if not 0 <= getattr(self, name) < math.inf:
                 raise CycleCoTError(f"{name} must be a number, 0 or more, not {getattr(self, name)!r}.")
         if self.max_steps == 0 or (self.max_steps < 0 and self.num_train_epochs == 0):

@@ -13,13 +13,11 @@ from transformers import EarlyStoppingCallback, TrainerCallback
 from transformers.trainer_utils import EvalLoopOutput
 
 from ..errors_cyclecot import CycleCoTError
-from ..projectors_cyclecot import DraftProjector, StandardisingProjector
 from .arguments import CycleCoTTrainingArguments
 from .callbacks import SaveAfterValidation, SaveOnInterrupt, has_ended
 from .checks import check_finite, check_setup, checkpoint_to_resume, explained_settings
-from .dependence import Dependence
-from .diagnosis import in_swap_order, swap_thoughts
-from .drafting import fit_translation
+from .diagnosis import swap_thoughts
+from .drafting import draft_term, fit_translation
 from .encoding import Batch, Rows, as_examples, collate, encode_examples, size_of, with_validation
 from .evaluation.memory import is_out_of_memory
 from .fast_path import FastPath, choose_fast_path
@@ -31,7 +29,6 @@ from .updates import TOKENS_AT_ONCE_ON_CPU, Pieces
 __all__ = ["CycleCoTTrainer", "CycleCoTTrainingArguments"]
 
 TERMS = {"loss": "loss", "lm": "lm_loss", "align": "align_loss", "cycle": "cycle_loss"}  # as logged: in the output
-MOST_QUESTIONS_MEASURED = 2048  # for standardise_states
 
 
 class CycleCoTTrainer(PublishingTrainer):
@@ -57,8 +54,8 @@ class CycleCoTTrainer(PublishingTrainer):
         args = args or CycleCoTTrainingArguments()
         check_setup(model, args, processing_class, others)
         self.model, self.args = model, args
-        self._dependence = Dependence(model, args)
-        self._training_terms = TERMS | {name: f"{name}_loss" for name in self._dependence.weights}
+        self._teaches_drafts = model.config.has_draft and model.config.adapts("assistant")
+        self._training_terms = TERMS | ({"draft": "draft_loss"} if self._teaches_drafts else {})
         if train_dataset is not None and eval_dataset is None and args.eval_strategy != "no":
             train_dataset, eval_dataset = with_validation(as_examples(train_dataset))
         if args.shard_base and not is_sharded(model.base):
@@ -68,6 +65,8 @@ class CycleCoTTrainer(PublishingTrainer):
         if args.early_stopping_patience and not any(isinstance(one, EarlyStoppingCallback) for one in callbacks):
             callbacks.append(EarlyStoppingCallback(args.early_stopping_patience))
         rows = self._encode(train_dataset, "training"), self._encode(eval_dataset, "validation")
+        if rows[0] and model.config.has_draft and not model.forward_projector.translation.any():
+            fit_translation(model, rows[0])  # before the fast path's trial, which thoughts of nearly zero would fail
         with explained_settings():
             super().__init__(model, args, collate, *rows, callbacks=callbacks, optimizers=optimizers)
             if self.optimizer is None:  # a trial: the parent builds them only after the caches are filled
@@ -90,14 +89,17 @@ class CycleCoTTrainer(PublishingTrainer):
         self, model: Any, inputs: Batch, return_outputs: bool = False, num_items_in_batch: Any = None
     ) -> Any:
         """The batch's share of the loss of `num_items_in_batch`: the target tokens and the rows of a whole update."""
-        losses = self._losses(inputs, num_items_in_batch or size_of([inputs]))
+        size = num_items_in_batch or size_of([inputs])
+        losses = self._losses(inputs, size)
+        if self._teaches_drafts and self.model.training:
+            with self.accelerator.autocast():
+                losses["draft_loss"] = draft_term(self.model, inputs, size).to(losses["loss"])
+            losses["loss"] = losses["loss"] + losses["draft_loss"]
         self._terms = [losses[name].detach() for name in list(self._training_terms.values())[1:] if name in losses]
         return (losses["loss"], losses) if return_outputs else losses["loss"]
 
     def _losses(self, inputs: Batch, size: tuple[int, int]) -> dict[str, Tensor]:
         with self.accelerator.autocast():
-            if "rivals" in inputs:
-                return self._dependence.losses(inputs, size, self._fast_path)
             if self._fast_path is not None:
                 sums = self._fast_path(**inputs)
             else:
@@ -112,8 +114,6 @@ class CycleCoTTrainer(PublishingTrainer):
             return [], None
         batches, _ = super().get_batch_samples(epoch_iterator, num_batches, device)
         self._update = torch.zeros(len(self._training_terms), device=self.args.device)
-        if self._dependence.weights:
-            self._dependence.pair(batches)
         return batches, size_of(batches)
 
     def training_step(self, model: Any, inputs: Batch, num_items_in_batch: Any = None) -> Tensor:
@@ -250,11 +250,6 @@ class CycleCoTTrainer(PublishingTrainer):
             if args.eval_strategy != "no":
                 self._fast_path.prepare(self.eval_dataset, True, show)
             self._fast_path.prepare(rows, args.meets_rows_again(len(rows)), show)
-        projector = self.model.forward_projector
-        if isinstance(projector, StandardisingProjector) and not projector.questions:
-            projector.measure(self._states(in_swap_order(self._questions(rows))[:MOST_QUESTIONS_MEASURED]))
-        if isinstance(projector, DraftProjector) and not projector.translation.any():
-            fit_translation(self.model, rows)
 
     def train(self, resume_from_checkpoint: Any = None) -> Any:  # type: ignore[override]
         """Train, from a checkpoint's folder or, with True, from the newest whole one in `output_dir`."""

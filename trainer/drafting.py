@@ -9,12 +9,28 @@ from torch import Tensor
 from torch.nn import functional
 
 from ..backbones_cyclecot import accepted, device_of
-from ..batches_cyclecot import IGNORE, pad, pad_with_mask
+from ..batches_cyclecot import IGNORE, SlottedBatch, pad, pad_with_mask
 from ..drafts_cyclecot import longest_draft
 from ..errors_cyclecot import CycleCoTError
-from .encoding import Rows
+from .data.statements import stated_answer
+from .encoding import Batch, Rows
 
 MOST_TOKENS_FITTED = 8192
+
+
+def early_steps(target: str) -> str:
+    """A target without what gives its answer away: the last line of its steps, or the result of an only one."""
+    lines = [line for line in target.splitlines() if line.strip()]
+    steps = lines[:-1] if stated_answer(target) is not None else lines
+    return "\n".join(steps[:-1]) if len(steps) > 1 else "".join(steps).rpartition("=")[0].strip()
+
+
+def draft_term(model: Any, batch: Batch, size: tuple[int, int]) -> Tensor:
+    """The batch's share of `draft`. Like `lm`, it is divided by the target tokens or the rows of a whole update."""
+    rows = batch["input_ids"], batch["attention_mask"], batch["labels"]
+    questions = SlottedBatch(model.prompts, model.config.num_thoughts, *rows).questions
+    targets = (model.tokenizer.decode(row[row != IGNORE], skip_special_tokens=True) for row in batch["labels"])
+    return draft_loss(model, questions, list(map(early_steps, targets))) / size[model.config.lm_reduction == "sum"]
 
 
 def draft_loss(model: Any, questions: Sequence[str], steps: Sequence[str]) -> Tensor:

@@ -64,9 +64,7 @@ def _prompts(model: Any, row: Row) -> list[str]:
     decode, parts = model.tokenizer.decode, {}
     if model.assistant is not None:
         read, assistant = model.assistant_tokenizer.decode, model.assistant_ids(prompt.question, count)
-        last = {"question": "last tokens", "draft": "places for its draft"}.get(
-            model.config.states_position, "placeholders"
-        )
+        last = "places for its draft" if model.config.has_draft else "placeholders"
         parts["The assistant reads"] = [
             ("prompt", read(assistant[:-count])),
             (f"{count} {last}", read(assistant[-count:])),

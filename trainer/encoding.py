@@ -100,7 +100,4 @@ def size_of(batches: Sequence[Batch]) -> tuple[int, int]:
 def select(batch: Batch, rows: slice) -> Batch:
     """Some rows of a batch, without the columns that only the others needed."""
     used = batch["attention_mask"][rows].any(dim=0)
-    return {
-        name: tensor[rows] if name in ("thoughts", "rivals") else tensor[rows][:, used]
-        for name, tensor in batch.items()
-    }
+    return {name: tensor[rows] if name == "thoughts" else tensor[rows][:, used] for name, tensor in batch.items()}

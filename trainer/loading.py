@@ -14,7 +14,7 @@ from transformers import BitsAndBytesConfig, PreTrainedConfig
 
 from ..backbones_cyclecot import Backbone, LoadOptions, check_fits, context_length, explained, pin
 from ..checkpoint_cyclecot import trained_weights
-from ..configuration_cyclecot import READING, CycleCoTConfig
+from ..configuration_cyclecot import CycleCoTConfig
 from ..errors_cyclecot import CycleCoTError
 from ..modeling_cyclecot import CycleCoTForCausalLM
 from ..prompts_cyclecot import PromptFormat
@@ -210,8 +210,8 @@ class Reasoner:
             shared["assistant_instruction"] = config.assistant_instruction
         if config.method != "cyclecot":
             shared["method"] = config.method
-        if not config.reads_as_the_paper:
-            shared |= {name: getattr(config, name) for name in READING}
+        if config.has_draft:
+            shared["states_position"] = config.states_position
         if config.adapters and (not config.adapts("base") or self.model.base_adapter.enabled):
             shared |= {"adapters": config.adapters, "lora_alpha": config.lora_alpha}
         return described | {"projectors_sha256": digest.hexdigest()} | shared

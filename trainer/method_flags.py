@@ -62,7 +62,7 @@ def fit_to_method(flags: "Flags") -> None:
     method, ignored = flags.run.method, []
     is_adapted = flags.model.adapters or "adapters" in FIXED[method]
     unused = METHODS[method].unused | (set() if is_adapted else {"lora_rank", "lora_alpha"})
-    for group in (flags.run, flags.model, flags.training):
+    for group in (flags.run, flags.model):
         for item in fields(group):
             if item.name in unused and getattr(group, item.name) != item.default:
                 setattr(group, item.name, item.default)
@@ -83,11 +83,10 @@ def fit_to_method(flags: "Flags") -> None:
         raise CycleCoTError(
             "Coconut adds equally many thoughts in each stage. Make --latent_stages divide --num_thoughts."
         )
-    has_parts_for_each_slot = config.standardise_states or config.states_position == "draft"
-    if has_parts_for_each_slot and flags.run.num_train_thoughts not in (None, config.num_thoughts):
-        raise CycleCoTError(
-            "Standardised states and drafts fix the number of thoughts. Leave --num_train_thoughts out."
-        )
+    if config.has_draft and not config.num_thoughts:
+        raise CycleCoTError("A draft needs slots. Raise --num_thoughts.")
+    if config.has_draft and flags.run.num_train_thoughts not in (None, config.num_thoughts):
+        raise CycleCoTError("A draft fixes the number of thoughts. Leave --num_train_thoughts out.")
     if flags.run.reinforce_steps and config.adapts("base"):
         raise CycleCoTError("Reinforcement leaves the base untouched, and this model adapts it. Leave one out.")
     if flags.run.reinforce_steps and flags.training.world_size > 1:

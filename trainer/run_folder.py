@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Any
 
 from ..checkpoint_cyclecot import WEIGHTS
-from ..configuration_cyclecot import READING, CycleCoTConfig
 from ..errors_cyclecot import CycleCoTError
 from .callbacks import PEFT_FOLDER, REINFORCEMENT_FOLDER, STAGE_FOLDER, checkpoints, is_whole, last_checkpoint
 from .data import Example, Task
@@ -28,7 +27,7 @@ FORMAT_VERSION = 1
 DECISIVE = (
     *("learning_rate", "lr_scheduler_type", "lr_scheduler_kwargs", "warmup_steps", "max_grad_norm", "weight_decay"),
     *("optim", "optim_args", "adam_beta1", "adam_beta2", "adam_epsilon", "seed", "data_seed", "max_length"),
-    *("train_sampling_strategy", "dataloader_drop_last", "lambda_contrast", "lambda_recover"),
+    *("train_sampling_strategy", "dataloader_drop_last"),
 )
 UNRECORDED = {
     "adapters": None,
@@ -36,9 +35,7 @@ UNRECORDED = {
     "rationales": "given",
     "reinforce_steps": 0,
     "start_sha256": None,
-    "lambda_contrast": 0.0,
-    "lambda_recover": 0.0,
-    **{name: getattr(CycleCoTConfig, name) for name in READING},
+    "states_position": "placeholders",
 }  # what a record means that lacks these
 DIFFERENCES = {
     "validation_rows": "another number of validation rows (--max_validation_samples, or else --max_eval_samples)",

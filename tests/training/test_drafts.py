@@ -9,7 +9,7 @@ from training_tools import logged, make_trainer, rows, weights
 from cyclecot import CycleCoTError, CycleCoTForCausalLM
 from cyclecot.drafts_cyclecot import write_drafts
 from cyclecot.trainer.cli import main
-from cyclecot.trainer.drafting import draft_loss, fit_translation
+from cyclecot.trainer.drafting import draft_loss, early_steps, fit_translation
 from cyclecot.trainer.encoding import as_examples, collate, encode_examples, size_of
 from cyclecot.trainer.evaluation.thinking import Thinker
 from cyclecot.trainer.fast_path import FastPath
@@ -42,11 +42,24 @@ def test_a_draft_is_the_greedy_reply_and_is_filled_up_from_its_end(make_model, a
 
 
 @torch.no_grad()
-def test_a_new_model_gives_the_base_its_own_embeddings_of_the_draft(make_model):
+def test_a_new_trainer_gives_the_base_its_own_embeddings_of_the_draft(make_model, tmp_path):
     model = make_model("qwen2", "qwen2", **DRAFT)
-    fit_translation(model, train := encoded(model, 16))
+    train = make_trainer(model, tmp_path, rows(16)).train_dataset
     embeddings = model.get_input_embeddings()(torch.tensor([train[3].ids[train[3].prompt_length :][:8].tolist()]))
     assert (model.forward_projector(embeddings) - embeddings).norm() < 0.05 * embeddings.norm()
+
+
+@pytest.mark.parametrize(
+    ("target", "steps"),
+    [
+        ("76 - 25 = 51\nThe answer is 51.", "76 - 25"),
+        ("She has 2 + 3 = 5.\n\nHalf is 2.5.\n2.5 + 1 = 3.5\nThe answer is 3.5.", "She has 2 + 3 = 5.\nHalf is 2.5."),
+        ("Whales are mammals, so no.\nThe answer is no.", ""),
+        ("The answer is (B).", ""),
+    ],
+)
+def test_the_early_steps_leave_out_what_gives_the_answer_away(target, steps):
+    assert early_steps(target) == steps
 
 
 @pytest.mark.parametrize("assistant", ["qwen2", "gpt2"])
@@ -109,15 +122,18 @@ def test_a_quarter_of_the_slots_holds_learned_vectors_and_their_number_is_fixed(
         model.think(ids, num_thoughts=7)
 
 
-@pytest.mark.parametrize("flags", [["--states_layer", 1], ["--standardise_states"], ["--num_train_thoughts", 8]])
+@pytest.mark.parametrize("flags", [["--num_thoughts", 0], ["--num_train_thoughts", 8]])
 def test_settings_without_a_meaning_are_refused(command, tmp_path, capsys, flags):
     assert main(["train", *command(tmp_path / "out", "--states_position", "draft", *flags)]) == 2
     assert flags[0][2:] in capsys.readouterr().err
 
 
-def test_such_a_model_is_trained_reinforced_and_inspected(command, tmp_path):
+def test_such_a_model_is_trained_reinforced_inspected_and_made_static(command, tmp_path):
     flags = ["--states_position", "draft", "--adapters", "assistant", "--num_train_epochs", 1, "--controls", "swapped"]
     flags += ["--reinforce_steps", 1, "--reinforce_samples", 2, "--reinforce_max_tokens", 3]
     assert main(["train", *command(tmp_path / "out", *flags)]) == 0
     assert json.loads((tmp_path / "out" / "results.json").read_text())["model"]["states_position"] == "draft"
     assert main(["inspect", str(tmp_path / "out"), "Why?", "--output", str(tmp_path / "page.html")]) == 0
+    scored = ["--dataset", "word_problems", "--max_eval_samples", "3", "--max_new_tokens", "2"]
+    assert main(["export", str(tmp_path / "out"), str(tmp_path / "static"), "--static", *scored]) == 0
+    assert not CycleCoTForCausalLM.from_pretrained(tmp_path / "static").config.has_draft

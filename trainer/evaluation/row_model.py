@@ -55,9 +55,9 @@ class RowModel:
         """(pieces, V), in float32: the logits after each piece, for the (T, d) embeddings of all of them."""
         return self._forward(embeddings, Step(self.cache, pieces))[0].float()
 
-    def states(self, embeddings: Tensor, pieces: Sequence[Piece], layer: int) -> Tensor:
-        """(T, d)"""
-        return self._forward(embeddings, Step(self.cache, pieces), output_hidden_states=True)[1].hidden_states[layer][0]
+    def states(self, embeddings: Tensor, pieces: Sequence[Piece]) -> Tensor:
+        """(T, d): the last layer's states."""
+        return self._forward(embeddings, Step(self.cache, pieces), output_hidden_states=True)[1].hidden_states[-1][0]
 
     def _forward(self, embeddings: Tensor, step: Step, **options: Any) -> tuple[Tensor, Any]:
         last = torch.tensor(list(itertools.accumulate(piece.length for piece in step.pieces))) - 1

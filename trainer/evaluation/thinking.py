@@ -29,7 +29,7 @@ class Thinker:
         self.count = model.config.num_thoughts
         self._thoughts: dict[int, Tensor] = {}
         self._assistant: RowModel | None = None
-        if model.assistant is None or model.config.states_position == "draft":
+        if model.assistant is None or model.config.has_draft:
             return
         self.ids = [model.assistant_ids(prompt.question, self.count) for prompt in prompts]
         last = len(prompts) - 1
@@ -62,7 +62,6 @@ class Thinker:
     def _packed(self, assistant: RowModel, group: Sequence[int]) -> Tensor:
         rows = [self.ids[index][assistant.prefix_length :] for index in group]
         pieces = [Piece(row, assistant.prefix_length, len(ids)) for row, ids in enumerate(rows)]
-        embeddings = assistant.embed([token for ids in rows for token in ids])
-        states = assistant.states(embeddings, pieces, self.model.config.states_layer)
-        last = [row[-self.count :] for row in states.split([piece.length for piece in pieces])]
-        return self.model.forward_projector(torch.stack(last))
+        states = assistant.states(assistant.embed([token for ids in rows for token in ids]), pieces)
+        at_placeholders = [row[-self.count :] for row in states.split([piece.length for piece in pieces])]
+        return self.model.forward_projector(torch.stack(at_placeholders))

@@ -31,19 +31,19 @@ def head_of(base: Any, output_class: type) -> Callable[[Tensor], Tensor]:
 
 
 def negative_log_likelihood(base: Any, output_class: type, states: Tensor, targets: Tensor) -> Tensor:
-    """(K,), from (K, d_b) states and their (K,) targets."""
+    """The sum over (K, d_b) states and their (K,) targets."""
     head = head_of(base, output_class)
     size = max(1, LOGITS_AT_ONCE // base.config.get_text_config().vocab_size)
     dtype = torch.promote_types(states.dtype, torch.float32)
 
-    parts, gradients = [], []
+    total, gradients = states.new_zeros((), dtype=dtype), []
     for chunk, wanted in zip(states.detach().split(size), targets.split(size), strict=True):
         chunk.requires_grad_(states.requires_grad)
         logits = head(chunk)
-        nll = functional.cross_entropy(logits.to(dtype), wanted.to(logits.device), reduction="none")
+        nll = functional.cross_entropy(logits.to(dtype), wanted.to(logits.device), reduction="sum")
         if states.requires_grad:  # taken at once, which frees the logits
-            gradients.append(torch.autograd.grad(nll.sum(), chunk)[0])
-        parts.append(nll.detach().to(states.device))
-    if gradients:  # adds zero, and gives each its gradient
-        return torch.cat(parts) + ((states - states.detach()) * torch.cat(gradients)).sum(-1)
-    return torch.cat(parts)
+            gradients.append(torch.autograd.grad(nll, chunk)[0])
+        total += nll.detach().to(total.device)
+    if gradients:  # adds zero, and gives the sum its gradient
+        total = total + ((states - states.detach()) * torch.cat(gradients)).sum()
+    return total

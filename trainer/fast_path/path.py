@@ -31,17 +31,9 @@ class _Pass(NamedTuple):
     output_class: type  # of the base's decoder
     sources: Tensor  # (K, d_b): the last states that predict the targets
     targets: Tensor
-    rows: Tensor  # (K,): the row of each
     states: Tensor | None  # T, unless the thoughts were given
     thoughts: Tensor
     at_slots: Tensor  # H
-
-
-class RowLosses(NamedTuple):
-    nll: Tensor  # (B,)
-    align: Tensor  # summed over the rows, as is `cycle`
-    cycle: Tensor
-    thoughts: Tensor
 
 
 class FastPath:
@@ -65,19 +57,12 @@ class FastPath:
         self, input_ids: Tensor, attention_mask: Tensor, labels: Tensor, thoughts: Tensor | None = None
     ) -> tuple[Tensor, Tensor, Tensor]:
         """The negative log-likelihood, `align` and `cycle`, each summed over the batch."""
-        nll, align, cycle, _ = self.by_row(input_ids, attention_mask, labels, thoughts)
-        return nll.sum(), align, cycle
-
-    def by_row(
-        self, input_ids: Tensor, attention_mask: Tensor, labels: Tensor, thoughts: Tensor | None = None
-    ) -> RowLosses:
         ran = self._run(input_ids, attention_mask, labels, thoughts)
         nll = negative_log_likelihood(self.model.base, ran.output_class, ran.sources, ran.targets)
-        nll = torch.stack([part.sum() for part in nll.split(ran.rows.bincount(minlength=len(labels)).tolist())])
         if ran.states is None:
-            return RowLosses(nll, nll.new_zeros(()), nll.new_zeros(()), ran.thoughts)
+            return nll, nll.new_zeros(()), nll.new_zeros(())
         align, cycle = self.model.auxiliary_losses(ran.states, ran.thoughts, ran.at_slots)
-        return RowLosses(nll, align.sum(), cycle.sum(), ran.thoughts)
+        return nll, align.sum(), cycle.sum()
 
     def logits(self, input_ids: Tensor, attention_mask: Tensor, labels: Tensor) -> Tensor:
         """(K, V): those that predict the K labels, row by row."""
@@ -114,9 +99,7 @@ class FastPath:
         embeddings = insert_thoughts(embeddings[None], thoughts.flatten(0, 1)[None], slots.flatten()[None])[0]
         output = Pack(model.base, run.sum(1).tolist(), pasts).run(embeddings)
         last = output.last_hidden_state[0]  # (P, d_b)
-        return _Pass(
-            type(output), last[packed[rows, sources]], labels[rows, columns], rows, states, thoughts, last[slots]
-        )
+        return _Pass(type(output), last[packed[rows, sources]], labels[rows, columns], states, thoughts, last[slots])
 
     def _latent_steps(self, prefixes: Sequence[Prefix], count: int) -> tuple[list[list[Past]], Tensor]:
         """What stands before each row's slots, and Coconut's thoughts, from one reading of the prompt."""

@@ -16,7 +16,7 @@ TOKENS_AT_ONCE = 1024
 
 
 class AssistantStates:
-    """Looks states up by the ids that the assistant reads, with N and the layer."""
+    """Looks states up by the ids that the assistant reads, which hold the instruction, the question and N."""
 
     def __init__(self, model: Any, folder: Path | None) -> None:
         self.model, self.files = model, TensorFiles(model, "assistant", folder)
@@ -44,10 +44,7 @@ class AssistantStates:
         return self.model.assistant_ids(question, self.model.config.num_thoughts)
 
     def _key(self, question: str) -> bytes:
-        config = self.model.config
-        return hashlib.sha256(array("q", [config.states_layer, config.num_thoughts, *self._ids(question)])).digest()[
-            :16
-        ]
+        return hashlib.sha256(array("q", [self.model.config.num_thoughts, *self._ids(question)])).digest()[:16]
 
     @torch.no_grad()
     def _compute(self, questions: Sequence[str]) -> Tensor:

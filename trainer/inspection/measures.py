@@ -50,7 +50,7 @@ def thoughts_about(reasoner: Reasoner, question: str, others: Sequence[Example])
     trips: list[Any] = [None] * len(thoughts)
     if model.reverse_projector is not None:
         returned = model.reverse_projector(thoughts)
-        states = model.as_projected(states).to(returned)
+        states = states.to(returned)
         errors = (returned - states).norm(dim=-1) / states.norm(dim=-1)
         trips = list(zip(functional.cosine_similarity(returned, states).tolist(), errors.tolist(), strict=True))
 

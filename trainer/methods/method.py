@@ -7,7 +7,6 @@ from typing import Any
 
 from transformers import TrainerCallback
 
-from ...configuration_cyclecot import READING
 from ..arguments import CycleCoTTrainingArguments
 from ..cyclecot_trainer import CycleCoTTrainer
 from ..data import Example
@@ -15,14 +14,13 @@ from ..data import Example
 Trained = dict[str, Any]  # "training" and "notes", as the card shows them
 
 # The settings of each part. A method without the part has no use for them.
-AUXILIARY_LOSSES = {"lambda_align", "lambda_cycle", "distance", "detach_align_target", "lambda_recover"}
+AUXILIARY_LOSSES = {"lambda_align", "lambda_cycle", "distance", "detach_align_target"}
 PROJECTORS = {"projector", "bottleneck_size"}
 ASSISTANT = {
     "assistant_model",
     "assistant_revision",
     "placeholder_token_id",
-    "lambda_contrast",
-    *READING,
+    "states_position",
     *PROJECTORS,
     *AUXILIARY_LOSSES,
 }

@@ -72,7 +72,6 @@ def summarise(trainer: Any, args: CycleCoTTrainingArguments, base: Any) -> dict[
         "training_rows": len(trainer.train_dataset or ()),
         "validation_rows": len(trainer.eval_dataset or ()),
         "learning_rate": args.learning_rate,
-        **{name: weight for name in ("lambda_contrast", "lambda_recover") if (weight := getattr(args, name))},
         "rows_per_update": args.rows_per_update,
         "epochs": state.epoch,
         "updates": kept or state.global_step,

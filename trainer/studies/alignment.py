@@ -30,7 +30,6 @@ def vectors_of(reasoner: Reasoner, examples: Sequence[Example]) -> dict[str, Ten
         states, thoughts = model.states_and_thoughts(batch)
         output = model(ids, mask, output_hidden_states=True, logits_to_keep=1, use_cache=False)
         at_slots, back = take(output.hidden_states[-1], batch.slots), model.reverse_projector
-        states = model.as_projected(states)
         parts.append({"T": states, "F(T)": thoughts, "H": at_slots, "G(H)": back(at_slots), "G(F(T))": back(thoughts)})
     return {name: torch.cat([part[name].flatten(0, 1).float().cpu() for part in parts]) for name in parts[0]}
 

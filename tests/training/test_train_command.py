@@ -5,6 +5,7 @@ import shutil
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 import pytest
 import tiny
@@ -55,6 +56,14 @@ def test_the_papers_recipes_hold_its_settings_and_run(command, tmp_path, name, l
     assert (training.learning_rate, training.num_train_epochs, flags.backbones.dtype) == (2e-5, 10, "bfloat16")
     assert main(["train", f"--config={name}", *command(tmp_path, "--max_steps", 1)]) == 0
     assert json.loads((tmp_path / "config.json").read_text())["lambda_cycle"] == lambdas[1]
+
+
+def test_the_draft_recipe_trains_what_its_study_measured():
+    record = Path(__file__).parents[2] / "docs/studies/sweeps/results/svamp-softcot-0-831356d3.json"
+    measured = json.loads(record.read_text("utf-8"))["settings"]
+    flags = parse(["--config", "smollm2-svamp-draft"])
+    same = parse([f"--{key}={value}" for key, value in measured.items() if key != "seed"])
+    assert (flags.model, flags.backbones, flags.training) == (same.model, same.backbones, same.training)
 
 
 def test_a_flag_beats_the_recipe_and_yaml_is_read_as_people_write_it(tmp_path):

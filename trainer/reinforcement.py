@@ -130,6 +130,7 @@ class AnswerTrainer(Guarded, GRPOTrainer):  # type: ignore[misc]
             max_completion_length=run.reinforce_max_tokens,
             temperature=SAMPLING_TEMPERATURE,
             beta=0.0,
+            loss_type="dapo",  # it divides by the update's tokens, so answers may be left out of a batch
             activation_checkpointing=False,
             gradient_checkpointing=None,
             logging_steps=1,
@@ -152,6 +153,13 @@ class AnswerTrainer(Guarded, GRPOTrainer):  # type: ignore[misc]
                 callbacks=[*job.callbacks, self._interrupt],
                 rollout_func=stage.sample,
             )
+
+    def compute_loss(self, model: Any, inputs: dict[str, Tensor], *args: Any, **kwargs: Any) -> Any:
+        """Leaves out the answers without an advantage, which add nothing to the loss. TRL needs one to remain."""
+        kept = inputs["advantages"] != 0
+        kept[0] |= not kept.any()
+        inputs = {name: value[kept] if value.ndim else value for name, value in inputs.items()}
+        return super().compute_loss(model, inputs, *args, **kwargs)
 
     def _get_per_token_logps_and_entropies(  # type: ignore[override]
         self, model: Any, input_ids: Tensor, attention_mask: Tensor, logits_to_keep: int, *_: Any, **__: Any

@@ -69,6 +69,26 @@ def test_only_what_makes_the_thoughts_moves(make_model, tmp_path, easy_reward, s
     assert configs == (model.config.to_dict(), model.generation_config.to_dict()) and "forward" not in vars(model)
 
 
+@pytest.mark.parametrize("rewards", [[1, 0, 0, 0, 0, 0], [1, 1, 1, 0, 0, 0]])
+def test_leaving_out_answers_without_an_advantage_changes_no_gradient(make_model, tmp_path, monkeypatch, rewards):
+    monkeypatch.setattr(Reinforcement, "right", lambda self, **_: rewards)
+    read = AnswerTrainer._get_per_token_logps_and_entropies
+
+    def gradient_and_answers_read():
+        model, gradients, counts = make_model(), [], []
+        next(model.forward_projector.parameters()).register_hook(gradients.append)
+        monkeypatch.setattr(AnswerTrainer, read.__name__, lambda *a, **k: counts.append(len(a[2])) or read(*a, **k))
+        stage, job = stage_for(model, tmp_path, reinforce_steps=1, reinforce_samples=3, per_device_train_batch_size=2)
+        stage.train(job)
+        return sum(gradients), sum(counts)
+
+    fast, few = gradient_and_answers_read()
+    monkeypatch.delattr(AnswerTrainer, "compute_loss")
+    plain, every = gradient_and_answers_read()
+    assert few <= 4 and every == 6 and bool(plain.any()) == (sum(rewards) == 1)
+    torch.testing.assert_close(fast, plain, atol=1e-5 * float(plain.abs().max()), rtol=1e-4)
+
+
 def test_the_reward_rises_from_a_checkpoint(command, make_model, tmp_path_factory, tmp_path, easy_reward, capsys):
     make_model(slot_position="answer").save_pretrained(checkpoint := tmp_path_factory.mktemp("start"))
     flags = ["--start_from", checkpoint, "--reinforce_steps", 12, "--reinforce_learning_rate", 0.01, *SMALL]

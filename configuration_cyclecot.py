@@ -30,6 +30,8 @@ CHOICES = {
     "slot_position": ("question", "answer"),
     "states_position": ("placeholders", "draft"),
 }
+# A stored config may hold these, and only these values of them mean what this code does.
+UNSUPPORTED = {"states_layer": -1, "standardise_states": False}
 
 
 def check_count(name: str, value: Any, least: int = 0) -> int:
@@ -102,6 +104,12 @@ class CycleCoTConfig(PreTrainedConfig):
                 f"This checkpoint has format_version {self.format_version}, and this code reads up to "
                 f"{FORMAT_VERSION}. Upgrade the cyclecot package."
             )
+        for name, only in UNSUPPORTED.items():
+            if getattr(self, name, only) != only:
+                raise CycleCoTError(
+                    f"This code has no {name}, and would give this checkpoint other thoughts. "
+                    "Load it through AutoModel, which runs the code in its folder."
+                )
         check_count("num_thoughts", self.num_thoughts)
         check_count("bottleneck_size", self.bottleneck_size, 1)
         check_count("lora_rank", self.lora_rank, 1)

@@ -21,7 +21,7 @@ def check_setup(model: Any, args: Any, tokenizer: Any, others: dict[str, Any]) -
         raise CycleCoTError(f"args must be CycleCoTTrainingArguments, not {type(args).__name__}.")
     if not hasattr(model, "forward_projector"):
         raise CycleCoTError("The model must be a CycleCoTForCausalLM. Make one with from_backbones(base, assistant).")
-    if model.config.num_thoughts < 1 and not model.config.adapts("base"):
+    if model.config.num_thoughts < 1 and (model.config.has_draft or not model.config.adapts("base")):
         raise CycleCoTError("With no thoughts there is nothing to train. Set num_thoughts to 1 or more.")
     if model.config.inference_only and (model.config.lambda_align or model.config.lambda_cycle):
         raise CycleCoTError("This export has no reverse projector. Train its checkpoint, or set both lambdas to 0.")

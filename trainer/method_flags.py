@@ -83,8 +83,6 @@ def fit_to_method(flags: "Flags") -> None:
         raise CycleCoTError(
             "Coconut adds equally many thoughts in each stage. Make --latent_stages divide --num_thoughts."
         )
-    if config.has_draft and not config.num_thoughts:
-        raise CycleCoTError("A draft needs slots. Raise --num_thoughts.")
     if config.has_draft and flags.run.num_train_thoughts not in (None, config.num_thoughts):
         raise CycleCoTError("A draft fixes the number of thoughts. Leave --num_train_thoughts out.")
     if flags.run.reinforce_steps and config.adapts("base"):

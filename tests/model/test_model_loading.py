@@ -131,6 +131,15 @@ def test_damaged_projectors_are_an_error(copied, damage):
         load(copied)
 
 
+@pytest.mark.parametrize(("name", "same", "other"), [("states_layer", -1, 1), ("standardise_states", False, True)])
+def test_another_reading_of_the_assistant_is_never_ignored(copied, name, same, other):
+    edit_config(copied, **{name: same})
+    assert CycleCoTForCausalLM.from_pretrained(copied).config.states_position == "placeholders"
+    edit_config(copied, **{name: other})
+    with pytest.raises(CycleCoTError, match=name):
+        CycleCoTForCausalLM.from_pretrained(copied)
+
+
 @LOADERS
 def test_a_newer_format_is_refused(copied, loader):
     edit_config(copied, format_version=3, projector="of the future")

@@ -138,6 +138,10 @@ class CycleCoTConfig(PreTrainedConfig):
             )
         if self.has_draft and not self.has_assistant:
             raise CycleCoTError(f"The method {self.method} has no assistant to draft. Leave states_position out.")
+        if self.has_draft and self.num_static_thoughts and self.num_thoughts not in (0, self.num_static_thoughts):
+            raise CycleCoTError(
+                f"This model's draft takes {self.num_static_thoughts} thoughts. Leave num_thoughts out."
+            )
         if self.adapters not in (None, *ADAPTED):
             raise CycleCoTError(f"adapters must be one of {', '.join(ADAPTED)}, or left out, not {self.adapters!r}.")
         if self.adapts("assistant") and not self.has_assistant:

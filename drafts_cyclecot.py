@@ -12,7 +12,7 @@ from .batches_cyclecot import IGNORE, pad_with_mask
 
 
 def longest_draft(slots: int) -> int:
-    """A quarter of the slots is always left for learned vectors."""
+    """A quarter of the slots, rounded down, is left for learned vectors."""
     return slots - slots // 4
 
 

@@ -11,7 +11,7 @@ from .configuration_cyclecot import CycleCoTConfig
 from .errors_cyclecot import CycleCoTError
 from .thoughts_cyclecot import StaticThoughts
 
-RIDGE = 1e-3  # as a share of the mean square
+RIDGE = 1e-6  # as a share of the mean square
 CORRECTION = 0.02  # at a learning rate that suits the learned vectors, a full-sized one would make a draft unreadable
 
 

@@ -120,6 +120,13 @@ class PromptFormat:
         ids = whole[len(prompt) :] if whole[: len(prompt)] == prompt else self.tokenize(reply)
         return prompt, ids + ([] if self.end_id is None else [self.end_id])
 
+    def decode_target(self, ids: list[int]) -> str:
+        """The target of `encode_target`, from the ids that it gave for it."""
+        lead, reply = (
+            self.tokenizer.decode(part, skip_special_tokens=True) for part in (self.tokenize(self._lead), ids)
+        )
+        return reply.strip().removeprefix(lead.strip()).strip()
+
     def encode_question(self, question: str) -> list[int]:
         """The prompt as far as the question's end, which is all that the assistant reads before its placeholders."""
         return self.tokenize(self._head + self._instruction + escape(question, self.tokenizer))

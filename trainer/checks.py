@@ -25,6 +25,8 @@ def check_setup(model: Any, args: Any, tokenizer: Any, others: dict[str, Any]) -
         raise CycleCoTError("With no thoughts there is nothing to train. Set num_thoughts to 1 or more.")
     if model.config.inference_only and (model.config.lambda_align or model.config.lambda_cycle):
         raise CycleCoTError("This export has no reverse projector. Train its checkpoint, or set both lambdas to 0.")
+    if args.shard_base and model.config.has_draft and model.assistant is model.base:  # processes would fall out of step
+        raise CycleCoTError("A sharded base cannot write its own drafts. Take another assistant_model.")
     backbones = filter(None, (model.base, model.assistant))
     if any(weight.requires_grad for backbone in backbones for weight in backbone.parameters()):
         raise CycleCoTError("A checkpoint does not hold the backbones. Freeze them, and set adapters to adapt one.")

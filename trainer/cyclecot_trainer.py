@@ -17,7 +17,7 @@ from .arguments import CycleCoTTrainingArguments
 from .callbacks import SaveAfterValidation, SaveOnInterrupt, has_ended
 from .checks import check_finite, check_setup, checkpoint_to_resume, explained_settings
 from .diagnosis import swap_thoughts
-from .drafting import draft_term, fit_translation
+from .drafting import check_drafts, draft_term, fit_translation
 from .encoding import Batch, Rows, as_examples, collate, encode_examples, size_of, with_validation
 from .evaluation.memory import is_out_of_memory
 from .fast_path import FastPath, choose_fast_path
@@ -65,8 +65,10 @@ class CycleCoTTrainer(PublishingTrainer):
         if args.early_stopping_patience and not any(isinstance(one, EarlyStoppingCallback) for one in callbacks):
             callbacks.append(EarlyStoppingCallback(args.early_stopping_patience))
         rows = self._encode(train_dataset, "training"), self._encode(eval_dataset, "validation")
-        if rows[0] and model.config.has_draft and not model.forward_projector.translation.any():
-            fit_translation(model, rows[0])  # before the fast path's trial, which thoughts of nearly zero would fail
+        if rows[0] and model.config.has_draft:
+            check_drafts(model, rows[0])
+            if not model.forward_projector.translation.any():
+                fit_translation(model, rows[0])  # before the fast path's trial, which thoughts near zero would fail
         with explained_settings():
             super().__init__(model, args, collate, *rows, callbacks=callbacks, optimizers=optimizers)
             if self.optimizer is None:  # a trial: the parent builds them only after the caches are filled

@@ -1,5 +1,7 @@
 """Training for `states_position="draft"`: the assistant learns to write the early steps, and the base to read them."""
 
+import logging
+import re
 from collections import Counter
 from collections.abc import Sequence
 from typing import Any
@@ -13,23 +15,52 @@ from ..batches_cyclecot import IGNORE, SlottedBatch, pad, pad_with_mask
 from ..drafts_cyclecot import longest_draft
 from ..errors_cyclecot import CycleCoTError
 from .data.statements import stated_answer
-from .encoding import Batch, Rows
+from .encoding import Batch, Row, Rows
 
-MOST_TOKENS_FITTED = 8192
+logger = logging.getLogger(__name__)
+
+MOST_TOKENS_FITTED = 8192  # of the targets, and as many of the whole vocabulary
+VOCABULARY_WEIGHT = 0.01  # the targets' tokens have 1
+LEAST_SHARED = 0.95
 
 
 def early_steps(target: str) -> str:
-    """A target without what gives its answer away: the last line of its steps, or the result of an only one."""
+    """A target without its answer and its last step: a line, or an only line's last sentence, or its result."""
     lines = [line for line in target.splitlines() if line.strip()]
-    steps = lines[:-1] if stated_answer(target) is not None else lines
-    return "\n".join(steps[:-1]) if len(steps) > 1 else "".join(steps).rpartition("=")[0].strip()
+    if stated_answer(target) is not None:
+        lines[-1:] = filter(None, [_before_last_sentence(lines[-1])])
+    if len(lines) > 1:
+        return "\n".join(lines[:-1])
+    return _before_last_sentence(only := "".join(lines)) or only.rpartition("=")[0].strip()
+
+
+def _before_last_sentence(line: str) -> str:
+    return " ".join(re.split(r"(?<=[.!?])\s+", line.strip())[:-1])
+
+
+def taught_draft(model: Any, row: Row) -> str:
+    return early_steps(model.prompts.decode_target(row.ids[row.prompt_length :].tolist()))
+
+
+def check_drafts(model: Any, rows: Rows) -> None:
+    if not model.config.adapts("assistant"):
+        logger.warning("The assistant's drafts stay untrained. To teach it, add --adapters assistant.")
+        return
+    empty = sum(not taught_draft(model, row) for row in rows)
+    if empty == len(rows):
+        raise CycleCoTError(
+            "No training row has a step before its last for the assistant to draft. Give the rows rationales, add "
+            "--rationales self, or leave --states_position out."
+        )
+    if empty:
+        logger.warning("%d of %d rows have no step before their last, and teach an empty draft.", empty, len(rows))
 
 
 def draft_term(model: Any, batch: Batch, size: tuple[int, int]) -> Tensor:
     """The batch's share of `draft`. Like `lm`, it is divided by the target tokens or the rows of a whole update."""
     rows = batch["input_ids"], batch["attention_mask"], batch["labels"]
     questions = SlottedBatch(model.prompts, model.config.num_thoughts, *rows).questions
-    targets = (model.tokenizer.decode(row[row != IGNORE], skip_special_tokens=True) for row in batch["labels"])
+    targets = (model.prompts.decode_target(row[row != IGNORE].tolist()) for row in batch["labels"])
     return draft_loss(model, questions, list(map(early_steps, targets))) / size[model.config.lm_reduction == "sum"]
 
 
@@ -48,19 +79,26 @@ def draft_loss(model: Any, questions: Sequence[str], steps: Sequence[str]) -> Te
 
 @torch.no_grad()
 def fit_translation(model: Any, rows: Rows) -> None:
-    """On the tokens of the training targets that both vocabularies have. Frequent ones weigh more."""
+    """On tokens that both vocabularies have: the targets' by their frequency, and a little on a sample of all."""
     counts = Counter(token for row in rows for token in row.ids[row.prompt_length :].tolist())
-    vocabulary, name_of = model.assistant_tokenizer.get_vocab(), model.tokenizer.convert_ids_to_tokens
-    common = [
-        (vocabulary[name_of(token)], token, count)
-        for token, count in counts.most_common(MOST_TOKENS_FITTED)
-        if name_of(token) in vocabulary
-    ]
-    if not common:
-        raise CycleCoTError(
-            "The assistant has none of the targets' tokens. For a draft, take one of the base's family."
-        )
-    *ids, weights = torch.tensor(common).T
+    ours, theirs = model.assistant_tokenizer.get_vocab(), model.tokenizer.get_vocab()
+    sizes = [len(backbone.get_input_embeddings().weight) for backbone in (model.assistant, model.base)]
+    twins = {
+        token: ours[name] for name, token in theirs.items() if ours.get(name, sizes[0]) < sizes[0] and token < sizes[1]
+    }
+    shared = sum(count for token, count in counts.items() if token in twins) / counts.total()
+    if shared < LEAST_SHARED:
+        message = f"The assistant has {shared:.0%} of the targets' tokens. For a draft, take one of the base's family."
+        if not shared:
+            raise CycleCoTError(message)
+        logger.warning(message)
+
+    weighted = [(token, count / counts.total()) for token, count in counts.most_common(MOST_TOKENS_FITTED)]
+    sample = sorted(twins)[:: max(1, len(twins) // MOST_TOKENS_FITTED)]
+    weighted += [(token, VOCABULARY_WEIGHT / len(sample)) for token in sample]
+    *ids, weights = map(
+        torch.tensor, zip(*((twins[token], token, weight) for token, weight in weighted if token in twins), strict=True)
+    )
     embeddings = (
         backbone.get_input_embeddings()(tokens.to(device_of(backbone))).cpu() * weights[:, None].sqrt()
         for backbone, tokens in zip((model.assistant, model.base), ids, strict=True)

@@ -5,7 +5,9 @@ from collections.abc import Sequence
 from statistics import median
 from typing import Any
 
+from ..drafts_cyclecot import longest_draft
 from .data import Example
+from .drafting import check_drafts, taught_draft
 from .encoding import Row, encode_examples
 from .fast_path.head import LOGITS_AT_ONCE
 from .fast_path.path import wants_fast_path
@@ -21,6 +23,8 @@ def describe(model: Any, flags: Flags, examples: Sequence[Example], validation: 
     if flags.run.method == "coconut":  # its last stage
         examples, validation = (without_steps(part, flags.run.latent_stages) for part in (examples, validation))
     rows = encode_examples(model, examples, args.max_length, "training")
+    if model.config.has_draft and not flags.run.start_from and flags.run.rationales == "given":
+        check_drafts(model, rows)
     held_out = encode_examples(model, validation, args.max_length, "validation") if validation else []
     updates, per_epoch = args.updates(len(rows)), args.updates_per_epoch(len(rows))
     memory = expected_memory(model, flags, rows, [*held_out, *(rows if args.meets_rows_again(len(rows)) else ())])
@@ -64,11 +68,11 @@ def _prompts(model: Any, row: Row) -> list[str]:
     decode, parts = model.tokenizer.decode, {}
     if model.assistant is not None:
         read, assistant = model.assistant_tokenizer.decode, model.assistant_ids(prompt.question, count)
-        last = "places for its draft" if model.config.has_draft else "placeholders"
-        parts["The assistant reads"] = [
-            ("prompt", read(assistant[:-count])),
-            (f"{count} {last}", read(assistant[-count:])),
-        ]
+        last = f"{count} placeholders", read(assistant[-count:])
+        if model.config.has_draft:
+            taught = model.assistant_prompts.encode_target(prompt.question, taught_draft(model, row))[1]
+            last = "labels", read(taught[: longest_draft(count)]) if model.config.adapts("assistant") else ""
+        parts["The assistant reads"] = [("prompt", read(assistant[:-count])), last]
     parts["The base reads"] = [
         ("no loss", decode(ids[: prompt.slots.start])),
         (f"{count} slots, no loss", decode(ids[prompt.slots.start : prompt.slots.stop])),

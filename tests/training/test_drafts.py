@@ -9,7 +9,7 @@ from training_tools import logged, make_trainer, rows, weights
 from cyclecot import CycleCoTError, CycleCoTForCausalLM
 from cyclecot.drafts_cyclecot import write_drafts
 from cyclecot.trainer.cli import main
-from cyclecot.trainer.drafting import draft_loss, early_steps, fit_translation
+from cyclecot.trainer.drafting import draft_loss, early_steps, fit_translation, taught_draft
 from cyclecot.trainer.encoding import as_examples, collate, encode_examples, size_of
 from cyclecot.trainer.evaluation.thinking import Thinker
 from cyclecot.trainer.fast_path import FastPath
@@ -45,8 +45,31 @@ def test_a_draft_is_the_greedy_reply_and_is_filled_up_from_its_end(make_model, a
 def test_a_new_trainer_gives_the_base_its_own_embeddings_of_the_draft(make_model, tmp_path):
     model = make_model("qwen2", "qwen2", **DRAFT)
     train = make_trainer(model, tmp_path, rows(16)).train_dataset
-    embeddings = model.get_input_embeddings()(torch.tensor([train[3].ids[train[3].prompt_length :][:8].tolist()]))
-    assert (model.forward_projector(embeddings) - embeddings).norm() < 0.05 * embeddings.norm()
+    of_a_target, of_none = train[3].ids[train[3].prompt_length :][:8].tolist(), model.prompts.tokenize("Q&Z@J#X^")
+    for embeddings in model.get_input_embeddings()(torch.tensor([of_a_target, of_none])):
+        assert (model.forward_projector(embeddings) - embeddings).norm() < 0.05 * embeddings.norm()
+
+
+def test_a_templates_own_start_of_a_reply_is_no_step(make_model):
+    model = make_model("qwen2", "qwen2", **DRAFT)
+    model.config.base_chat_template = (
+        "{% for m in messages %}<|im_start|>{{ m.role }}\n{% if m.role == 'assistant' %}<think>\n\n</think>\n\n"
+        "{% endif %}{{ m.content }}<|im_end|>\n{% endfor %}"
+        "{% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}"
+    )
+    (row,) = encoded(model, 1)
+    assert "<think>" in model.tokenizer.decode(row.ids[row.prompt_length :].tolist())
+    assert taught_draft(model, row) == "2 - 1"
+
+
+def test_drafts_that_would_teach_or_carry_little_are_reported(make_model, tmp_path, caplog):
+    bare = [row | {"rationale": None} for row in rows(3, 50)]
+    with pytest.raises(CycleCoTError, match="--rationales self"):
+        make_trainer(make_model(adapters="assistant", **DRAFT), tmp_path, bare)
+    make_trainer(make_model("qwen2", "qwen2", adapters="assistant", **DRAFT), tmp_path, bare + rows(2))
+    assert "3 of 5 rows" in caplog.text and "base's family" not in caplog.text and "untrained" not in caplog.text
+    make_trainer(make_model(**DRAFT), tmp_path)
+    assert "base's family" in caplog.text and "untrained" in caplog.text
 
 
 @pytest.mark.parametrize(
@@ -54,6 +77,9 @@ def test_a_new_trainer_gives_the_base_its_own_embeddings_of_the_draft(make_model
     [
         ("76 - 25 = 51\nThe answer is 51.", "76 - 25"),
         ("She has 2 + 3 = 5.\n\nHalf is 2.5.\n2.5 + 1 = 3.5\nThe answer is 3.5.", "She has 2 + 3 = 5.\nHalf is 2.5."),
+        ("76 - 25 = 51. The answer is 51.", "76 - 25"),
+        ("She has 2 + 3 = 5. Twice that is 10. So the answer is 10.", "She has 2 + 3 = 5."),
+        ("Mr. Li has 5.\nTwice that is 10. The answer is 10.", "Mr. Li has 5."),
         ("Whales are mammals, so no.\nThe answer is no.", ""),
         ("The answer is (B).", ""),
     ],
@@ -120,6 +146,8 @@ def test_a_quarter_of_the_slots_holds_learned_vectors_and_their_number_is_fixed(
     assert model.think(ids, num_thoughts=0).shape[1] == 0
     with pytest.raises(CycleCoTError, match="takes 8 thoughts"):
         model.think(ids, num_thoughts=7)
+    with pytest.raises(CycleCoTError, match="takes 8 thoughts"):
+        model.config.override({"num_thoughts": 7})
 
 
 @pytest.mark.parametrize("flags", [["--num_thoughts", 0], ["--num_train_thoughts", 8]])
@@ -128,12 +156,16 @@ def test_settings_without_a_meaning_are_refused(command, tmp_path, capsys, flags
     assert flags[0][2:] in capsys.readouterr().err
 
 
-def test_such_a_model_is_trained_reinforced_inspected_and_made_static(command, tmp_path):
+def test_such_a_model_is_trained_reinforced_inspected_and_made_static(command, tmp_path, capsys):
     flags = ["--states_position", "draft", "--adapters", "assistant", "--num_train_epochs", 1, "--controls", "swapped"]
+    assert main(["train", *command(tmp_path / "out", *flags, "--dry_run")]) == 0
+    assert (shown := capsys.readouterr().out).count("labels:") == 2 and "placeholders" not in shown
     flags += ["--reinforce_steps", 1, "--reinforce_samples", 2, "--reinforce_max_tokens", 3]
     assert main(["train", *command(tmp_path / "out", *flags)]) == 0
     assert json.loads((tmp_path / "out" / "results.json").read_text())["model"]["states_position"] == "draft"
     assert main(["inspect", str(tmp_path / "out"), "Why?", "--output", str(tmp_path / "page.html")]) == 0
+    assert "inf\u00a0%" not in (tmp_path / "page.html").read_text("utf-8")
+    assert "drafts the first steps" in (tmp_path / "out" / "README.md").read_text("utf-8")
     scored = ["--dataset", "word_problems", "--max_eval_samples", "3", "--max_new_tokens", "2"]
     assert main(["export", str(tmp_path / "out"), str(tmp_path / "static"), "--static", *scored]) == 0
     assert not CycleCoTForCausalLM.from_pretrained(tmp_path / "static").config.has_draft

@@ -85,6 +85,7 @@ def page(reasoner: Reasoner, name: str, question: str, limit: int, others: list[
             for title, one in answers.items()
         ],
         thoughts=thoughts,
+        has_trips=any(thought.round_trip for thought in thoughts),
         lengths=lengths,
         mean_of=f"{len(others)} training questions of {source}",
         **values,

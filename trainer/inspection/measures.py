@@ -52,7 +52,8 @@ def thoughts_about(reasoner: Reasoner, question: str, others: Sequence[Example])
         returned = model.reverse_projector(thoughts)
         states = states.to(returned)
         errors = (returned - states).norm(dim=-1) / states.norm(dim=-1)
-        trips = list(zip(functional.cosine_similarity(returned, states).tolist(), errors.tolist(), strict=True))
+        pairs = zip(functional.cosine_similarity(returned, states).tolist(), errors.tolist(), strict=True)
+        trips = [pair if state.any() else None for pair, state in zip(pairs, states, strict=True)]  # a draft has gaps
 
     thoughts, embed = thoughts.float().cpu(), model.get_input_embeddings()
     cosines, lengths = [], []

@@ -35,6 +35,11 @@ MODEL_SETTINGS = (
     "dtype",
 )
 ROLES = ("base", "assistant")
+DRAFT = (  # in place of the method's title and summary
+    "CycleCoT with drafts",
+    "An assistant, {assistant}, reads a question and drafts the first steps of an answer. Their tokens become input "
+    "embeddings for the base, {base}, which then writes the answer. This is experimental, and not the paper's method.",
+)
 
 
 def write_card(
@@ -65,6 +70,7 @@ def write_card(
     backbones = {role: _backbone(config, role) for role in ROLES if config.get(f"{role}_model")}
     shown = [name for name in MODEL_SETTINGS if name not in method.unused]
     shown += ["lora_rank", "lora_alpha"] if config.get("adapters") else []
+    name, summary = DRAFT if config.get("states_position") == "draft" else (method.title, method.summary)
     title = short_name(task.title) if task else "its author's data"
     settings = {name: config.get(name) for name in shown} | (training or {})
     all_notes = dict.fromkeys([*filter(None, [verdict(training or {})]), *notes, *(results or {}).get("notes", ())])
@@ -75,8 +81,8 @@ def write_card(
         title=markdown.inline(title),
         repo=json.dumps(repo_id or "path/to/this/folder"),
         question=json.dumps(particulars.data["example_question"]),
-        method=method.title,
-        summary=method.summary.format(**{role: backbone["name"] for role, backbone in backbones.items()}),
+        method=name,
+        summary=summary.format(**{role: backbone["name"] for role, backbone in backbones.items()}),
         adapted=" and the ".join(ADAPTED.get(config.get("adapters") or "", ())),
         has_thoughts=bool(config.get("num_thoughts")),
         backbones=backbones,
@@ -98,9 +104,7 @@ def write_card(
         base_model=hub_ids or None,
         base_model_relation="adapter" if hub_ids else None,  # the Hub would take two bases for a merge
         datasets=_training_sets(task) or None,
-        model_name=markdown.one_line(f"{method.title} {short_name(config['base_model'])} for {title}")
-        if results
-        else None,
+        model_name=markdown.one_line(f"{name} {short_name(config['base_model'])} for {title}") if results else None,
         eval_results=scores.for_model_index(task, results) if results else None,
     )
     write_text(folder / "README.md", f"---\n{metadata.to_yaml()}\n---\n{text}")

@@ -40,7 +40,7 @@ def self_written(
     args = GenerationArguments(
         run.rationale_max_tokens, flags.generation.batch_size, SAMPLING_TEMPERATURE, num_samples=run.rationale_samples
     )
-    logger.info("The base writes %d chains for each of %d %s rows.", args.num_samples, len(examples), split)
+    logger.info("The base writes chains for %d %s rows, %d for each.", len(examples), split, args.num_samples)
     with base.as_bare_base():
         identity = [
             base.describe(),
@@ -62,7 +62,7 @@ def self_written(
             f"--rationale_samples or --rationale_max_tokens, or take a stronger base. Its chains are in {folder}."
         )
     note = f"The base wrote the rationales. It solved {len(kept):,} of the {len(examples):,} {split} rows"
-    note += f" in {args.num_samples} tries, and the others were left out."
+    note += f" in {args.num_samples} {'try' if args.num_samples == 1 else 'tries'}, and the others were left out."
     logger.info(note)
     return kept, note
 

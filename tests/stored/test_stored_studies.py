@@ -19,7 +19,8 @@ def test_the_published_tables_come_from_the_stored_results(tmp_path, tables):
     name = tables.parent.name
     beside = tables.parents[1] / f"{name}.yaml"  # a study that the package does not ship
     shutil.copytree(tables.parents[1] / "results", tmp_path / "results")
-    assert main(["study", str(beside) if beside.exists() else name, "--report_only", "--output_dir", str(tmp_path)]) == 0
+    study = str(beside) if beside.exists() else name
+    assert main(["study", study, "--report_only", "--output_dir", str(tmp_path)]) == 0
     assert (tmp_path / name / "tables.md").read_text("utf-8") == tables.read_text("utf-8")
 
 

@@ -58,10 +58,14 @@ def test_the_papers_recipes_hold_its_settings_and_run(command, tmp_path, name, l
     assert json.loads((tmp_path / "config.json").read_text())["lambda_cycle"] == lambdas[1]
 
 
-def test_the_draft_recipe_trains_what_its_study_measured():
+@pytest.mark.parametrize("pair", ["smollm2", "llama", "qwen"])
+def test_the_best_recipes_hold_the_settings_that_were_measured(pair):
     record = Path(__file__).parents[2] / "docs/studies/sweeps/results/svamp-softcot-0-831356d3.json"
     measured = json.loads(record.read_text("utf-8"))["settings"]
-    flags = parse(["--config", "smollm2-svamp-draft"])
+    flags = parse(["--config", f"{pair}-svamp-best"])
+    if pair != "smollm2":
+        paper = parse(["--config", f"paper-{pair}"]).model
+        measured |= {"base_model": paper.base_model, "assistant_model": paper.assistant_model}
     same = parse([f"--{key}={value}" for key, value in measured.items() if key != "seed"])
     assert (flags.model, flags.backbones, flags.training) == (same.model, same.backbones, same.training)
 

@@ -18,9 +18,11 @@ def longest_draft(slots: int) -> int:
 
 def draft_states(assistant: Any, prompts: Sequence[list[int]], slots: int, end_id: int | None) -> Tensor:
     """T, (B, N, d_a): the embeddings of each draft's tokens, and then zeros."""
-    drafts = functional.pad(
-        write_drafts(assistant, prompts, longest_draft(slots), end_id), (0, slots - longest_draft(slots)), value=IGNORE
-    )
+    return embed_drafts(assistant, write_drafts(assistant, prompts, longest_draft(slots), end_id), slots)
+
+
+def embed_drafts(assistant: Any, drafts: Tensor, slots: int) -> Tensor:
+    drafts = functional.pad(drafts, (0, slots - drafts.shape[1]), value=IGNORE)
     return assistant.get_input_embeddings()(drafts.clamp(min=0)) * (drafts != IGNORE)[..., None]
 
 

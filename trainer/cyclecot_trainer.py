@@ -17,10 +17,11 @@ from .arguments import CycleCoTTrainingArguments
 from .callbacks import SaveAfterValidation, SaveOnInterrupt, has_ended
 from .checks import check_finite, check_setup, checkpoint_to_resume, explained_settings
 from .diagnosis import swap_thoughts
-from .drafting import check_drafts, draft_term, fit_translation
+from .drafting import check_drafts, draft_loss, fit_translation, questions_and_steps
 from .encoding import Batch, Rows, as_examples, collate, encode_examples, size_of, with_validation
 from .evaluation.memory import is_out_of_memory
 from .fast_path import FastPath, choose_fast_path
+from .fast_path.drafts import Drafter, choose_drafter
 from .fast_path.states import AssistantStates
 from .publishing.publishing_trainer import PublishingTrainer
 from .sharding import is_sharded, shard_base
@@ -83,6 +84,7 @@ class CycleCoTTrainer(PublishingTrainer):
         self._terms: list[Tensor] = []  # of each call of `compute_loss` since they were last added up
         self._unlogged: list[Tensor] = []  # of each update since the last log
         self._fast_path: FastPath | None = None
+        self._drafter: Drafter | None = None
         self._path_chosen = False
 
     # The loss.
@@ -92,10 +94,16 @@ class CycleCoTTrainer(PublishingTrainer):
     ) -> Any:
         """The batch's share of the loss of `num_items_in_batch`: the target tokens and the rows of a whole update."""
         size = num_items_in_batch or size_of([inputs])
+        teaches = self._teaches_drafts and self.model.training
+        with self.accelerator.autocast():
+            if self._drafter is not None:
+                states, nll = self._drafter(*questions_and_steps(self.model, inputs))
+                inputs = inputs | {"states": states}
+            elif teaches:
+                nll = draft_loss(self.model, *questions_and_steps(self.model, inputs))
         losses = self._losses(inputs, size)
-        if self._teaches_drafts and self.model.training:
-            with self.accelerator.autocast():
-                losses["draft_loss"] = draft_term(self.model, inputs, size).to(losses["loss"])
+        if teaches:  # divided like `lm`
+            losses["draft_loss"] = nll.to(losses["loss"]) / size[self.model.config.lm_reduction == "sum"]
             losses["loss"] = losses["loss"] + losses["draft_loss"]
         self._terms = [losses[name].detach() for name in list(self._training_terms.values())[1:] if name in losses]
         return (losses["loss"], losses) if return_outputs else losses["loss"]
@@ -242,6 +250,8 @@ class CycleCoTTrainer(PublishingTrainer):
             self._fast_path = choose_fast_path(self.model, self.args, self.args.max_length)
             if self._fast_path is not None and self.args.device.type == "cpu":
                 self._pieces.most_tokens = TOKENS_AT_ONCE_ON_CPU
+            if self._fast_path is not None and self._teaches_drafts:
+                self._drafter = choose_drafter(self.model, self.args.max_length)
         self._path_chosen = True
 
     def _fill_caches(self) -> None:

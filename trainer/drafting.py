@@ -56,18 +56,22 @@ def check_drafts(model: Any, rows: Rows) -> None:
         logger.warning("%d of %d rows have no step before their last, and teach an empty draft.", empty, len(rows))
 
 
-def draft_term(model: Any, batch: Batch, size: tuple[int, int]) -> Tensor:
-    """The batch's share of `draft`. Like `lm`, it is divided by the target tokens or the rows of a whole update."""
+def questions_and_steps(model: Any, batch: Batch) -> tuple[list[str], list[str]]:
     rows = batch["input_ids"], batch["attention_mask"], batch["labels"]
     questions = SlottedBatch(model.prompts, model.config.num_thoughts, *rows).questions
     targets = (model.prompts.decode_target(row[row != IGNORE].tolist()) for row in batch["labels"])
-    return draft_loss(model, questions, list(map(early_steps, targets))) / size[model.config.lm_reduction == "sum"]
+    return questions, list(map(early_steps, targets))
+
+
+def taught_ids(model: Any, questions: Sequence[str], steps: Sequence[str]) -> list[tuple[list[int], list[int]]]:
+    """The assistant's prompts, each with its steps and the end of the turn, as far as a draft goes."""
+    pairs = (model.assistant_prompts.encode_target(*pair) for pair in zip(questions, steps, strict=True))
+    return [(prompt, reply[: longest_draft(model.config.num_thoughts)]) for prompt, reply in pairs]
 
 
 def draft_loss(model: Any, questions: Sequence[str], steps: Sequence[str]) -> Tensor:
-    """The assistant's negative log-likelihood of each row's steps and the end of its turn, as far as a draft goes."""
-    pairs = [model.assistant_prompts.encode_target(*pair) for pair in zip(questions, steps, strict=True)]
-    pairs = [(prompt, reply[: longest_draft(model.config.num_thoughts)]) for prompt, reply in pairs]
+    """The assistant's negative log-likelihood of the taught ids, summed over the rows."""
+    pairs = taught_ids(model, questions, steps)
     inputs = pad_with_mask([(prompt + reply)[:-1] for prompt, reply in pairs], 0)
     ids, mask = (tensor.to(device_of(model.assistant)) for tensor in inputs)
     labels = pad([reply for _, reply in pairs], IGNORE)

@@ -13,6 +13,7 @@ from cyclecot.trainer.drafting import draft_loss, early_steps, fit_translation, 
 from cyclecot.trainer.encoding import as_examples, collate, encode_examples, size_of
 from cyclecot.trainer.evaluation.thinking import Thinker
 from cyclecot.trainer.fast_path import FastPath
+from cyclecot.trainer.fast_path.drafts import Drafter, choose_drafter
 
 QUESTIONS = [row["question"] for row in rows(4)]
 DRAFT = {"states_position": "draft", "num_thoughts": 8, "method": "softcot"}
@@ -98,6 +99,44 @@ def test_the_draft_loss_is_the_assistants_own_on_the_first_tokens(make_model, as
     torch.testing.assert_close(draft_loss(model, QUESTIONS, steps), expected)
 
 
+@pytest.mark.parametrize("assistant", ["llama", "gemma2", "gpt2"])
+def test_the_fast_drafts_and_their_gradient_are_the_plain_ones(make_model, assistant):
+    model = make_model(assistant=assistant, adapters="assistant", **DRAFT)
+    trained = list(model.assistant_adapter.parameters())
+    optimizer, drafter, own_ends = torch.optim.Adam(trained, 0.03), choose_drafter(model, 1024), set()
+    for _ in range(4):  # the drafts come to agree with ever more of the first steps
+        for steps in (["2 - 1", "3 - 1", "", "2 - 1 apples" * 3], ["2 - 7", "", "2 - 1", "7"]):
+            (states, fast), plain = drafter(QUESTIONS, steps), draft_loss(model, QUESTIONS, steps)
+            assert torch.equal(states, model.assistant_states(QUESTIONS, 8))
+            torch.testing.assert_close(fast, plain)
+            torch.testing.assert_close(*(torch.autograd.grad(x, trained) for x in (fast, plain)), rtol=1e-3, atol=1e-3)
+        own_ends |= set(states.any(-1).sum(1).tolist())
+        for _ in range(4):
+            optimizer.zero_grad()
+            draft_loss(model, QUESTIONS, ["2 - 1", "3 - 1", "", "2 - 1 apples"]).backward()
+            optimizer.step()
+    assert len(own_ends) > 1
+
+
+def test_steps_that_the_assistant_would_write_are_not_decoded(make_model, monkeypatch):
+    model, passes, step = make_model(adapters="assistant", **DRAFT), [], Drafter._step
+    prompt = model.assistant_prompts.encode(QUESTIONS[0])
+    reply, plain = greedy(model.assistant, prompt, 6), model.assistant_states(QUESTIONS[:1], 8)
+    monkeypatch.setattr(Drafter, "_step", lambda *args: passes.append(1) or step(*args))
+    for agreed in range(7):
+        taught = reply[:agreed] + [token ^ 1 for token in reply[agreed:]]
+        monkeypatch.setattr(f"{Drafter.__module__}.taught_ids", lambda *_, ids=taught: [(prompt, ids)])
+        passes.clear()
+        assert torch.equal(Drafter(model)(QUESTIONS[:1], [""])[0], plain)
+        assert len(passes) == max(1, 6 - agreed)
+
+
+def test_an_assistant_that_fails_the_trial_drafts_on_the_plain_path(make_model, monkeypatch, caplog):
+    monkeypatch.setattr(f"{Drafter.__module__}.negative_log_likelihood", lambda *_: torch.tensor(1.0))
+    assert choose_drafter(make_model(adapters="assistant", **DRAFT), 1024) is None
+    assert "plain, slower path" in caplog.text
+
+
 def test_any_cut_teaches_the_assistant_the_same_and_a_checkpoint_keeps_it(make_model, tmp_path):
     trained = []
     for batch, accumulation, fast_path in ((8, 1, True), (3, 3, False)):
@@ -111,6 +150,7 @@ def test_any_cut_teaches_the_assistant_the_same_and_a_checkpoint_keeps_it(make_m
         settings |= {"optim": "sgd", "learning_rate": 0.1, "logging_steps": 1, "fast_path": fast_path}
         trainer = make_trainer(model, tmp_path / str(batch), rows(7), **settings)
         trainer.train()
+        assert (trainer._drafter is not None) == fast_path
         assert logged(trainer, "draft") == [pytest.approx(expected, rel=1e-4)]
         assert all(part.lora_B.weight.any() for part in model.assistant_adapter.layers.values())
         trained.append(weights(model))

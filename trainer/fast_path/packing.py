@@ -101,10 +101,10 @@ class Pack:
             self.run(embeddings)
         return self._as_past(self.kept, embeddings.device)
 
-    def step(self, embeddings: Tensor) -> tuple[Tensor, Past]:
-        """The (P, d_b) last states, with their keys and values."""
+    def step(self, embeddings: Tensor) -> tuple[Any, Past]:
+        """The decoder's output, with the new keys and values."""
         self.kept = {}
-        return self.run(embeddings).last_hidden_state[0], self._as_past(self.kept, embeddings.device)
+        return self.run(embeddings), self._as_past(self.kept, embeddings.device)
 
     def _as_past(self, kept: dict[tuple[int, int], Tensor], device: torch.device) -> Past:
         if len(kept) != 2 * self.config.num_hidden_layers:

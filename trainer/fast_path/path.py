@@ -54,10 +54,15 @@ class FastPath:
         self.prefixes = kind(model.base, model.prompts.shared_prefix(), prefix_cache_bytes, files)
 
     def __call__(
-        self, input_ids: Tensor, attention_mask: Tensor, labels: Tensor, thoughts: Tensor | None = None
+        self,
+        input_ids: Tensor,
+        attention_mask: Tensor,
+        labels: Tensor,
+        thoughts: Tensor | None = None,
+        states: Tensor | None = None,
     ) -> tuple[Tensor, Tensor, Tensor]:
         """The negative log-likelihood, `align` and `cycle`, each summed over the batch."""
-        ran = self._run(input_ids, attention_mask, labels, thoughts)
+        ran = self._run(input_ids, attention_mask, labels, thoughts, states)
         nll = negative_log_likelihood(self.model.base, ran.output_class, ran.sources, ran.targets)
         if ran.states is None:
             return nll, nll.new_zeros(()), nll.new_zeros(())
@@ -66,10 +71,12 @@ class FastPath:
 
     def logits(self, input_ids: Tensor, attention_mask: Tensor, labels: Tensor) -> Tensor:
         """(K, V): those that predict the K labels, row by row."""
-        ran = self._run(input_ids, attention_mask, labels, None)
+        ran = self._run(input_ids, attention_mask, labels, None, None)
         return head_of(self.model.base, ran.output_class)(ran.sources)
 
-    def _run(self, input_ids: Tensor, attention_mask: Tensor, labels: Tensor, thoughts: Tensor | None) -> _Pass:
+    def _run(
+        self, input_ids: Tensor, attention_mask: Tensor, labels: Tensor, thoughts: Tensor | None, states: Tensor | None
+    ) -> _Pass:
         model = self.model
         batch = SlottedBatch(model.prompts, model.config.num_thoughts, input_ids, attention_mask, labels)
         ids, real, labels = batch.input_ids.cpu(), batch.attention_mask.cpu().bool(), labels.cpu()
@@ -91,6 +98,8 @@ class FastPath:
 
         if thoughts is not None:
             states = None
+        elif states is not None:
+            thoughts = model.forward_projector(states)
         elif self.states is None:
             states, thoughts = model.states_and_thoughts(batch)
         else:
@@ -107,9 +116,9 @@ class FastPath:
         pasts = self.prefixes([prefix[:-1] for prefix in prefixes])
         new = model.get_input_embeddings()(torch.tensor([prefix[-1] for prefix in prefixes], device=model.device))
         for _ in range(count):
-            states, past = Pack(model.base, [1] * len(pasts), pasts).step(new)
+            output, past = Pack(model.base, [1] * len(pasts), pasts).step(new)
             pasts = [[*before, past[row : row + 1]] for row, before in enumerate(pasts)]
-            thoughts.append(new := states.to(new))
+            thoughts.append(new := output.last_hidden_state[0].to(new))
         return [row[: len(row) + 1 - count] for row in pasts], torch.stack(thoughts, dim=1)
 
     def prepare(self, rows: Sequence[Row], keep_prefixes: bool, show_progress: bool = True) -> None:
@@ -158,6 +167,11 @@ def choose_fast_path(model: Any, args: CycleCoTTrainingArguments, longest: int) 
     return FastPath(model, args.prefix_cache_gb * 1e9, args.cache_folder, prefix_folder)
 
 
+def tolerance(model: Any) -> float:
+    """How far a trial's loss may be from the plain one, as a share."""
+    return 5e-2 if model.dtype.itemsize < 4 else 1e-4 if model.device.type == "cpu" else 5e-3  # a GPU may use TF32
+
+
 @torch.no_grad()
 def why_not_fast(model: Any, longest: int) -> str | None:
     """What keeps the fast path from serving this model on rows of up to `longest` tokens, if anything does."""
@@ -173,8 +187,7 @@ def why_not_fast(model: Any, longest: int) -> str | None:
         logger.debug("The fast path failed.", exc_info=True)
         return str(error) if isinstance(error, NotImplementedError) else f"it raised {type(error).__name__} there"
     fast = model.combine_losses(*sums, *size_of([batch]))
-    tolerance = 5e-2 if model.dtype.itemsize < 4 else 1e-4 if model.device.type == "cpu" else 5e-3  # a GPU may use TF32
     for name in ("lm_loss", "align_loss"):
-        if not math.isclose(fast[name], plain[name], rel_tol=tolerance):
+        if not math.isclose(fast[name], plain[name], rel_tol=tolerance(model)):
             return f"its {name} on a trial batch is {float(fast[name]):.5g} there, and should be {plain[name]:.5g}"
     return None

@@ -2,25 +2,24 @@
 
 import itertools
 import logging
-import math
 from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from ...backbones_cyclecot import check_fits, device_of
-from ...batches_cyclecot import IGNORE
+from ...batches_cyclecot import IGNORE, pad
 from ...drafts_cyclecot import embed_drafts, longest_draft
 from ...prompts_cyclecot import shared_length
 from ..drafting import draft_loss, taught_ids
-from ..evaluation.memory import is_out_of_memory
 from ..structure import why_not_packed
-from .head import head_of, negative_log_likelihood
+from .head import head_of
 from .packing import Pack, Past
-from .path import PROBE, tolerance
 from .prefixes import AdaptedPrefixes
 from .tensor_files import TensorFiles
+from .trial import PROBE, why_trial_fails
 
 logger = logging.getLogger(__name__)
 
@@ -42,9 +41,9 @@ class Drafter:
         check_fits(max(map(len, prompts)) + self.slots, self.assistant, "assistant")
         pasts = self.prefixes([tuple(prompt[:-1]) for prompt in prompts])
         rows = [[prompt[-1], *reply[:-1]] for prompt, reply in zip(prompts, replies, strict=True)]
-        output, past, choices = self._step(rows, pasts)
+        logits, past, choices = self._step(rows, pasts)
         targets = self._tensor([reply or [IGNORE] for reply in replies])
-        nll = negative_log_likelihood(self.assistant, type(output), output.last_hidden_state[0], targets)
+        nll = functional.cross_entropy(logits.float(), targets.to(logits.device), reduction="sum")
 
         drafts, start = [], 0
         for index, (row, chosen) in enumerate(zip(rows, choices, strict=True)):
@@ -63,17 +62,15 @@ class Drafter:
                 drafts[index] += choices[place]
                 pasts[index].append(past[place : place + 1])
         written = [draft[: draft.index(end)] if end in draft else draft for draft in drafts]
-        ids = self._tensor([draft + [IGNORE] * (most - len(draft)) for draft in written])
-        return embed_drafts(self.assistant, ids.view(len(drafts), most), self.slots)
+        return embed_drafts(self.assistant, pad(written, IGNORE, "right").to(device_of(self.assistant)), self.slots)
 
-    def _step(self, rows: list[list[int]], pasts: list[list[Past]]) -> tuple[Any, Past, list[list[int]]]:
-        """The decoder's output for the rows' ids, their keys and values, and the greedy choice after each id."""
+    def _step(self, rows: list[list[int]], pasts: list[list[Past]]) -> tuple[Tensor, Past, list[list[int]]]:
+        """The logits for the rows' ids, their keys and values, and the greedy choice after each id."""
         lengths = [len(row) for row in rows]
         embeddings = self.assistant.get_input_embeddings()(self._tensor(rows))
         output, past = Pack(self.assistant, lengths, pasts).step(embeddings)
-        with torch.no_grad():
-            chosen = head_of(self.assistant, type(output))(output.last_hidden_state[0]).argmax(-1)
-        return output, past, [part.tolist() for part in chosen.split(lengths)]
+        logits = head_of(self.assistant, type(output))(output.last_hidden_state[0])
+        return logits, past, [part.tolist() for part in logits.argmax(-1).split(lengths)]
 
     def _tensor(self, rows: list[list[int]]) -> Tensor:
         return torch.tensor([*itertools.chain(*rows)], device=device_of(self.assistant))
@@ -83,14 +80,12 @@ class Drafter:
 def choose_drafter(model: Any, longest: int) -> Drafter | None:
     """None for an assistant that does not run on packed rows of up to `longest` tokens."""
     questions, steps = zip(*PROBE, strict=True)
-    try:
-        if not why_not_packed(model.assistant, longest):
-            fast = (drafter := Drafter(model))(questions, steps)[1]
-            if math.isclose(fast, draft_loss(model, questions, steps), rel_tol=tolerance(model)):
-                return drafter
-    except Exception as error:  # an architecture can depart from the usual in any way
-        if is_out_of_memory(error):
-            raise
-        logger.debug("The fast drafts failed.", exc_info=True)
-    logger.warning("This assistant writes its drafts on the plain, slower path.")
-    return None
+    why_not = why_not_packed(model.assistant, longest) or why_trial_fails(
+        model,
+        {"draft_loss": draft_loss(model, questions, steps)},
+        lambda: {"draft_loss": Drafter(model)(questions, steps)[1]},
+    )
+    if why_not:
+        logger.warning("This assistant drafts on the plain, slower path. The fast one cannot serve it: %s.", why_not)
+        return None
+    return Drafter(model)

@@ -1,7 +1,6 @@
 """The loss of a batch, with no work that cannot change it. Shapes are as in `modeling_cyclecot`."""
 
 import logging
-import math
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -14,17 +13,15 @@ from tqdm.auto import tqdm
 from ...batches_cyclecot import IGNORE, SlottedBatch, insert_thoughts
 from ..arguments import CycleCoTTrainingArguments
 from ..encoding import Row, collate, encode, size_of
-from ..evaluation.memory import is_out_of_memory
 from ..structure import why_not_packed
 from .head import head_of, negative_log_likelihood
 from .packing import Pack, Past
 from .prefixes import AdaptedPrefixes, Prefix, Prefixes
 from .states import AssistantStates
 from .tensor_files import TensorFiles
+from .trial import PROBE, why_trial_fails
 
 logger = logging.getLogger(__name__)
-
-PROBE = [("What is 12 + 30?", "12 + 30 = 42"), ("Is a whale, which lives in the sea, a fish?", "No.")]
 
 
 class _Pass(NamedTuple):
@@ -96,14 +93,14 @@ class FastPath:
         else:
             pasts = self.prefixes(prefixes)
 
+        if states is None and thoughts is None and self.states is not None:
+            states = self.states(batch.questions)
         if thoughts is not None:
             states = None
-        elif states is not None:
-            thoughts = model.forward_projector(states)
-        elif self.states is None:
+        elif states is None:
             states, thoughts = model.states_and_thoughts(batch)
         else:
-            thoughts = model.forward_projector(states := self.states(batch.questions))
+            thoughts = model.forward_projector(states)
         embeddings = model.get_input_embeddings()(ids[run].to(model.device))
         embeddings = insert_thoughts(embeddings[None], thoughts.flatten(0, 1)[None], slots.flatten()[None])[0]
         output = Pack(model.base, run.sum(1).tolist(), pasts).run(embeddings)
@@ -167,11 +164,6 @@ def choose_fast_path(model: Any, args: CycleCoTTrainingArguments, longest: int) 
     return FastPath(model, args.prefix_cache_gb * 1e9, args.cache_folder, prefix_folder)
 
 
-def tolerance(model: Any) -> float:
-    """How far a trial's loss may be from the plain one, as a share."""
-    return 5e-2 if model.dtype.itemsize < 4 else 1e-4 if model.device.type == "cpu" else 5e-3  # a GPU may use TF32
-
-
 @torch.no_grad()
 def why_not_fast(model: Any, longest: int) -> str | None:
     """What keeps the fast path from serving this model on rows of up to `longest` tokens, if anything does."""
@@ -179,15 +171,8 @@ def why_not_fast(model: Any, longest: int) -> str | None:
         return why_not
     batch = collate([encode(model.prompts, *example) for example in PROBE])
     plain = model(**batch)
-    try:
-        sums = FastPath(model)(**batch)
-    except Exception as error:  # an architecture can depart from the usual in any way
-        if is_out_of_memory(error):
-            raise
-        logger.debug("The fast path failed.", exc_info=True)
-        return str(error) if isinstance(error, NotImplementedError) else f"it raised {type(error).__name__} there"
-    fast = model.combine_losses(*sums, *size_of([batch]))
-    for name in ("lm_loss", "align_loss"):
-        if not math.isclose(fast[name], plain[name], rel_tol=tolerance(model)):
-            return f"its {name} on a trial batch is {float(fast[name]):.5g} there, and should be {plain[name]:.5g}"
-    return None
+    return why_trial_fails(
+        model,
+        {name: plain[name] for name in ("lm_loss", "align_loss")},
+        lambda: model.combine_losses(*FastPath(model)(**batch), *size_of([batch])),
+    )

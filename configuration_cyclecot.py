@@ -145,7 +145,7 @@ class CycleCoTConfig(PreTrainedConfig):
         if self.adapters not in (None, *ADAPTED):
             raise CycleCoTError(f"adapters must be one of {', '.join(ADAPTED)}, or left out, not {self.adapters!r}.")
         if self.adapts("assistant") and not self.has_assistant:
-            raise CycleCoTError(f"The method {self.method} has no assistant to adapt. Set adapters to base.")
+            raise CycleCoTError(f"The method {self.method} has no assistant to adapt. Leave adapters out.")
         for name, value in METHODS[self.method].items():
             if getattr(self, name) != value:
                 has = f"no {name}" if value is None else f"{name} {value!r}"

@@ -22,20 +22,26 @@ logger = logging.getLogger(__name__)
 MOST_TOKENS_FITTED = 8192  # of the targets, and as many of the whole vocabulary
 VOCABULARY_WEIGHT = 0.01  # the targets' tokens have 1
 LEAST_SHARED = 0.95
+MOST_CUT = 0.1  # of the rows, without a warning
+
+# The first branch passes over the stops that end no sentence: of a list's number, a title, an initial or "a.m.".
+_STOP = re.compile(r"(?:^\W*(?:[Ss]tep )?\d+|\b(?:Mrs?|Ms|Dr|Prof|St|vs|[A-Z]|[a-z]\.[a-z]))\.\s+|([.!?])\s+")
 
 
 def early_steps(target: str) -> str:
     """A target without its answer and its last step: a line, or an only line's last sentence, or its result."""
     lines = [line for line in target.splitlines() if line.strip()]
-    if stated_answer(target) is not None:
-        lines[-1:] = filter(None, [_before_last_sentence(lines[-1])])
+    if (answer := stated_answer(target)) is not None:
+        first = next((place for place, line in enumerate(lines) if stated_answer(line) == answer), -1)
+        lines[first:] = filter(None, [_before_last_sentence(lines[first])])
     if len(lines) > 1:
         return "\n".join(lines[:-1])
     return _before_last_sentence(only := "".join(lines)) or only.rpartition("=")[0].strip()
 
 
 def _before_last_sentence(line: str) -> str:
-    return " ".join(re.split(r"(?<=[.!?])\s+", line.strip())[:-1])
+    line = line.strip()
+    return line[: max((stop.end(1) for stop in _STOP.finditer(line) if stop[1]), default=0)]
 
 
 def taught_draft(model: Any, row: Row) -> str:
@@ -46,14 +52,21 @@ def check_drafts(model: Any, rows: Rows) -> None:
     if not model.config.adapts("assistant"):
         logger.warning("The assistant's drafts stay untrained. To teach it, add --adapters assistant.")
         return
-    empty = sum(not taught_draft(model, row) for row in rows)
+    lengths = [len(model.assistant_prompts.tokenize(taught_draft(model, row))) for row in rows]
+    empty, room = lengths.count(0), longest_draft(model.config.num_thoughts)
     if empty == len(rows):
         raise CycleCoTError(
-            "No training row has a step before its last for the assistant to draft. Give the rows rationales, add "
-            "--rationales self, or leave --states_position out."
+            "No training row has a step before its last for the assistant to draft. Give rationales with two lines, two "
+            "sentences or an equation, add --rationales self, or set --states_position placeholders."
         )
     if empty:
         logger.warning("%d of %d rows have no step before their last, and teach an empty draft.", empty, len(rows))
+    if (cut := sum(length > room for length in lengths)) > MOST_CUT * len(rows):
+        logger.warning(
+            "A draft holds %d tokens, and the early steps of %d of %d rows are longer, so it carries only their start. "
+            "Raise --num_thoughts, or train without a draft.",
+            *(room, cut, len(rows)),
+        )
 
 
 def questions_and_steps(model: Any, batch: Batch) -> tuple[list[str], list[str]]:

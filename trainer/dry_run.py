@@ -47,7 +47,7 @@ def describe(model: Any, flags: Flags, examples: Sequence[Example], validation: 
             f"Rows of {model.config.task_name}: {len(rows):,} to train on, {len(held_out):,} to validate on.",
             *filter(None, [rows.note]),
             *(
-                ["These are the data's targets. The base's own will replace them."]
+                ["These are the data's targets. The base's own will replace them, in the rows that it solves."]
                 if flags.run.rationales == "self"
                 else []
             ),

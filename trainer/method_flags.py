@@ -60,6 +60,8 @@ def take_from_checkpoint(flags: "Flags") -> None:
 def fit_to_method(flags: "Flags") -> None:
     """Put the settings that the method ignores back to their defaults, and refuse those that it cannot honour."""
     method, ignored = flags.run.method, []
+    if flags.model.adapters == "assistant" and "assistant_model" in METHODS[method].unused:
+        flags.model.adapters, ignored = None, ["the assistant's adapter"]
     is_adapted = flags.model.adapters or "adapters" in FIXED[method]
     unused = METHODS[method].unused | (set() if is_adapted else {"lora_rank", "lora_alpha"})
     for group in (flags.run, flags.model):

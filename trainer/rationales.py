@@ -57,9 +57,10 @@ def self_written(
     chains = (_right_chain(line, args.max_new_tokens) for line in finished_lines(folder / PREDICTIONS_FILE))
     kept = [replace(example, rationale=chain) for example, chain in zip(examples, chains, strict=True) if chain]
     if not kept:
+        other = "set --eval_strategy no" if split == "validation" else "take a stronger base"
         raise CycleCoTError(
             f"The base reached the right answer on none of the {len(examples):,} {split} rows. Raise "
-            f"--rationale_samples or --rationale_max_tokens, or take a stronger base. Its chains are in {folder}."
+            f"--rationale_samples or --rationale_max_tokens, or {other}. Its chains are in {folder}."
         )
     note = f"The base wrote the rationales. It solved {len(kept):,} of the {len(examples):,} {split} rows"
     note += f" in {args.num_samples} {'try' if args.num_samples == 1 else 'tries'}, and the others were left out."

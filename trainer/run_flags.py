@@ -53,12 +53,13 @@ class ModelArguments:
     slot_position: str = _of_config("slot_position", "Slots end the question, or begin the answer.")
     slot_token_id: int | None = _of_config("slot_token_id", "The base's token that marks a slot.")
     placeholder_token_id: int | None = _of_config("placeholder_token_id", "The assistant's token for a thought.")
-    adapters: str | None = flag(None, "Also train LoRA on these backbones.", choices=tuple(ADAPTED))
+    adapters: str | None = flag(None, "Also train LoRA on these backbones.", choices=(*ADAPTED, "none"))
     lora_rank: int = _of_config("lora_rank", "The rank of every adapter.")
     lora_alpha: float = _of_config("lora_alpha", "An adapter's output is scaled by this, over its rank.")
 
     def __post_init__(self) -> None:
         check_count("num_thoughts", self.num_thoughts, 1)
+        self.adapters = None if self.adapters == "none" else self.adapters  # to undo a recipe's
         CycleCoTConfig(**asdict(self))
 
 

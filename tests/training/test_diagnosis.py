@@ -70,7 +70,7 @@ def writing(command, tmp_path, monkeypatch):
             yield index, Completion(text, tokens, tokens == args.max_new_tokens, 0.0)
 
     def watch(self, model, args, *datasets, **options):
-        trained.append([*datasets[0], *datasets[1]])
+        trained.append([*datasets[0], *(datasets[1] or ())])
         start(self, model, args, *datasets, **options)
 
     monkeypatch.setattr(runner, "generate_completions", chains)
@@ -101,6 +101,17 @@ def test_only_whole_right_chains_are_trained_on_and_other_runs_share_them(writin
 def test_a_base_that_solves_nothing_gets_a_message(command, tmp_path, capsys):
     assert main(["train", *command(tmp_path, "--rationales", "self", "--rationale_max_tokens", 2)]) == 2
     assert "right answer on none of the 19 train rows" in capsys.readouterr().err
+
+
+def test_with_no_solved_validation_row_the_advice_goes_on_from_the_chains(writing, tmp_path, capsys):
+    train, asked, _ = writing
+    (data := tmp_path / "splits").mkdir()
+    (tmp_path / "sums.csv").rename(data / "train.csv")
+    for name, n in (("validation", 101), ("test", 103)):
+        (data / f"{name}.csv").write_text(f"question,answer\nWhat is {n} + 1?,{n + 1}\n")
+    assert train("out", "--dataset", data) == 2 and "--eval_strategy no" in capsys.readouterr().err
+    written = len(asked)
+    assert train("out", "--dataset", data, "--eval_strategy", "no") == 0 and len(asked) == written
 
 
 @pytest.mark.parametrize("wrong_with_thoughts", [True, False])

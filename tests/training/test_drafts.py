@@ -9,11 +9,12 @@ from training_tools import logged, make_trainer, rows, weights
 from cyclecot import CycleCoTError, CycleCoTForCausalLM
 from cyclecot.drafts_cyclecot import write_drafts
 from cyclecot.trainer.cli import main
-from cyclecot.trainer.drafting import draft_loss, early_steps, fit_translation, taught_draft
+from cyclecot.trainer.drafting import check_drafts, draft_loss, early_steps, fit_translation, taught_draft
 from cyclecot.trainer.encoding import as_examples, collate, encode_examples, size_of
 from cyclecot.trainer.evaluation.thinking import Thinker
 from cyclecot.trainer.fast_path import FastPath
 from cyclecot.trainer.fast_path.drafts import Drafter, choose_drafter
+from cyclecot.trainer.run_flags import parse
 
 QUESTIONS = [row["question"] for row in rows(4)]
 DRAFT = {"states_position": "draft", "num_thoughts": 8, "method": "softcot"}
@@ -73,6 +74,29 @@ def test_drafts_that_would_teach_or_carry_little_are_reported(make_model, tmp_pa
     assert "base's family" in caplog.text and "untrained" in caplog.text
 
 
+@pytest.mark.parametrize(("num_thoughts", "cut"), [(4, True), (20, False)])
+def test_steps_that_do_not_fit_a_draft_are_reported(make_model, caplog, num_thoughts, cut):
+    model = make_model("qwen2", "qwen2", adapters="assistant", **DRAFT | {"num_thoughts": num_thoughts})
+    check_drafts(model, encoded(model, 4))
+    assert ("4 of 4 rows are longer" in caplog.text) == cut == ("--num_thoughts" in caplog.text)
+
+
+@pytest.mark.parametrize(
+    ("flags", "adapters"),
+    [
+        ([], "assistant"),
+        (["--adapters", "none"], None),
+        (["--method", "static_prompt"], None),
+        (["--method", "static_prompt", "--adapters", "base"], "base"),
+        (["--method", "lora"], None),
+        (["--method", "coconut"], None),
+    ],
+)
+def test_a_flag_can_take_the_recipes_adapter_away(caplog, flags, adapters):
+    assert parse(["--config", "smollm2-svamp-best", *flags]).model_settings().get("adapters") == adapters
+    assert ("ignores the assistant's adapter" in caplog.text) == ("--method" in flags and not adapters)
+
+
 @pytest.mark.parametrize(
     ("target", "steps"),
     [
@@ -81,6 +105,11 @@ def test_drafts_that_would_teach_or_carry_little_are_reported(make_model, tmp_pa
         ("76 - 25 = 51. The answer is 51.", "76 - 25"),
         ("She has 2 + 3 = 5. Twice that is 10. So the answer is 10.", "She has 2 + 3 = 5."),
         ("Mr. Li has 5.\nTwice that is 10. The answer is 10.", "Mr. Li has 5."),
+        ("Mr. Lee has 3 + 4 = 7 pens.\nThe answer is 7.", "Mr. Lee has 3 + 4"),
+        ("At 9 a.m. J. Lee has 3 + 4 = 7.\nThe answer is 7.", "At 9 a.m. J. Lee has 3 + 4"),
+        ("1. Add 3 + 4 = 7\nThe answer is 7.", "1. Add 3 + 4"),
+        ("Step 1. 3 + 4 = 7\nStep 2. The answer is 7.", "Step 1. 3 + 4"),
+        ("3 + 4 = 7\nThe answer is 7.\nI hope this helps!\nThe answer is 7.", "3 + 4"),
         ("Whales are mammals, so no.\nThe answer is no.", ""),
         ("The answer is (B).", ""),
     ],

@@ -56,8 +56,8 @@ def check_drafts(model: Any, rows: Rows) -> None:
     empty, room = lengths.count(0), longest_draft(model.config.num_thoughts)
     if empty == len(rows):
         raise CycleCoTError(
-            "No training row has a step before its last for the assistant to draft. Give rationales with two lines, two "
-            "sentences or an equation, add --rationales self, or set --states_position placeholders."
+            "No training row has a step before its last for the assistant to draft. Give rationales with two lines, "
+            "two sentences or an equation, add --rationales self, or set --states_position placeholders."
         )
     if empty:
         logger.warning("%d of %d rows have no step before their last, and teach an empty draft.", empty, len(rows))

@@ -156,7 +156,7 @@ def _grouped_attention(
 ) -> tuple[Tensor, None]:
     """Unlike a GPU's, the CPU's kernel takes a mask together with shared heads, which then need no copies."""
     dtype = query.dtype
-    if dtype.itemsize < 4 and not HAS_AMX:
+    if dtype.itemsize < 4 and (not HAS_AMX or query.requires_grad):  # the narrow backward kernel is 3 times slower
         query, key, value, mask = (tensor.float() for tensor in (query, key, value, mask))
     output = functional.scaled_dot_product_attention(query, key, value, mask, scale=scaling, enable_gqa=True)
     return output.to(dtype).transpose(1, 2), None

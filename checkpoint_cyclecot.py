@@ -99,6 +99,7 @@ def save(model: Any, folder: Path) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     config = copy.deepcopy(model.config)
     config.update({"auto_map": AUTO_MAP, "architectures": ["CycleCoTForCausalLM"], "dtype": model.dtype})
+    config.format_version = max(config.format_version, config.oldest_format)
     with tempfile.TemporaryDirectory(dir=folder, prefix=".saving-") as aside:
         weights = {key: value.detach().cpu().contiguous() for key, value in trained_weights(model).items()}
         save_file(weights, Path(aside, WEIGHTS), metadata={"format": "pt"})

@@ -7,7 +7,7 @@ from transformers import AutoConfig, PreTrainedConfig
 
 from .errors_cyclecot import CycleCoTError
 
-FORMAT_VERSION = 2  # the newest. A model is stored in the oldest format that can hold it.
+FORMAT_VERSION = 3  # the newest. A model is stored in the oldest format that can hold it.
 
 # What each method is, as settings that cannot be otherwise.
 _LM_ALONE = {"lambda_align": 0.0, "lambda_cycle": 0.0}
@@ -23,13 +23,15 @@ ADAPTED = {"assistant": ("assistant",), "base": ("base",), "both": ("assistant",
 
 CHOICES = {
     "method": tuple(METHODS),
-    "projector": ("residual", "linear"),
+    "projector": ("anchored", "residual", "linear"),
     "distance": ("mean", "sum"),
     "lm_reduction": ("mean", "sum"),
-    "initial_gain": ("embedding", "one"),
+    "initial_gain": ("hidden", "embedding", "one"),
     "slot_position": ("question", "answer"),
     "states_position": ("placeholders", "draft"),
 }
+# What a config, recipe or study of an earlier format means where it is silent.
+FORMER_DEFAULTS = {"projector": "residual", "initial_gain": "embedding"}
 # A stored config may hold these, and only these values of them mean what this code does.
 UNSUPPORTED = {"states_layer": -1, "standardise_states": False}
 
@@ -41,7 +43,7 @@ def check_count(name: str, value: Any, least: int = 0) -> int:
 
 
 class CycleCoTConfig(PreTrainedConfig):
-    """The settings of a CycleCoT model. Those that default to None are filled in from the backbones."""
+    """The settings of a CycleCoT model. Those that default to None follow from the method or the backbones."""
 
     model_type = "cyclecot"
 
@@ -62,6 +64,7 @@ class CycleCoTConfig(PreTrainedConfig):
     num_thoughts: int = 4
     base_instruction: str = 'Reason step by step, and end with "The answer is ...".'
     assistant_instruction: str = "Think about how to solve this."
+    assistant_cue: str | None = None  # opens the assistant's reply, whose last token is then read for every slot
     slot_position: str = "question"  # the end of the last user turn, or ("answer") the start of the reply
     slot_token_id: int | None = None
     slot_token: str | None = None
@@ -71,13 +74,14 @@ class CycleCoTConfig(PreTrainedConfig):
 
     # The projectors.
     states_position: str = "placeholders"  # where F reads the assistant, or ("draft") the tokens that it writes
-    projector: str = "residual"  # or one linear layer each way
+    projector: str | None = None  # anchored, the paper's residual network, or one linear layer each way
     bottleneck_size: int = 1024
-    initial_gain: str = "embedding"  # F's output starts at the RMS of the base's embeddings, or at 1
+    initial_gain: str | None = None  # thoughts start at the RMS of the base's hidden states or embeddings, or at 1
+    thought_size: float | None = None  # that RMS, where it is measured once and then kept
     inference_only: bool = False  # there is no G
     base_width: int | None = None  # d_b
     assistant_width: int | None = None  # d_a
-    num_static_thoughts: int | None = None  # how many vectors a static prompt holds
+    num_static_thoughts: int | None = None  # how many vectors a static prompt, or the anchored projector, holds
 
     # LoRA on the linear layers of a backbone.
     adapters: str | None = None  # assistant, base or both
@@ -95,6 +99,10 @@ class CycleCoTConfig(PreTrainedConfig):
 
     def __post_init__(self, **kwargs: Any) -> None:
         super().__post_init__(**kwargs)
+        if self.projector is None:
+            self.projector = "anchored" if self.method == "cyclecot" and not self.has_draft else "residual"
+        if self.initial_gain is None:
+            self.initial_gain = "hidden" if self.is_anchored or self.method == "static_prompt" else "embedding"
         self.check()
 
     def check(self) -> None:
@@ -125,6 +133,11 @@ class CycleCoTConfig(PreTrainedConfig):
         for name in ("base_instruction", "assistant_instruction"):
             if not isinstance(getattr(self, name), str):
                 raise CycleCoTError(f"{name} must be a string. Pass '' for none.")
+        if not isinstance(self.assistant_cue, str | None):
+            raise CycleCoTError("assistant_cue must be a string. Leave it out for none.")
+        size = self.thought_size
+        if size is not None and (isinstance(size, bool) or not isinstance(size, int | float) or not 0 < size < 1e4):
+            raise CycleCoTError(f"thought_size must be a number above 0 and below 10,000, not {size!r}.")
         for name, choices in CHOICES.items():
             if getattr(self, name) not in choices:
                 raise CycleCoTError(f"{name} must be one of {', '.join(choices)}, not {getattr(self, name)!r}.")
@@ -138,6 +151,11 @@ class CycleCoTConfig(PreTrainedConfig):
             )
         if self.has_draft and not self.has_assistant:
             raise CycleCoTError(f"The method {self.method} has no assistant to draft. Leave states_position out.")
+        if self.has_draft and (self.is_anchored or self.initial_gain == "hidden" or self.assistant_cue):
+            raise CycleCoTError(
+                "A draft is read as tokens, so it takes no anchored projector, initial_gain hidden or assistant_cue. "
+                "Leave those out."
+            )
         if self.has_draft and self.num_static_thoughts and self.num_thoughts not in (0, self.num_static_thoughts):
             raise CycleCoTError(
                 f"This model's draft takes {self.num_static_thoughts} thoughts. Leave num_thoughts out."
@@ -158,6 +176,17 @@ class CycleCoTConfig(PreTrainedConfig):
     @property
     def has_draft(self) -> bool:
         return self.states_position == "draft"
+
+    @property
+    def is_anchored(self) -> bool:
+        return self.method == "cyclecot" and self.projector == "anchored"
+
+    @property
+    def oldest_format(self) -> int:
+        """The first format that can hold this model."""
+        if self.thought_size or self.assistant_cue:
+            return 3
+        return 2 if self.method != "cyclecot" or self.adapters or self.inference_only or self.has_draft else 1
 
     def adapts(self, role: str) -> bool:
         return role in ADAPTED.get(self.adapters or "", ())
@@ -187,6 +216,8 @@ class CycleCoTConfig(PreTrainedConfig):
             )
         # These can name a kernel on the Hub, which is code: only the caller chooses them.
         stored = {name: value for name, value in config_dict.items() if "_implementation" not in name}
+        if stored.get("format_version") in (1, 2):
+            stored = FORMER_DEFAULTS | stored
         settings = cls.take_settings(kwargs)
         # An Auto class passes the unused arguments on to the model, which honours or refuses each. None may be lost
         # here just because the stored config has an attribute of its name.

@@ -14,8 +14,10 @@ from torch import Tensor
 from torch.nn import functional
 from transformers import AutoConfig, AutoModel, AutoModelForCausalLM, GenerationMixin, PreTrainedModel
 from transformers.modeling_outputs import CausalLMOutputWithPast
+from transformers.utils import logging
 
 from .adapters_cyclecot import Adapter
+from .anchored_cyclecot import unit_rms
 from .backbones_cyclecot import Backbone, LoadOptions, accepted, as_dtype, check_fits, checkpoint_layers, device_of
 from .batches_cyclecot import IGNORE, SlottedBatch, check_ids, insert_thoughts, pad_with_mask, refuse_packed, take
 from .checkpoint_cyclecot import load, save
@@ -27,7 +29,9 @@ from .pairing_cyclecot import find_backbone, record_assistant, record_base
 from .projectors_cyclecot import new_projectors
 from .prompts_cyclecot import PromptFormat
 from .template_cyclecot import adapt
-from .thoughts_cyclecot import StaticThoughts, latent_thoughts
+from .thoughts_cyclecot import Anchors, StaticThoughts, latent_thoughts, thought_size
+
+logger: Any = logging.get_logger(__name__)
 
 
 @dataclasses.dataclass
@@ -67,9 +71,6 @@ class CycleCoTForCausalLM(PreTrainedModel, GenerationMixin):
         self.post_init()  # before the backbones are attached, so that it cannot touch their weights
         config._attn_implementation = options.model.get("attn_implementation")
 
-        if config.method != "cyclecot" or config.adapters or config.inference_only or config.has_draft:
-            config.format_version = 2
-
         base = find_backbone(config, "base", options, self._backbone_class)
         assistant = find_backbone(config, "assistant", options, self._backbone_class) if config.has_assistant else None
         config.dtype = dtype = options.dtype or as_dtype(config.dtype) or options.dtype_for_device()
@@ -85,6 +86,7 @@ class CycleCoTForCausalLM(PreTrainedModel, GenerationMixin):
         self._tokenizer = adapt(base.tokenizer)
         self._formats: tuple[tuple, PromptFormat, Any] | None = None
         self._start_trained_parts(torch.promote_types(dtype, torch.float32))
+        config.format_version = max(config.format_version, config.oldest_format)
 
         self.generation_config = self.prompts.stopping(self.base.generation_config)
         self._keys_to_ignore_on_save = {key for key in self.state_dict() if key.startswith(("base.", "assistant."))}
@@ -94,7 +96,10 @@ class CycleCoTForCausalLM(PreTrainedModel, GenerationMixin):
 
     def _start_trained_parts(self, dtype: torch.dtype) -> None:
         config = self.config
-        static = StaticThoughts(config, self.base) if config.method == "static_prompt" else None
+        if config.thought_size is None and (config.is_anchored or config.initial_gain == "hidden"):
+            config.thought_size = thought_size(config, self.base, self._tokenizer)
+        kind = Anchors if config.thought_size else StaticThoughts
+        static = kind(config, self.base) if config.method == "static_prompt" else None
         parts = (part and part.to(self.device, dtype) for part in (*new_projectors(config, self.base), static))
         self.forward_projector, self.reverse_projector, self.static_thoughts = parts
         self.base_adapter, self.assistant_adapter = (
@@ -171,11 +176,17 @@ class CycleCoTForCausalLM(PreTrainedModel, GenerationMixin):
         return self._formats[1:]
 
     def assistant_ids(self, question: str, num_thoughts: int) -> list[int]:
-        """[assistant instruction, question, N placeholders]. The states are read at the last N ids."""
+        """[assistant instruction, question, N placeholders], or the whole prompt and then the cue."""
         assert self.config.placeholder_token_id is not None
         prompts = self.assistant_prompts
+        if self.config.assistant_cue:
+            return prompts.encode_opening(question, self.config.assistant_cue)
         ids = prompts.encode(question) if self.config.has_draft else prompts.encode_question(question)
         return ids + [self.config.placeholder_token_id] * num_thoughts
+
+    def read_positions(self, num_thoughts: int) -> list[int]:
+        """Where each slot's state is read, counted from the end of `assistant_ids`."""
+        return [-1] * num_thoughts if self.config.assistant_cue else list(range(-num_thoughts, 0))
 
     def _slot(self, num_thoughts: int | None, input_ids: Tensor | None, *args: Any, **kwargs: Any) -> SlottedBatch:
         input_ids = check_ids(input_ids, len(self.get_input_embeddings().weight))
@@ -198,7 +209,7 @@ class CycleCoTForCausalLM(PreTrainedModel, GenerationMixin):
         ids, mask = (tensor.to(device_of(self.assistant)) for tensor in pad_with_mask(rows, 0, side="right"))
         options = accepted(self.assistant, logits_to_keep=1)
         output = self.assistant(ids, attention_mask=mask, output_hidden_states=True, use_cache=False, **options)
-        last = mask.sum(dim=1, keepdim=True) + torch.arange(-num_thoughts, 0, device=mask.device)
+        last = mask.sum(dim=1, keepdim=True) + mask.new_tensor(self.read_positions(num_thoughts))
         return take(output.hidden_states[-1], last)
 
     def states_and_thoughts(self, batch: SlottedBatch) -> tuple[Tensor, Tensor]:
@@ -221,6 +232,21 @@ class CycleCoTForCausalLM(PreTrainedModel, GenerationMixin):
         """F(T), (B, N, d_b): the projected thoughts about each row's last question."""
         return self.states_and_thoughts(self._slot(num_thoughts, input_ids, attention_mask))[1]
 
+    def fit_projector(self, states: Tensor) -> None:
+        """Give an anchored projector its statistics, from `assistant_states` of distinct training questions."""
+        self.forward_projector.whiten.fit(states)
+
+    @property
+    def needs_fitting(self) -> bool:
+        return self.config.is_anchored and not self.forward_projector.whiten.rows
+
+    def as_compared(self, states: Tensor, thoughts: Tensor, slot_states: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """T, F(T) and H as `align` and `cycle` see them. The anchored projector brings all to an RMS of 1."""
+        states, slot_states = states.to(thoughts), slot_states.to(thoughts)
+        if self.config.is_anchored:
+            return self.forward_projector.whiten(states), unit_rms(thoughts), unit_rms(slot_states)
+        return states, thoughts, slot_states
+
     def auxiliary_losses(self, states: Tensor, thoughts: Tensor, slot_states: Tensor) -> tuple[Tensor, Tensor]:
         """`align` and `cycle` for each row, (B,), from T, F(T) and H."""
         if thoughts.shape[1] == 0 or self.reverse_projector is None:
@@ -230,7 +256,7 @@ class CycleCoTForCausalLM(PreTrainedModel, GenerationMixin):
             squares = (x - y).square()
             return (squares.mean(-1) if self.config.distance == "mean" else squares.sum(-1)).mean(-1)
 
-        states, slot_states = states.to(thoughts), slot_states.to(thoughts)
+        states, thoughts, slot_states = self.as_compared(states, thoughts, slot_states)
         if self.config.detach_align_target:
             slot_states = slot_states.detach()
         returned = self.reverse_projector(thoughts)
@@ -309,6 +335,11 @@ class CycleCoTForCausalLM(PreTrainedModel, GenerationMixin):
             layers = output.hidden_states
             fields["hidden_states"] = tuple(take(x, batch.sources) for x in layers) if batch.rewritten else layers
         if labels is not None:
+            if self.training and self.needs_fitting:
+                logger.warning_once(
+                    "This projector has no statistics yet, so its thoughts will hardly depend on the question. "
+                    "Use CycleCoTTrainer, or first call model.fit_projector(model.assistant_states(questions, N))."
+                )
             logits = fields["logits"][:, :-1].flatten(0, 1)  # (B · (L - 1), V)
             targets = labels.cpu().masked_fill(~batch.can_be_labelled, IGNORE)[:, 1:].flatten().to(logits.device)
             nll = functional.cross_entropy(

@@ -6,10 +6,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from .backbones_cyclecot import device_of
+from .anchored_cyclecot import AnchoredProjector, BottleneckProjector
 from .configuration_cyclecot import CycleCoTConfig
 from .errors_cyclecot import CycleCoTError
-from .thoughts_cyclecot import StaticThoughts
+from .thoughts_cyclecot import Anchors, StaticThoughts, embedding_rms
 
 RIDGE = 1e-6  # as a share of the mean square
 CORRECTION = 0.02  # at a learning rate that suits the learned vectors, a full-sized one would make a draft unreadable
@@ -64,13 +64,6 @@ class DraftProjector(nn.Module):
         return torch.where(states.any(-1, keepdim=True), written, self.shared.weight[:count])
 
 
-def embedding_rms(model: Any) -> float:
-    """Through the module, not its weight, since some scale their rows. A few thousand rows tell enough."""
-    embed = model.get_input_embeddings()
-    ids = torch.arange(0, len(embed.weight), max(1, len(embed.weight) // 4096), device=device_of(model))
-    return float(embed(ids).float().square().mean().sqrt())
-
-
 def new_projectors(config: CycleCoTConfig, base: Any) -> tuple[nn.Module | None, nn.Module | None]:
     """F and G, where the method has them, for a config that its backbones have completed."""
     if not config.has_assistant:
@@ -82,8 +75,11 @@ def new_projectors(config: CycleCoTConfig, base: Any) -> tuple[nn.Module | None,
     reverse: nn.Module | None
     if config.projector == "linear":
         forward, reverse = LinearProjector(d_a, d_b), None if one_way else LinearProjector(d_b, d_a)
+    elif config.projector == "anchored":
+        forward = AnchoredProjector(Anchors(config, base), d_a, size)
+        reverse = None if one_way else BottleneckProjector(d_b, d_a, size)
     else:
-        gain = embedding_rms(base) if config.initial_gain == "embedding" else 1.0
+        gain = config.thought_size or (embedding_rms(base) if config.initial_gain == "embedding" else 1.0)
         forward, reverse = (
             ResidualProjector(d_a, d_b, size, gain),
             None if one_way else ResidualProjector(d_b, d_a, size),

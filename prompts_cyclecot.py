@@ -115,10 +115,18 @@ class PromptFormat:
 
     def encode_target(self, question: str, target: str) -> tuple[list[int], list[int]]:
         """The prompt, and the ids that the model is to write after it, down to the end of its turn."""
-        text, reply = self._render([question], self.template), self._lead + escape(target, self.tokenizer)
+        prompt, reply = self._encode_reply(question, target)
+        return prompt, reply + ([] if self.end_id is None else [self.end_id])
+
+    def encode_opening(self, question: str, opening: str) -> list[int]:
+        """The prompt, and the first words of a reply."""
+        prompt, reply = self._encode_reply(question, opening)
+        return prompt + reply
+
+    def _encode_reply(self, question: str, words: str) -> tuple[list[int], list[int]]:
+        text, reply = self._render([question], self.template), self._lead + escape(words, self.tokenizer)
         prompt, whole = self.tokenize(text), self.tokenize(text + reply)
-        ids = whole[len(prompt) :] if whole[: len(prompt)] == prompt else self.tokenize(reply)
-        return prompt, ids + ([] if self.end_id is None else [self.end_id])
+        return prompt, whole[len(prompt) :] if whole[: len(prompt)] == prompt else self.tokenize(reply)
 
     def decode_target(self, ids: list[int]) -> str:
         """The target of `encode_target`, from the ids that it gave for it."""

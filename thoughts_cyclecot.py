@@ -1,4 +1,4 @@
-"""Thoughts that need no assistant, for the baselines. Shapes are as in `modeling_cyclecot`."""
+"""Thoughts that need no assistant, and how large thoughts are. Shapes are as in `modeling_cyclecot`."""
 
 from typing import Any
 
@@ -10,6 +10,56 @@ from .backbones_cyclecot import accepted, accepts, device_of
 from .batches_cyclecot import SlottedBatch, pad_with_mask
 from .configuration_cyclecot import CycleCoTConfig
 from .errors_cyclecot import CycleCoTError
+
+# The RMS at which anchors are stored. Only their direction counts, so a smaller one turns them faster: at a learning
+# rate of 1e-3, which suits the other weights, a step moves them by up to a sixth of their length.
+ANCHOR_RMS = 0.006
+PROBE = "Tom has 12 apples and gives 5 of them to his sister. How many are left?"
+
+
+def embedding_rms(model: Any) -> float:
+    """Through the module, not its weight, since some scale their rows. A few thousand rows tell enough."""
+    embed = model.get_input_embeddings()
+    ids = torch.arange(0, len(embed.weight), max(1, len(embed.weight) // 4096), device=device_of(model))
+    return float(embed(ids).float().square().mean().sqrt())
+
+
+@torch.no_grad()
+def hidden_rms(model: Any, tokenizer: Any) -> float:
+    """A usual token's RMS between the layers. A thought of that size is still heard in the deep ones."""
+    ids = torch.tensor([tokenizer(PROBE)["input_ids"][:24]], device=device_of(model))
+    layers = model(ids, output_hidden_states=True, use_cache=False).hidden_states[:-1]  # the last is normalised
+    # The median passes over the first token, whose states are huge in most models.
+    sizes = [float(layer.float().square().mean(-1).sqrt().median()) for layer in layers]
+    return sum(sizes) / len(sizes)
+
+
+def thought_size(config: CycleCoTConfig, base: Any, tokenizer: Any) -> float:
+    """The RMS that `initial_gain` asks for, to two digits, so that devices and precisions agree on it."""
+    if config.initial_gain == "one":
+        return 1.0
+    return float(f"{hidden_rms(base, tokenizer) if config.initial_gain == 'hidden' else embedding_rms(base):.2g}")
+
+
+class Anchors(nn.Module):
+    """N learned directions, which start as random tokens' embeddings. Their thoughts have the RMS `thought_size`."""
+
+    def __init__(self, config: CycleCoTConfig, base: Any) -> None:
+        super().__init__()
+        assert config.thought_size
+        config.num_static_thoughts = count = config.num_static_thoughts or config.num_thoughts or 1
+        self.size, embed = config.thought_size, base.get_input_embeddings()
+        tokens = embed(torch.randint(len(embed.weight), (count,)).to(device_of(base))).float()
+        self.weight = nn.Parameter(ANCHOR_RMS * functional.rms_norm(tokens, tokens.shape[-1:], eps=1e-20))
+
+    def moved_by(self, offsets: Tensor) -> Tensor:
+        """The thoughts, (..., N, d_b), for offsets of that shape. Slots beyond those of training repeat them."""
+        slots = torch.arange(offsets.shape[-2], device=self.weight.device) % len(self.weight)
+        return self.size * functional.layer_norm((self.weight[slots] + offsets) / ANCHOR_RMS, offsets.shape[-1:])
+
+    def forward(self, rows: int, count: int) -> Tensor:
+        """As a static prompt."""
+        return self.moved_by(self.weight.new_zeros(count, self.weight.shape[1])).expand(rows, -1, -1)
 
 
 class StaticThoughts(nn.Module):

@@ -49,6 +49,14 @@ def svamp(n, hub):
     return {"ID": f"chal-{n}", **text, "Answer": "60" if hub else 60.0}
 
 
+def banking(n, column):
+    return {"text": f"Where is {word(n)}?", column: "card_arrival"}
+
+
+def mawps(n):
+    return f'"{word(n)} \'s pen is $ number0 , or number1 % .",4.0 0.5,* + number0 2.0 number1,3.0\n'
+
+
 TRAIN, TEST, ALL = range(20), range(20, 25), range(25)
 HUB = {
     ("openai/gsm8k", "main"): {"train": [*map(gsm8k, TRAIN)], "test": [*map(gsm8k, TEST)]},
@@ -65,6 +73,10 @@ HUB = {
         "validation": [date(n, True) for n in TEST],
     },
     ("ChilleD/SVAMP", None): {"train": [svamp(n, True) for n in TEST], "test": [svamp(n, True) for n in TRAIN]},
+    ("legacy-datasets/banking77", None): {
+        "train": [banking(n, "label") for n in TRAIN],
+        "test": [banking(n, "label") for n in TEST],
+    },
 }
 FLAN_LINE = "Pick {}\\nOptions:\\n(A) 1\\n(B) 2\\n(C) 3\\n(D) 4\\n(E) none\t(B)\t1 + 1 = 2\\nAnswer is B.\n"
 FILES = {
@@ -81,6 +93,11 @@ FILES = {
     "commonsenseqa/dev.jsonl": lines(commonsense(n, False) for n in TEST),
     "date_understanding/test.json": json.dumps({"name": "dates", "examples": [date(n, False) for n in ALL]}),
     "extra/svamp.json": json.dumps([svamp(n, False) for n in ALL]),
+    "extra/mawps_asdiv_a_train.csv": "Question,Numbers,Equation,Answer\n" + "".join(map(mawps, TRAIN)),
+    **{
+        f"banking77/{split}.csv": "text,category\n" + "".join(",".join(banking(n, "").values()) + "\n" for n in rows)
+        for split, rows in (("train", TRAIN), ("test", TEST))
+    },
 }
 
 

@@ -32,16 +32,27 @@ def backbones(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def make_model(backbones):
-    """Builds a new model in float32 from two families' names, or from folders."""
+    """Builds a model in float32 from two families' names, or from folders.
+
+    A new anchored projector ignores the question, and many faults would hide behind that. So unless `new` is set, it
+    is fitted and given random weights.
+    """
+    import tiny
     import torch
 
     from cyclecot import CycleCoTForCausalLM
 
-    def make(base="llama", assistant="qwen2", **settings):
+    def make(base="llama", assistant="qwen2", new=False, **settings):
         torch.manual_seed(0)
         settings = {"dtype": "float32", "bottleneck_size": 16, **settings}
         folders = backbones.get(base, base), backbones.get(assistant, assistant)
-        return CycleCoTForCausalLM.from_backbones(*folders, **settings)
+        model = CycleCoTForCausalLM.from_backbones(*folders, **settings)
+        if model.needs_fitting and not new:
+            with torch.no_grad():
+                model.fit_projector(model.assistant_states(tiny.QUESTIONS, model.config.num_static_thoughts))
+                for layer in (model.forward_projector.skip, model.forward_projector.w2):
+                    layer.weight.normal_(std=0.01)
+        return model
 
     return make
 
@@ -61,6 +72,7 @@ def command(backbones):
     def flags(folder, *more):
         models = ["--base_model", backbones["llama"], "--assistant_model", backbones["qwen2"], "--dtype", "float32"]
         sizes = ["--max_train_samples", 19, "--max_eval_samples", 5, "--max_new_tokens", 4, "--check_rows", 0]
+        sizes += [] if any(str(word).startswith("--config") for word in more) else ["--num_train_epochs", 2]
         return [str(word) for word in (*models, "--dataset", "word_problems", *sizes, "--output_dir", folder, *more)]
 
     return flags

@@ -13,6 +13,7 @@ CORPUS = [
     "A farmer had 30 eggs in each of 4 boxes. What is the total number of eggs? system user assistant model",
     "There are 96 children on the bus, and then 8 more get on. How much does she have now? yes no (A) (B)",
 ]
+QUESTIONS = [" ".join(text.split()[start : start + 9]) for text in CORPUS for start in (0, 3, 6)]
 
 HEADERS = (  # writes today's date
     "{{ bos_token }}<|head|>system<|/head|>\n\nToday: {{ strftime_now('%d %b %Y') }}<|eot|>"

@@ -9,7 +9,7 @@ import torch
 from huggingface_hub.constants import HF_ASSETS_CACHE
 from transformers import TrainingArguments
 
-from ..configuration_cyclecot import check_count
+from ..configuration_cyclecot import CycleCoTConfig, check_count
 from ..errors_cyclecot import CycleCoTError
 from .flags import flag
 
@@ -34,6 +34,12 @@ REFUSED: dict[str, tuple[tuple, str]] = {
     "parallelism_config": ((None,), SHARDING),
 }
 
+ROWS_TO_SEE, MOST_EPOCHS = 2400, 5  # a run of the default length
+
+
+class DefaultEpochs(float):
+    """A number of epochs that nobody asked for, and which follows the rows once those are known."""
+
 
 @dataclass(repr=False)  # the parent's hides the token
 class CycleCoTTrainingArguments(TrainingArguments):
@@ -41,7 +47,11 @@ class CycleCoTTrainingArguments(TrainingArguments):
 
     output_dir: str = flag("cyclecot-model", "Where the model, its checkpoints and its results go.")
     learning_rate: float = flag(1e-3, "AdamW's learning rate at the start. The paper's is 2e-5, for 10 epochs.")
-    num_train_epochs: float = flag(2.0, "Passes over the training rows, unless early stopping ends them.")
+    num_train_epochs: float = flag(
+        DefaultEpochs(2),
+        f"Passes over the training rows. By default, enough to see {ROWS_TO_SEE:,} rows, and {MOST_EPOCHS} at most. "
+        "With the projector residual, 2.",
+    )
     max_length: int = flag(1024, "Examples of more tokens, prompt and target together, are left out and counted.")
     early_stopping_patience: int | None = flag(
         None, "Stop after this many validations without a new best; 0 never does. 2 where the best model is kept."
@@ -90,6 +100,7 @@ class CycleCoTTrainingArguments(TrainingArguments):
         if self.early_stopping_patience is None:
             self.early_stopping_patience = 2 if keeps_best else 0
         self.eval_on_start = validates and self.eval_on_start is not False
+        self._metric_is_default = validates and not self.metric_for_best_model
         self.metric_for_best_model = self.metric_for_best_model or ("loss" if validates else None)
         self.auto_find_batch_size = False  # the trainer always splits a batch that does not fit, and keeps the update
         self.use_cpu |= not torch.accelerator.is_available()  # several processes on a CPU need this said
@@ -112,6 +123,14 @@ class CycleCoTTrainingArguments(TrainingArguments):
     @property
     def rows_per_update(self) -> int:
         return self.train_batch_size * self.gradient_accumulation_steps * self.world_size
+
+    def fit_to(self, config: CycleCoTConfig, rows: int) -> None:
+        """Set the defaults that depend on the model and on the number of training rows."""
+        is_papers = config.method == "cyclecot" and not config.is_anchored
+        if isinstance(self.num_train_epochs, DefaultEpochs):
+            self.num_train_epochs = DefaultEpochs(2 if is_papers else min(math.ceil(ROWS_TO_SEE / rows), MOST_EPOCHS))
+        if self._metric_is_default and config.is_anchored:  # align and cycle go on falling while lm overfits
+            self.metric_for_best_model = "lm"
 
     def updates_per_epoch(self, rows: int) -> int:
         batches = (math.floor if self.dataloader_drop_last else math.ceil)(

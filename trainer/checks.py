@@ -66,7 +66,7 @@ def checkpoint_to_resume(resume: Any, output_dir: str, config: CycleCoTConfig) -
         raise CycleCoTError(f"{checkpoint or output_dir} holds no whole checkpoint to resume from.")
     stored = json.loads((checkpoint / "config.json").read_bytes())
     stored = {
-        name: getattr(CycleCoTConfig, name) for name in ("method", "adapters", "states_position")
+        name: getattr(CycleCoTConfig, name) for name in ("method", "adapters", "states_position", "assistant_cue")
     } | stored  # may lack them
     for name in CycleCoTConfig.__annotations__:
         of_copy = name.endswith(("_model", "_revision", "_license", "_config"))  # another copy of a backbone will do

@@ -1,5 +1,6 @@
 """The Hugging Face Trainer with CycleCoT's loss."""
 
+import heapq
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -16,6 +17,7 @@ from ..errors_cyclecot import CycleCoTError
 from .arguments import CycleCoTTrainingArguments
 from .callbacks import SaveAfterValidation, SaveOnInterrupt, has_ended
 from .checks import check_finite, check_setup, checkpoint_to_resume, explained_settings
+from .data.splits import rank
 from .diagnosis import swap_thoughts
 from .drafting import check_drafts, draft_loss, fit_translation, questions_and_steps
 from .encoding import Batch, Rows, as_examples, collate, encode_examples, size_of, with_validation
@@ -29,6 +31,7 @@ from .updates import TOKENS_AT_ONCE_ON_CPU, Pieces
 
 __all__ = ["CycleCoTTrainer", "CycleCoTTrainingArguments"]
 
+MOST_FITTED = 4096  # questions that the anchored projector takes its statistics from
 TERMS = {"loss": "loss", "lm": "lm_loss", "align": "align_loss", "cycle": "cycle_loss"}  # as logged: in the output
 
 
@@ -66,6 +69,8 @@ class CycleCoTTrainer(PublishingTrainer):
         if args.early_stopping_patience and not any(isinstance(one, EarlyStoppingCallback) for one in callbacks):
             callbacks.append(EarlyStoppingCallback(args.early_stopping_patience))
         rows = self._encode(train_dataset, "training"), self._encode(eval_dataset, "validation")
+        if rows[0]:
+            args.fit_to(model.config, len(rows[0]))
         if rows[0] and model.config.has_draft:
             check_drafts(model, rows[0])
             if not model.forward_projector.translation.any():
@@ -262,6 +267,9 @@ class CycleCoTTrainer(PublishingTrainer):
             if args.eval_strategy != "no":
                 self._fast_path.prepare(self.eval_dataset, True, show)
             self._fast_path.prepare(rows, args.meets_rows_again(len(rows)), show)
+        if self.model.needs_fitting:
+            questions = heapq.nsmallest(MOST_FITTED, set(self._questions(rows)), key=lambda text: rank("fit", text))
+            self.model.fit_projector(self._states(questions))
 
     def train(self, resume_from_checkpoint: Any = None) -> Any:  # type: ignore[override]
         """Train, from a checkpoint's folder or, with True, from the newest whole one in `output_dir`."""

@@ -68,11 +68,12 @@ def _prompts(model: Any, row: Row) -> list[str]:
     decode, parts = model.tokenizer.decode, {}
     if model.assistant is not None:
         read, assistant = model.assistant_tokenizer.decode, model.assistant_ids(prompt.question, count)
-        last = f"{count} placeholders", read(assistant[-count:])
+        end = len(model.assistant_prompts.encode(prompt.question)) if model.config.assistant_cue else -count
+        last = "cue" if model.config.assistant_cue else f"{count} placeholders", read(assistant[end:])
         if model.config.has_draft:
             taught = model.assistant_prompts.encode_target(prompt.question, taught_draft(model, row))[1]
             last = "labels", read(taught[: longest_draft(count)]) if model.config.adapts("assistant") else ""
-        parts["The assistant reads"] = [("prompt", read(assistant[:-count])), last]
+        parts["The assistant reads"] = [("prompt", read(assistant[:end])), last]
     parts["The base reads"] = [
         ("no loss", decode(ids[: prompt.slots.start])),
         (f"{count} slots, no loss", decode(ids[prompt.slots.start : prompt.slots.stop])),

@@ -14,11 +14,12 @@ from transformers import BitsAndBytesConfig, PreTrainedConfig
 
 from ..backbones_cyclecot import Backbone, LoadOptions, check_fits, context_length, explained, pin
 from ..checkpoint_cyclecot import trained_weights
-from ..configuration_cyclecot import CycleCoTConfig
+from ..configuration_cyclecot import FORMER_DEFAULTS, CycleCoTConfig
 from ..errors_cyclecot import CycleCoTError
 from ..modeling_cyclecot import CycleCoTForCausalLM
 from ..prompts_cyclecot import PromptFormat
 from ..template_cyclecot import adapt, own_template
+from .data import Data
 
 DEFAULT_PAIR = {
     "base_model": "HuggingFaceTB/SmolLM2-360M-Instruct",
@@ -124,7 +125,7 @@ class Reasoner:
 
     def __init__(self, model: Any, backbone: Backbone | None = None) -> None:
         self.model, self._backbone = model, backbone
-        self.config: CycleCoTConfig = CycleCoTConfig(num_thoughts=0) if backbone else model.config
+        self.config: CycleCoTConfig = CycleCoTConfig(num_thoughts=0, **FORMER_DEFAULTS) if backbone else model.config
         if backbone:
             self._template, self._tokenizer = own_template(backbone.tokenizer), adapt(backbone.tokenizer)
             self._formats: dict[str, PromptFormat] = {}
@@ -176,6 +177,11 @@ class Reasoner:
         """Use these instructions for a while. None keeps the present one."""
         return self.with_settings(base_instruction=base, assistant_instruction=assistant)
 
+    def instructions_of(self, data: Data) -> tuple[str, str | None]:
+        """The task's. An anchored projector's statistics hold only under the assistant's instruction of training."""
+        assistant = (data.args if self.config.is_anchored else data.task).assistant_instruction
+        return data.task.base_instruction, assistant
+
     def encode(self, question: str, max_new_tokens: int) -> list[int]:
         """The prompt's ids, once it is certain that the prompt and the answer fit."""
         ids = self.prompts.encode(question)
@@ -210,6 +216,9 @@ class Reasoner:
             shared["assistant_instruction"] = config.assistant_instruction
         if config.method != "cyclecot":
             shared["method"] = config.method
+        if config.is_anchored:
+            shared["projector"] = config.projector
+        shared |= {name: value for name in ("thought_size", "assistant_cue") if (value := getattr(config, name))}
         if config.has_draft:
             shared["states_position"] = config.states_position
         if config.adapters and (not config.adapts("base") or self.model.base_adapter.enabled):

@@ -1,13 +1,14 @@
 """Fitting the flags of `cyclecot train` to its method, and to a checkpoint that it starts from."""
 
+import json
 import logging
 from dataclasses import fields
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ..backbones_cyclecot import explained
+from ..configuration_cyclecot import FORMER_DEFAULTS, CycleCoTConfig
 from ..configuration_cyclecot import METHODS as FIXED
-from ..configuration_cyclecot import CycleCoTConfig
 from ..errors_cyclecot import CycleCoTError
 from .data.own_data import BUILT_IN
 from .methods import METHODS
@@ -57,6 +58,32 @@ def take_from_checkpoint(flags: "Flags") -> None:
                 setattr(data, name, getattr(config, name))
 
 
+def _resumes_a_former_run(flags: "Flags") -> bool:
+    """One that was begun under the defaults of format 1. Its record lacks the settings that came after them."""
+    resume = flags.training.resume_from_checkpoint or "no"
+    if resume.lower() in ("false", "no"):
+        return False
+    newest = resume.lower() in ("last", "true", "yes")
+    folder = Path(flags.training.output_dir) if newest else Path(resume).expanduser().parent
+    try:
+        return "thought_size" not in json.loads((folder / "run.json").read_bytes())["settings"]
+    except (OSError, ValueError, KeyError, TypeError):  # the run's folder explains that
+        return False
+
+
+def _keep_former_defaults(flags: "Flags") -> None:
+    model = flags.model
+    if model.projector == "anchored":
+        return
+    if model.projector is None and flags.config().is_anchored:
+        logger.warning(
+            "These settings are of format 1, so the projector is the paper's residual one. "
+            "For today's defaults, add `format_version: 2` to the recipe or study."
+        )
+    vars(model).update({name: getattr(model, name) or value for name, value in FORMER_DEFAULTS.items()})
+    flags.training.num_train_epochs = float(flags.training.num_train_epochs)
+
+
 def fit_to_method(flags: "Flags") -> None:
     """Put the settings that the method ignores back to their defaults, and refuse those that it cannot honour."""
     method, ignored = flags.run.method, []
@@ -66,9 +93,10 @@ def fit_to_method(flags: "Flags") -> None:
     unused = METHODS[method].unused | (set() if is_adapted else {"lora_rank", "lora_alpha"})
     for group in (flags.run, flags.model):
         for item in fields(group):
-            if item.name in unused and getattr(group, item.name) != item.default:
-                setattr(group, item.name, item.default)
-                ignored.append(item.name)
+            if item.name in unused:
+                neutral = FORMER_DEFAULTS.get(item.name, item.default)  # as the records of runs hold it
+                ignored += [] if getattr(group, item.name) in (item.default, neutral) else [item.name]
+                setattr(group, item.name, neutral)
     if ignored:
         logger.warning(
             "The method %s%s ignores %s.",
@@ -76,7 +104,10 @@ def fit_to_method(flags: "Flags") -> None:
             " without adapters" * any("lora" in name for name in ignored),
             ", ".join(ignored),
         )
-    config = CycleCoTConfig(**FIXED[method] | flags.model_settings())
+    if flags.run.format_version == 1 or _resumes_a_former_run(flags):
+        _keep_former_defaults(flags)
+    config = flags.config()
+    vars(flags.model).update({name: getattr(config, name) for name in FORMER_DEFAULTS.keys() - unused})
     if method == "lora" and (flags.training.shard_base or flags.model.lm_reduction != "mean"):
         raise CycleCoTError("The method lora takes neither --shard_base nor --lm_reduction sum. Leave that out.")
     if flags.model.lora_alpha == 0:

@@ -102,13 +102,13 @@ def _check_repository(flags: Flags, folder: RunFolder) -> str:
 def _describe_run(flags: Flags, data: Data, rows: list[Example], validation: list[Example]) -> str:
     options = flags.backbones.loading_options(flags.training.device)
     options |= {"dtype": LoadOptions.parse(options).chosen_dtype(), "device_map": "meta"}
-    options["initial_gain"] = "one"  # no weights, so no RMS
+    options |= {"initial_gain": "one", "thought_size": None}  # no weights, so no RMS
     return dry_run.describe(new_model(WithRandomWeights, flags, data, options), flags, rows, validation)
 
 
 def _check_test_prompts(model: Any, flags: Flags, data: Data) -> None:
     reasoner, examples = Reasoner(model), data.split("test", flags.run.max_eval_samples)
-    with reasoner.with_instructions(data.task.base_instruction, data.task.assistant_instruction):
+    with reasoner.with_instructions(*reasoner.instructions_of(data)):
         encode_questions(reasoner, examples, flags.generation, "Test question")
     for name in ("own", *(flags.run.controls or ())):
         Control(name).check(reasoner, examples, flags.generation)
@@ -154,7 +154,7 @@ def _score(
     """The model's results on the test rows and, if asked, those of its base alone. Controls go to their folders."""
     reasoner, baseline = Reasoner(model), None
     options: dict[str, Any] = {"max_samples": flags.run.max_eval_samples, "overwrite": flags.run.overwrite}
-    with reasoner.with_instructions(data.task.base_instruction, data.task.assistant_instruction):
+    with reasoner.with_instructions(*reasoner.instructions_of(data)):
         results = evaluate_model(reasoner, data, flags.generation, folder, **options)
         if flags.run.score_base:
             logger.info("Scoring the base alone.")

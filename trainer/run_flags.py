@@ -13,6 +13,7 @@ from trl import TrlParser
 
 from ..backbones_cyclecot import SPREAD
 from ..configuration_cyclecot import ADAPTED, CHOICES, CycleCoTConfig, check_count
+from ..configuration_cyclecot import METHODS as FIXED
 from ..errors_cyclecot import CycleCoTError
 from .arguments import REFUSED, CycleCoTTrainingArguments
 from .data import DataArguments
@@ -25,6 +26,7 @@ from .methods import METHODS
 from .settings_file import read_settings
 
 RECIPES = Path(str(files("cyclecot").joinpath("trainer", "recipes")))
+RECIPE_FORMAT = 2
 
 
 def _of_config(name: str, help: str) -> Any:
@@ -44,9 +46,19 @@ class ModelArguments:
     lambda_align: float = _of_config("lambda_align", "The weight of the alignment loss.")
     lambda_cycle: float = _of_config("lambda_cycle", "The weight of the cycle loss.")
     states_position: str = _of_config("states_position", "Read the assistant at placeholders, or read its draft.")
-    projector: str = _of_config("projector", "The paper's residual network, or one linear layer each way.")
-    bottleneck_size: int = _of_config("bottleneck_size", "The inner width of a residual projector.")
-    initial_gain: str = _of_config("initial_gain", "Thoughts start as large as the base's embeddings, or at RMS 1.")
+    projector: str | None = _of_config(
+        "projector", "By default anchored. Or the paper's residual one, or a linear one."
+    )
+    bottleneck_size: int = _of_config("bottleneck_size", "The inner width of a projector.")
+    initial_gain: str | None = _of_config(
+        "initial_gain",
+        "Thoughts are as large as the base's hidden states, as its embeddings, or of RMS 1. By default hidden for the "
+        "anchored projector and a static prompt, and else embedding.",
+    )
+    thought_size: float | None = _of_config("thought_size", "Their RMS as a number, in place of --initial_gain.")
+    assistant_cue: str | None = _of_config(
+        "assistant_cue", "Opening words of the assistant's reply, after which it is read. '' turns a task's own off."
+    )
     distance: str = _of_config("distance", "Whether a squared distance is averaged or summed over the width.")
     lm_reduction: str = _of_config("lm_reduction", "Whether lm is averaged or summed over the target's tokens.")
     detach_align_target: bool = _of_config("detach_align_target", "Hold the base's states fixed in the alignment.")
@@ -65,7 +77,7 @@ class ModelArguments:
 
 @dataclass
 class RunArguments:
-    method: str = flag("cyclecot", "What is trained: the paper's method, or a baseline.", choices=tuple(METHODS))
+    method: str = flag("cyclecot", "What is trained: CycleCoT, or a baseline.", choices=tuple(METHODS))
     num_train_thoughts: int | None = flag(None, "Train with this many thoughts, and then use --num_thoughts.")
     latent_stages: int = flag(2, "Coconut's stages after the first. Each turns one more written step into latent ones.")
     rationales: str = flag(
@@ -88,6 +100,12 @@ class RunArguments:
     )
     dry_run: bool = flag(False, "Show a prompt, the lengths, the updates and the expected memory. Loads no weights.")
     overwrite: bool = flag(False, "Replace an earlier run in --output_dir, and a model in the Hub repository.")
+    format_version: int = flag(
+        RECIPE_FORMAT,
+        "1 keeps the first release's defaults: the projector residual, initial_gain embedding and 2 epochs. "
+        "A recipe without this setting has 1.",
+        choices=(1, RECIPE_FORMAT),
+    )
 
     def __post_init__(self) -> None:
         for name in ("latent_stages", "rationale_samples", "rationale_max_tokens", "reinforce_max_tokens"):
@@ -115,6 +133,10 @@ class Flags(NamedTuple):
         unused = METHODS[self.run.method].unused
         used = {name: value for name, value in asdict(self.model).items() if name not in unused and value is not None}
         return used | {"method": self.run.method}
+
+    def config(self) -> CycleCoTConfig:
+        """The model's, before its backbones complete it."""
+        return CycleCoTConfig(**FIXED[self.run.method] | self.model_settings())
 
 
 TITLES = ("the run", "the model", "the data", "scoring the test rows", "loading the frozen models", "training")
@@ -161,7 +183,7 @@ class RunParser(TrlParser):
         return text.format_help()
 
     def set_defaults_with_config(self, **recipe: Any) -> list[str]:
-        return super().set_defaults_with_config(**self.checked(recipe, "the recipe"))
+        return super().set_defaults_with_config(**{"format_version": 1} | self.checked(recipe, "the recipe"))
 
     @property
     def list_settings(self) -> set[str]:

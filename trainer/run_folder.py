@@ -31,6 +31,8 @@ DECISIVE = (
 )
 UNRECORDED = {
     "adapters": None,
+    "assistant_cue": None,
+    "thought_size": None,
     "num_train_thoughts": None,
     "rationales": "given",
     "reinforce_steps": 0,

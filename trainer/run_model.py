@@ -26,9 +26,11 @@ logger = logging.getLogger(__name__)
 
 
 def training_rows(flags: Flags, data: Data) -> tuple[list[Example], list[Example]]:
-    """The examples to train on, and those to validate on."""
+    """The examples to train on, and those to validate on. They settle the run's length, where that was left open."""
     run = flags.run
     rows = data.split("train", run.max_train_samples)
+    flags.training.fit_to(flags.config(), len(rows))
+    flags.training.num_train_epochs = float(flags.training.num_train_epochs)
     if flags.training.eval_strategy == "no":
         return rows, []
     limit = run.max_validation_samples
@@ -46,6 +48,9 @@ def new_model(kind: type[CycleCoTForCausalLM], flags: Flags, data: Data, options
     settings = {name: value for name, value in flags.model_settings().items() if name != "base_model"}
     if flags.run.method == "static_prompt":
         settings["num_static_thoughts"] = max(flags.model.num_thoughts, flags.run.num_train_thoughts or 0)
+    if flags.config().is_anchored:
+        settings["num_static_thoughts"] = flags.run.num_train_thoughts or flags.model.num_thoughts
+        settings.setdefault("assistant_cue", data.train_task.assistant_cue)
     assistant = settings.pop("assistant_model", None)
     return kind.from_backbones(flags.model.base_model, assistant, **settings | _of_task(data) | options)
 

@@ -32,6 +32,7 @@ TARGETS = {
     "commonsenseqa": "The answer is (B).",
     "date_understanding": "It is 2*600 = 1,200.\nThe answer is 1200.",
     "svamp": "(4 + 2) * 10 = 60\nThe answer is 60.",
+    "banking77": "The answer is card_arrival.",
 }
 
 
@@ -47,7 +48,7 @@ def folder(tmp_path, monkeypatch):
     return tmp_path
 
 
-@pytest.mark.parametrize("name", BENCHMARKS)
+@pytest.mark.parametrize("name", [name for name in BENCHMARKS if name != "svamp_1000"])
 def test_the_hub_and_the_files_give_the_same_examples(folder, name):
     hub, files = load_data(DataArguments(name)), load_data(DataArguments(name, str(folder)))
     for split in SPLITS:
@@ -56,6 +57,15 @@ def test_the_hub_and_the_files_give_the_same_examples(folder, name):
     assert any("not the published" in note for note in hub.notes)
     assert (hub.task.card, hub.describe()["source"]) == (name, hub.task.hub_id)
     assert str(folder) not in json.dumps([files.describe(), files.notes])
+
+
+def test_all_of_svamp_is_scored_after_training_on_rows_that_only_a_file_holds(folder):
+    hub, files = load_data(DataArguments("svamp_1000")), load_data(DataArguments("svamp_1000", str(folder)))
+    assert hub.split("test") == files.split("test") and len(hub.split("test")) == 25
+    example = files.split("train")[0]
+    assert (example.question[3:], example.target) == ("'s pen is $4, or 0.5%.", "(4 + 2) * 0.5 = 3\nThe answer is 3.")
+    with pytest.raises(CycleCoTError, match=r"not on the Hub\. Pass --data_dir with extra/mawps"):
+        hub.split("train")
 
 
 def test_dates_are_shuffled_and_trained_on_gsm8k(folder):
@@ -118,6 +128,8 @@ def load_real(name):
         ("commonsenseqa", {"train": 9485, "validation": 256, "test": 1221}),
         ("date_understanding", {"test": 369}),
         ("svamp", {"train": 623, "validation": 70, "test": 307}),
+        ("svamp_1000", {"train": 2882, "validation": 256, "test": 1000}),
+        ("banking77", {"train": 9718, "validation": 256, "test": 3080}),
     ],
 )
 def test_real_splits(name, sizes):
@@ -131,6 +143,7 @@ def test_real_splits(name, sizes):
 
 @real
 def test_real_answers():
+    assert list(Counter(e.answer for e in load_real("banking77").split("train", 2310)).values()) == [30] * 77
     assert sum(e.answer.startswith("-") for e in load_real("asdiv_aug").split("test")) == 59
     assert Counter(e.answer for e in load_real("strategyqa").split("test")) == {"yes": 221, "no": 237}
     assert max(Counter(e.answer for e in load_real("date_understanding").split("test")).values()) < 369 / 4

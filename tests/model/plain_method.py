@@ -51,11 +51,33 @@ def backbone(folder):
     return model, AutoTokenizer.from_pretrained(folder)
 
 
-def project(projector, x):
+def unit(x):
+    return x / (x**2).mean(-1, keepdim=True).sqrt()
+
+
+def whiten(projector, states):
+    """z, for one row's (N, d_a)."""
+    stored, rows = dict(projector.whiten.named_buffers()), []
+    matrix = torch.eye(states.shape[1]) - stored["axes"] @ stored["shrinkage"].diag() @ stored["axes"].T
+    for slot in (place % len(stored["mean"]) for place in range(len(states))):
+        z = (states[slot] - stored["mean"][slot]) * stored["scale"][slot] @ matrix
+        rows.append(z if (z**2).mean() < 4 else 2 * unit(z))
+    return torch.stack(rows) if rows else states
+
+
+def anchored(projector, states, size):
+    weights, z = dict(projector.named_parameters()), whiten(projector, states)
+    inner = (z @ weights["w1.weight"].T).clamp(min=0)
+    offsets = 3 / z.shape[1] * z @ weights["skip.weight"].T + 3 / inner.shape[1] * inner @ weights["w2.weight"].T
+    y = weights["anchors.weight"].repeat(len(z), 1)[: len(z)] + offsets
+    return size * unit(y - y.mean(-1, keepdim=True))
+
+
+def project(projector, x, has_skip=True):
     weights = dict(projector.named_parameters())
     if "weight" in weights:
         return x @ weights["weight"].T + weights["bias"]
-    skip = x @ weights["skip.weight"].T if "skip.weight" in weights else x
+    skip = x @ weights["skip.weight"].T if "skip.weight" in weights else x if has_skip else 0
     y = skip + (x @ weights["w1.weight"].T).clamp(min=0) @ weights["w2.weight"].T
     y = y - y.mean(-1, keepdim=True)
     y = y / ((y**2).mean(-1, keepdim=True) + 1e-5).sqrt()
@@ -67,10 +89,11 @@ class Plain:
 
     def __init__(self, model, frames=None):
         self.model, self.config = model, model.config
+        self.is_anchored = model.config.projector == "anchored"
         self.base, self.tokenizer = backbone(model.config.base_model)
         self.assistant, self.assistant_tokenizer = backbone(model.config.assistant_model)
         frames = frames or [FRAMES[part.config.model_type] for part in (self.base, self.assistant)]
-        (self.head, self.tail), (self.assistant_head, _) = frames
+        (self.head, self.tail), (self.assistant_head, self.assistant_tail) = frames
 
     def encode(self, text):
         return self.tokenizer.encode(text, add_special_tokens=False)
@@ -87,12 +110,18 @@ class Plain:
     def states(self, question, n=None):
         """T"""
         text = self.assistant_head + f"{self.config.assistant_instruction}\n\n".lstrip() + question
+        n = self.config.num_thoughts if n is None else n
+        if cue := self.config.assistant_cue:
+            ids = self.assistant_tokenizer.encode(text + self.assistant_tail + cue, add_special_tokens=False)
+            return self.assistant.base_model(torch.tensor([ids])).last_hidden_state[0, [-1] * n]
         ids = self.assistant_tokenizer.encode(text, add_special_tokens=False)
-        placeholders = [self.config.placeholder_token_id] * (self.config.num_thoughts if n is None else n)
+        placeholders = [self.config.placeholder_token_id] * n
         return self.assistant.base_model(torch.tensor([ids + placeholders])).last_hidden_state[0, len(ids) :]
 
     def thoughts(self, question, n=None):
         """F(T)"""
+        if self.is_anchored:
+            return anchored(self.model.forward_projector, self.states(question, n), self.config.thought_size)
         return project(self.model.forward_projector, self.states(question, n))
 
     def embeddings(self, ids, start, thoughts):
@@ -118,7 +147,8 @@ class Plain:
         return ids[-steps:]
 
     def losses(self, questions, targets):
-        config, reverse = self.config, functools.partial(project, self.model.reverse_projector)
+        config = self.config
+        reverse = functools.partial(project, self.model.reverse_projector, has_skip=not self.is_anchored)
 
         def dist(x, y):
             return ((x - y) ** 2).sum() / len(x) / (x.shape[1] if config.distance == "mean" else 1)
@@ -132,6 +162,8 @@ class Plain:
             h = self.base.base_model(inputs_embeds=self.embeddings(ids, start, f)).last_hidden_state[0]
             h = h[start : start + len(t)]
             h = h.detach() if config.detach_align_target else h
+            if self.is_anchored:
+                t, f, h = whiten(self.model.forward_projector, t), unit(f), unit(h)
             back = reverse(f)
             align = align + (dist(f, h) + dist(reverse(h), t)) / 2 / len(questions)
             cosine = ((back * t).sum(-1) / back.norm(dim=-1) / t.norm(dim=-1)).mean()

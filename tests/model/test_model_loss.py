@@ -39,6 +39,10 @@ def test_the_loss_follows_the_formulas(each_pair, side):
         {"lm_reduction": "sum"},
         {"detach_align_target": False},
         {"projector": "linear"},
+        {"projector": "residual"},
+        {"projector": "residual", "distance": "sum", "detach_align_target": False},
+        {"assistant_cue": "The answer is ("},
+        {"thought_size": 7.5},
         {"initial_gain": "one"},
         {"slot_position": "answer"},
         {"num_thoughts": 1},
@@ -126,9 +130,10 @@ def test_only_the_projectors_are_trained(each_pair):
     assert trained == {"forward_projector", "reverse_projector"}
 
 
-def test_the_skip_is_the_identity_only_between_equal_widths(each_pair):
-    model, plain = each_pair
-    d_a, d_b = plain.assistant.config.hidden_size, plain.base.config.hidden_size
+@pytest.mark.parametrize("assistant", ["qwen2", "gpt2"])
+def test_the_residual_skip_is_the_identity_only_between_equal_widths(make_model, assistant):
+    model = make_model("llama", assistant, projector="residual")
+    d_a, d_b = model.assistant.config.hidden_size, model.base.config.hidden_size
     for projector, d_in, d_out in ((model.forward_projector, d_a, d_b), (model.reverse_projector, d_b, d_a)):
         assert projector(torch.ones(2, 3, 5, d_in)).shape == (2, 3, 5, d_out)
         size = 16 * (d_in + d_out) + 2 * d_out + (0 if d_in == d_out else d_in * d_out)
@@ -139,8 +144,9 @@ def test_the_skip_is_the_identity_only_between_equal_widths(each_pair):
     ("family", "gain", "rms"),
     [("llama", "embedding", 0.2), ("gemma2", "embedding", 0.2 * 40**0.5), ("llama", "one", 1)],
 )
-def test_new_thoughts_are_as_large_as_the_bases_embeddings(make_model, family, gain, rms):
-    model = make_model(family, initial_gain=gain)
+@pytest.mark.parametrize("projector", ["residual", "anchored"])
+def test_new_thoughts_are_as_large_as_the_bases_embeddings(make_model, family, gain, rms, projector):
+    model = make_model(family, initial_gain=gain, projector=projector)
     thoughts = model.think(**chat(model.tokenizer, *QUESTIONS))
     assert thoughts.square().mean().sqrt().item() == pytest.approx(rms, rel=0.03)
 

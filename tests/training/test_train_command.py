@@ -86,7 +86,7 @@ def test_a_flag_beats_the_recipe_and_yaml_is_read_as_people_write_it(tmp_path):
         ("num_thought: 3", "unknown setting num_thought. Did you mean num_thoughts?"),
         ("num_thoughts: many", "num_thoughts cannot be 'many'"),
         ("num_thoughts: 2.5", "num_thoughts cannot be 2.5"),
-        ("projector: deep", "Choose from: residual, linear"),
+        ("projector: deep", "Choose from: anchored, residual, linear"),
         ("seed: 1\nseed: 2", "line 2 sets seed again"),
         ("seed: 1\n\tdataset: x", "line 2 is not valid YAML"),
         ("- seed", "one setting on each line"),

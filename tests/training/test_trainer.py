@@ -1,5 +1,6 @@
 """`CycleCoTTrainer` from a user's own script."""
 
+import functools
 import os
 import signal
 
@@ -95,6 +96,7 @@ def test_activation_checkpointing_keeps_the_update_and_stores_less(make_model, t
 
 @pytest.mark.parametrize("saving", [{}, {"save_steps": 3}], ids=str)
 def test_early_stopping_ends_with_the_best_checkpoint(make_model, tmp_path, saving):
+    make_model = functools.partial(make_model, projector="residual")  # its best checkpoint is chosen by the whole loss
     model = make_model()
     spoil = After(5, lambda: model.reverse_projector.norm.bias.data.add_(3))
     trainer = make_trainer(model, tmp_path, callbacks=[spoil], num_train_epochs=9, **saving)
@@ -141,7 +143,7 @@ def test_a_bfloat16_base_keeps_the_projectors_and_their_optimiser_in_float32(mak
     trainer.train()
     moments = [state[name] for state in trainer.optimizer.state.values() for name in ("exp_avg", "exp_avg_sq")]
     stored = load_file(tmp_path / "checkpoint-2" / "model.safetensors").values()
-    assert {tensor.dtype for tensor in (*moments, *stored)} == {torch.float32} and len(moments) == 20
+    assert {tensor.dtype for tensor in (*moments, *stored)} == {torch.float32} and len(moments) == 16
     assert model.base.dtype == torch.bfloat16 and "plain" not in caplog.text
 
 

@@ -11,8 +11,8 @@ from .example import AnswerKind
 class DataArguments:
     dataset: str = flag(
         "word_problems",
-        "A benchmark (gsm8k, asdiv_aug, aqua, strategyqa, commonsenseqa, date_understanding, svamp), the generated "
-        "word_problems, a file, a folder, or a Hub id.",
+        "A benchmark (gsm8k, asdiv_aug, aqua, strategyqa, commonsenseqa, date_understanding, svamp, svamp_1000, "
+        "banking77), the generated word_problems, a file, a folder, or a Hub id.",
     )
     data_dir: str | None = flag(None, "Read benchmarks from this folder instead of the Hub.")
     eval_dataset: str | None = flag(None, "A benchmark, file, folder or Hub id that replaces the test split.")

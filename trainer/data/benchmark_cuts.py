@@ -39,9 +39,13 @@ def stories(examples: list[Example]) -> dict[str, str]:
     return {id: min(members) for id, members in story.items()}
 
 
+def in_published_order(examples: list[Example], notes: list[str]) -> Splits:
+    return {"test": sorted(examples, key=lambda example: (len(example.id), example.id))}  # the Hub's copy is shuffled
+
+
 def by_story(examples: list[Example], notes: list[str]) -> Splits:
     """SVAMP varies each story about ten times, so whole stories are held out: 30 % for test and 7 % for validation."""
-    examples = sorted(examples, key=lambda example: (len(example.id), example.id))  # the Hub's copy is shuffled
+    examples = in_published_order(examples, notes)["test"]
     story = stories(examples)
     rest, test = hold_out(examples, len(examples) * 3 // 10, lambda example: story[example.id])
     train, validation = hold_out(rest, len(rest) // 10, lambda example: story[example.id])

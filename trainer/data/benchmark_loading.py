@@ -67,7 +67,7 @@ def _examples(benchmark: Benchmark, part: str, records: list[Record]) -> list[Ex
                 else record.fields
             )
             example = benchmark.convert(row)
-        except (KeyError, ValueError, TypeError, AttributeError) as error:
+        except (LookupError, ValueError, TypeError, AttributeError) as error:
             cause = f"{error} is missing or wrong" if isinstance(error, KeyError) else str(error).rstrip(".")
             raise record.error(f"this is no row of {benchmark.task.title} ({cause}). Get the file again.") from None
         id = str(example.id or f"{part}-{index}")
@@ -96,6 +96,9 @@ def load_benchmark(benchmark: Benchmark, data_dir: str | None) -> Source:
     remove_overlaps(source.splits, source.notes, wording_key)
     if "train" in source.splits and "validation" not in source.splits:
         cut_validation(source.splits, benchmark.group)
+    if not data_dir and "train" in benchmark.files and "train" not in source.splits:
+        why = f"{task.title}'s training rows are not on the Hub. Pass --data_dir with {benchmark.files['train'][0]}."
+        source.absent |= {"train": why, "validation": why}
     for split in SPLITS:
         source.absent.setdefault(split, f"{task.title} has too few rows for a {split} split. Get its files again.")
     return source

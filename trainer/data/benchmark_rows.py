@@ -84,3 +84,29 @@ def svamp(row: Row) -> Example:
     equation = re.sub(r"\.0\b", "", _text(row, "Equation")).replace("( ", "(").replace(" )", ")")
     equation = equation[1:-1] if equation.startswith("(") else equation  # the source encloses every operation
     return Example(f"{body} {question}", answer, f"{equation} = {answer}", id=row["ID"])
+
+
+def _short(number: str) -> str:
+    return f"{float(number):.4f}".rstrip("0").removesuffix(".")
+
+
+def _infix(words: list[str], numbers: list[str]) -> str:
+    """Take one expression in prefix notation from the start of `words`. Each operation is enclosed, as in SVAMP."""
+    if (word := words.pop(0)) in ("+", "-", "*", "/"):
+        return f"({_infix(words, numbers)} {word} {_infix(words, numbers)})"
+    return numbers[int(word.removeprefix("number"))] if word.startswith("number") else _short(word)
+
+
+def mawps_asdiv_or_svamp(row: Row) -> Example:
+    """The training rows of SVAMP's own paper are split into words, and list their numbers apart from the text."""
+    if "Numbers" not in row:
+        return svamp(row)
+    numbers = [_short(number) for number in _text(row, "Numbers").split()]
+    question = re.sub(r"number(\d+)", lambda match: numbers[int(match[1])], _text(row, "Question"))
+    question = re.sub(r" (?=[.,;:?!%](?: |$)|n't\b|'(?:s|ve)\b)|(?<=\$) ", "", question.replace(" ’ ", "’"))
+    equation, answer = _infix(_text(row, "Equation").split(), numbers), _short(_text(row, "Answer"))
+    return Example(question, answer, f"{equation[1:-1] if equation.startswith('(') else equation} = {answer}")
+
+
+def banking77(row: Row) -> Example:
+    return Example(_text(row, "text"), _text(row, "category" if "category" in row else "label"))

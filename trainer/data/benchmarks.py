@@ -23,9 +23,10 @@ class Benchmark:
     cut: Callable[[list[Example], list[str]], Splits] | None = None
     group: Key = wording_key  # training rows with one key stay on one side of the validation cut
     parse_tsv: Callable[[str], dict[str, Any]] | None = None  # for a file that has no header
+    families: Callable[[list[Example]], dict[str, str]] | None = None  # by id: intervals resample these, not rows
 
 
-def _declare(name: str, title: str, kind: AnswerKind, version: int, hub_id: str, **fields: str) -> Task:
+def _declare(name: str, title: str, kind: AnswerKind, version: int, hub_id: str, **fields: Any) -> Task:
     return usual_task(name, title, kind, version, hub_id=hub_id, card=name, **fields)
 
 
@@ -66,7 +67,14 @@ _DECLARED = (
         cut=cuts.last_fifth,
     ),
     Benchmark(
-        _declare("commonsenseqa", "CommonsenseQA", "choice", version=1, hub_id="tau/commonsense_qa"),
+        _declare(
+            "commonsenseqa",
+            "CommonsenseQA",
+            "choice",
+            version=1,
+            hub_id="tau/commonsense_qa",
+            assistant_cue="The answer is (",
+        ),
         convert=rows.commonsenseqa,
         hub_splits={"train": ("train",), "test": ("validation",)},  # the official test rows have no answers
         files={"train": ("commonsenseqa/train.jsonl",), "test": ("commonsenseqa/dev.jsonl",)},
@@ -95,6 +103,34 @@ _DECLARED = (
         files={"all": ("extra/svamp.json",)},
         sizes={"all": 1000},
         cut=cuts.by_story,
+        families=cuts.stories,
+    ),
+    Benchmark(
+        _declare("svamp_1000", "SVAMP-1000", "number", version=1, hub_id="ChilleD/SVAMP"),
+        convert=rows.mawps_asdiv_or_svamp,
+        hub_splits={"all": ("train", "test")},
+        files={"train": ("extra/mawps_asdiv_a_train.csv",), "all": ("extra/svamp.json",)},
+        sizes={"train": 3138, "all": 1000, "test": 1000},
+        cut=cuts.in_published_order,
+        group=template_key,
+        families=cuts.stories,
+    ),
+    Benchmark(
+        _declare(
+            "banking77",
+            "Banking77",
+            "text",
+            version=1,
+            hub_id="legacy-datasets/banking77",
+            base_instruction='Name the intent of this message to a bank. Reply with "The answer is" and the intent.',
+            assistant_instruction="Work out what this customer of a bank wants.",
+            assistant_cue="The customer asks about",
+            balanced=True,
+        ),
+        convert=rows.banking77,
+        hub_splits={"train": ("train",), "test": ("test",)},
+        files={"train": ("banking77/train.csv",), "test": ("banking77/test.csv",)},
+        sizes={"train": 10003, "test": 3080},
     ),
 )
 BENCHMARKS = {benchmark.task.name: benchmark for benchmark in _DECLARED}

@@ -16,7 +16,7 @@ from .columns import named_columns
 from .example import AnswerKind, Example
 from .own_data import BUILT_IN, load_own
 from .source import Source
-from .splits import SPLITS, remove_overlaps, sample
+from .splits import SPLITS, balanced_sample, remove_overlaps, sample
 from .task import Task
 
 logger = logging.getLogger(__name__)
@@ -42,7 +42,7 @@ class Data:
         source = self.testing if name == "test" else self.training
         if not source.splits.get(name):
             raise CycleCoTError(source.absent[name])
-        return sample(source.splits[name], limit)
+        return (balanced_sample if name == "train" and source.task.balanced else sample)(source.splits[name], limit)
 
     def describe(self) -> dict[str, Any]:
         """What is needed to repeat a run on this data. It is published, so a path is cut down to its last part."""

@@ -3,6 +3,7 @@
 import hashlib
 import heapq
 import re
+from collections import Counter
 from collections.abc import Callable
 
 from .example import Example
@@ -39,6 +40,16 @@ def sample(examples: list[Example], limit: int | None) -> list[Example]:
         return list(examples)
     chosen = heapq.nsmallest(limit, range(len(examples)), key=lambda i: rank("sample", examples[i].id))
     return [examples[i] for i in sorted(chosen)]
+
+
+def balanced_sample(examples: list[Example], limit: int | None) -> list[Example]:
+    """The same, taking each answer's rows in turn."""
+    taken: Counter[str] = Counter()
+    turns = {}
+    for index in sorted(range(len(examples)), key=lambda i: rank("sample", examples[i].id)):
+        turns[index] = taken[examples[index].answer]
+        taken[examples[index].answer] += 1
+    return [examples[index] for index in sorted(sorted(turns, key=turns.__getitem__)[:limit])]
 
 
 def hold_out(examples: list[Example], size: int, key: Key = question_key) -> tuple[list[Example], list[Example]]:

@@ -1,6 +1,7 @@
 """What a set of examples asks of a model: the kind of answer and both instructions."""
 
 from dataclasses import dataclass
+from typing import Any
 
 from .example import AnswerKind
 
@@ -32,9 +33,11 @@ class Task:
     hub_config: str | None = None
     card: str = "own_data"  # the stem of a file in hub_cards/
     trained_on: str | None = None  # the benchmark that supplies the training rows, where this one has none
+    assistant_cue: str | None = None  # opens the assistant's reply, for the anchored projector
+    balanced: bool = False  # a sample of the training rows takes equally many of each answer
 
 
-def usual_task(name: str, title: str, kind: AnswerKind, version: int = 1, **fields: str | None) -> Task:
+def usual_task(name: str, title: str, kind: AnswerKind, version: int = 1, **fields: Any) -> Task:
     """A task with the usual instructions for its kind of answer, unless `fields` names others."""
     instructions = {"base_instruction": BASE_INSTRUCTIONS[kind], "assistant_instruction": ASSISTANT_INSTRUCTIONS[kind]}
-    return Task(name=name, version=version, kind=kind, title=title, **(instructions | fields))  # type: ignore[arg-type]
+    return Task(name=name, version=version, kind=kind, title=title, **(instructions | fields))

@@ -80,4 +80,4 @@ def instructions_for(reasoner: Reasoner, data: Data) -> tuple[str | None, str | 
     trained_on, scored_on = reasoner.task_name, data.task.name
     if trained_on is not None and (trained_on == scored_on or {*BUILT_IN}.isdisjoint([trained_on, scored_on])):
         return data.args.base_instruction, data.args.assistant_instruction
-    return data.task.base_instruction, data.task.assistant_instruction
+    return reasoner.instructions_of(data)

@@ -2,11 +2,12 @@
 
 import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from fractions import Fraction
 from statistics import NormalDist
 
 Z = NormalDist().inv_cdf(0.975)
+RESAMPLES = 10_000
 
 
 def accuracy_interval(accuracy: float, n: int) -> tuple[float, float]:
@@ -30,6 +31,17 @@ def difference_interval(differences: Sequence[Fraction]) -> tuple[float, float]:
     variance = (float(sum(difference**2 for difference in differences)) + 1) / n - mean**2
     reach = Z * math.sqrt(variance / n)
     return max(-1.0, mean - reach), min(1.0, mean + reach)
+
+
+def resampled_interval(values: Sequence[Fraction], families: Sequence[Hashable]) -> tuple[float, float]:
+    """The 95 % percentile interval for the mean of the values, when whole families of questions are drawn anew."""
+    import numpy as np  # here, so that `score` starts without it
+
+    index = np.unique(np.array(families), return_inverse=True)[1]
+    sums, sizes = np.bincount(index, np.array(values, dtype=float)), np.bincount(index)
+    drawn = np.random.RandomState(0).randint(len(sums), size=(RESAMPLES, len(sums)))  # its stream never changes
+    low, high = np.quantile(sums[drawn].sum(1) / sizes[drawn].sum(1), [0.025, 0.975])
+    return float(low), float(high)
 
 
 def shown_difference(difference: float, low: float, high: float) -> str:

@@ -35,7 +35,8 @@ class Thinker:
         last = len(prompts) - 1
         try:
             with probing(), evaluating(model):
-                prefix, longest = common_prefix([ids[: -self.count] for ids in self.ids]), max(map(len, self.ids))
+                first = model.read_positions(self.count)[0]
+                prefix, longest = common_prefix([ids[:first] for ids in self.ids]), max(map(len, self.ids))
                 assistant = RowModel(model.assistant, prefix, longest)
                 assistant.reserve(max(self.group_size, 2), longest)
                 plain = self._plain([last]).expand(2, -1, -1)
@@ -63,5 +64,5 @@ class Thinker:
         rows = [self.ids[index][assistant.prefix_length :] for index in group]
         pieces = [Piece(row, assistant.prefix_length, len(ids)) for row, ids in enumerate(rows)]
         states = assistant.states(assistant.embed([token for ids in rows for token in ids]), pieces)
-        at_placeholders = [row[-self.count :] for row in states.split([piece.length for piece in pieces])]
-        return self.model.forward_projector(torch.stack(at_placeholders))
+        read = [row[self.model.read_positions(self.count)] for row in states.split([piece.length for piece in pieces])]
+        return self.model.forward_projector(torch.stack(read))

@@ -49,8 +49,8 @@ def thoughts_about(reasoner: Reasoner, question: str, others: Sequence[Example])
     )
     trips: list[Any] = [None] * len(thoughts)
     if model.reverse_projector is not None:
-        returned = model.reverse_projector(thoughts)
-        states = states.to(returned)
+        states, compared, _ = model.as_compared(states, thoughts, thoughts)
+        returned = model.reverse_projector(compared)
         errors = (returned - states).norm(dim=-1) / states.norm(dim=-1)
         pairs = zip(functional.cosine_similarity(returned, states).tolist(), errors.tolist(), strict=True)
         trips = [pair if state.any() else None for pair, state in zip(pairs, states, strict=True)]  # a draft has gaps

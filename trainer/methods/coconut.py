@@ -14,7 +14,7 @@ from typing import Any
 
 from ..callbacks import STAGE_FOLDER, last_checkpoint
 from ..data import Example
-from .method import ASSISTANT, Job, Method, Trained
+from .method import ASSISTANT, SIZE, Job, Method, Trained
 
 logger = logging.getLogger(__name__)
 
@@ -58,6 +58,6 @@ METHOD = Method(
     "Coconut",
     "The base, {base}, first takes latent steps, in each of which its own last state is its next input embedding. It "
     "then writes the rest of the answer.",
-    unused={*ASSISTANT, "initial_gain", "slot_position", "num_train_thoughts"},
+    unused={*ASSISTANT, *SIZE, "slot_position", "num_train_thoughts"},
     train=train,
 )

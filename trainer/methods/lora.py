@@ -12,7 +12,7 @@ from ..callbacks import PEFT_FOLDER
 from ..encoding import encode_examples
 from ..fast_path import choose_fast_path
 from ..publishing.publishing_trainer import summarise
-from .method import ASSISTANT, Job, Method, Trained
+from .method import ASSISTANT, SIZE, Job, Method, Trained
 
 
 @contextmanager
@@ -73,6 +73,6 @@ def train(model: Any, job: Job) -> Trained:
 METHOD = Method(
     "LoRA",
     "The base, {base}, is fine-tuned with low-rank adapters, and writes the answer without any soft thoughts.",
-    unused={*ASSISTANT, "num_thoughts", "num_train_thoughts", "initial_gain", "slot_position", "latent_stages"},
+    unused={*ASSISTANT, "num_thoughts", "num_train_thoughts", *SIZE, "slot_position", "latent_stages"},
     train=train,
 )

@@ -16,11 +16,13 @@ Trained = dict[str, Any]  # "training" and "notes", as the card shows them
 # The settings of each part. A method without the part has no use for them.
 AUXILIARY_LOSSES = {"lambda_align", "lambda_cycle", "distance", "detach_align_target"}
 PROJECTORS = {"projector", "bottleneck_size"}
+SIZE = {"initial_gain", "thought_size"}
 ASSISTANT = {
     "assistant_model",
     "assistant_revision",
     "placeholder_token_id",
     "states_position",
+    "assistant_cue",
     *PROJECTORS,
     *AUXILIARY_LOSSES,
 }

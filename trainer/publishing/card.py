@@ -30,6 +30,8 @@ MODEL_SETTINGS = (
     "lm_reduction",
     "detach_align_target",
     "initial_gain",
+    "thought_size",
+    "assistant_cue",
     "slot_position",
     "adapters",
     "dtype",

@@ -19,6 +19,7 @@ from .hub import check_empty, check_repository, is_uploaded, upload
 logger = logging.getLogger(__name__)
 
 FINISHED_FILE = "release.json"  # written last in a benchmark's folder, with the flags of that run
+USUAL = ["gsm8k", "asdiv_aug", "aqua", "strategyqa", "commonsenseqa", "date_understanding", "svamp"]
 REFUSED = {
     "--dataset": "Choose the benchmarks with --benchmarks.",
     "--eval_dataset": "Each model is scored on its own benchmark.",
@@ -74,7 +75,14 @@ def _parse(argv: list[str]) -> tuple[argparse.Namespace, list[str]]:
     parser = FlagParser("release", __doc__)
     add = parser.add_argument
     add("--output_dir", required=True, type=Path, help="Gets one folder for each benchmark.")
-    add("--benchmarks", nargs="+", choices=BENCHMARKS, default=[*BENCHMARKS], metavar="NAME", help="Default: all.")
+    add(
+        "--benchmarks",
+        nargs="+",
+        choices=BENCHMARKS,
+        default=USUAL,
+        metavar="NAME",
+        help="Default: the paper's and svamp.",
+    )
     add("--push_to_hub", action="store_true", help="Upload each model as NAMESPACE/cyclecot-BENCHMARK.")
     add("--hub_namespace", metavar="NAMESPACE", help="A user or an organisation. Default: your account.")
     add("--hub_private_repo", action="store_true", default=None, help="Keep the repositories private.")

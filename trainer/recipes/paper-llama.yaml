@@ -3,6 +3,7 @@
 base_model: meta-llama/Llama-3.1-8B-Instruct
 assistant_model: meta-llama/Llama-3.2-1B-Instruct
 dataset: gsm8k
+projector: residual
 num_thoughts: 4
 lambda_align: 0.15
 lambda_cycle: 0.08

@@ -3,6 +3,7 @@
 base_model: Qwen/Qwen2.5-7B-Instruct
 assistant_model: Qwen/Qwen2.5-1.5B-Instruct  # the paper names a 1B model, which does not exist
 dataset: gsm8k
+projector: residual
 num_thoughts: 4
 lambda_align: 0.10
 lambda_cycle: 0.05

@@ -105,7 +105,8 @@ def main(argv: list[str]) -> None:
 def write_export(model: Any, stored: dict[str, Any], folder: Path, cost: str) -> None:
     """`stored` is the checkpoint's own config, whose precision and provenance are kept."""
     model.save_pretrained(folder)
-    config = json.loads((folder / "config.json").read_bytes()) | {"bundled": {}, "format_version": 2}
+    config = json.loads((folder / "config.json").read_bytes()) | {"bundled": {}}
+    config["format_version"] = max(config["format_version"], 2)
     config["dtype"], lines = stored.get("dtype"), []
     for role in ("base", "assistant") if model.assistant is not None else ("base",):
         is_shared = role == "assistant" and model.assistant is model.base

@@ -5,7 +5,7 @@ from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
-from ...configuration_cyclecot import METHODS
+from ...configuration_cyclecot import FORMER_DEFAULTS, METHODS
 from ...errors_cyclecot import CycleCoTError
 from ...thoughts_cyclecot import StaticThoughts
 from ..data import Data
@@ -32,7 +32,8 @@ def make_static(reasoner: Reasoner, data: Data, args: GenerationArguments, **row
 
         of_assistant = [item.name for item in fields(config) if item.name.startswith("assistant_")]
         config.update(dict.fromkeys([*of_assistant, "placeholder_token_id"]) | METHODS["static_prompt"])
-        config.states_position = "placeholders"
+        config.update({"states_position": "placeholders", "thought_size": None, **FORMER_DEFAULTS})  # plain vectors
+        config.num_static_thoughts = config.num_thoughts
         adapters = "base" if config.adapts("base") else None
         config.update({"method": "static_prompt", "assistant_instruction": "", "adapters": adapters})
         model.assistant = model.assistant_tokenizer = model.assistant_adapter = None

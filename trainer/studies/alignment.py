@@ -29,7 +29,8 @@ def vectors_of(reasoner: Reasoner, examples: Sequence[Example]) -> dict[str, Ten
         batch = SlottedBatch(model.prompts, model.config.num_thoughts, ids, mask)
         states, thoughts = model.states_and_thoughts(batch)
         output = model(ids, mask, output_hidden_states=True, logits_to_keep=1, use_cache=False)
-        at_slots, back = take(output.hidden_states[-1], batch.slots), model.reverse_projector
+        states, thoughts, at_slots = model.as_compared(states, thoughts, take(output.hidden_states[-1], batch.slots))
+        back = model.reverse_projector
         parts.append({"T": states, "F(T)": thoughts, "H": at_slots, "G(H)": back(at_slots), "G(F(T))": back(thoughts)})
     return {name: torch.cat([part[name].flatten(0, 1).float().cpu() for part in parts]) for name in parts[0]}
 

@@ -7,7 +7,7 @@ from statistics import fmean, mean, stdev
 from typing import Any
 
 from ..data import BENCHMARKS
-from ..evaluation.intervals import accuracy_interval, difference_interval
+from ..evaluation.intervals import accuracy_interval, difference_interval, resampled_interval
 from ..evaluation.results import CONTROLS
 from ..loading import shown_name
 from .grid import Grid, Step, validation_lm
@@ -55,7 +55,14 @@ class Cell:
 
     @property
     def interval(self) -> tuple[float, float]:
+        if families := self.families:
+            return resampled_interval(self._by_question(), families)
         return accuracy_interval(self.mean("accuracy"), self.scores[0]["n"])
+
+    @property
+    def families(self) -> list[str] | None:
+        """Each question's story, where the benchmark varies its stories and the scores record them."""
+        return next((score["families"].split() for score in self.scores if "families" in score), None)
 
     @property
     def cut_off(self) -> float:
@@ -76,7 +83,9 @@ class Cell:
         if len({score["examples_sha256"] for score in (*self.scores, *other.scores)}) > 1:
             return None
         differences = [ours - theirs for ours, theirs in zip(self._by_question(), other._by_question(), strict=True)]
-        return float(mean(differences)), *difference_interval(differences)
+        families = self.families or other.families
+        low, high = resampled_interval(differences, families) if families else difference_interval(differences)
+        return float(mean(differences)), low, high
 
     def _by_question(self) -> list[Fraction]:
         def shares(score: dict[str, Any]) -> list[Fraction]:

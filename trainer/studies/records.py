@@ -15,10 +15,16 @@ class Records:
         self.folder = folder
 
     def path(self, run: Run) -> Path:
-        return self.folder / "results" / f"{run.id}.json"
+        return self.folder / "results" / f"{self._name(run)}.json"
 
     def workplace(self, run: Run) -> Path:
-        return self.folder / "runs" / run.id
+        return self.folder / "runs" / self._name(run)
+
+    def _name(self, run: Run) -> str:
+        def is_begun(name: str) -> bool:
+            return (self.folder / "results" / f"{name}.json").exists() or (self.folder / "runs" / name).exists()
+
+        return next(filter(is_begun, (run.id, run.former_id)), run.id)
 
     def prepare(self) -> None:
         for name in ("results", "runs"):

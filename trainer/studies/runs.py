@@ -68,6 +68,12 @@ class Run:
     def id(self) -> str:
         return _name([self.settings.get(name) for name in ("dataset", "method", "seed")], self.settings)
 
+    @cached_property
+    def former_id(self) -> str:
+        """Its id from before a recipe spelled out the projector, which format 1 implies."""
+        implied = self.settings.get("projector") == "residual" and "format_version" not in self.settings
+        return Run(only(self.settings, self.settings.keys() - {"projector"}), {}).id if implied else self.id
+
     def flags(self, folder: Path) -> Flags:
         """Of the `cyclecot train` that makes it, in `folder`."""
         settings = self.settings | self.machine | {"output_dir": str(folder), "resume_from_checkpoint": "last"}

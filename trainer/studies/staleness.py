@@ -43,5 +43,7 @@ def change_in_score(
     if score["examples_sha256"] != examples_digest(examples):
         return f"other rows of {data.task.title}"
     now = {name: getattr(data.task, name) for name in ("base_instruction", "assistant_instruction")}
+    if score["model"].get("projector") == "anchored":  # it keeps that of its training
+        del now["assistant_instruction"]
     now |= {name: value for name, value in args.describe().items() if name != "batch_size"}
     return difference(score["model"] | score["generation"] | score["versions"], now | {"scorer": SCORER_VERSION})

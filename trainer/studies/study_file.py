@@ -21,6 +21,7 @@ MEASURES = ("distance", "mse", "cosine")
 MOST_RUNS = 10_000
 
 KEYS = (
+    "format_version",
     "title",
     "notes",
     "config",
@@ -108,6 +109,7 @@ def read_study(name: str, flags: list[str], seeds: list[int] | None = None) -> S
     parser = RunParser()
     overrides = _allowed(parser.given(flags), "the command")
     settings = _recipe(parser, file.get("config"), path) | _settings(parser, file.get("settings"), "settings")
+    settings |= _settings(parser, {key: file[key] for key in file.keys() & {"format_version"}}, "the study")
     search = {
         setting: _distinct(
             [_settings(parser, {setting: value}, "search")[setting] for value in _listed(values)], "search"

@@ -83,6 +83,8 @@ def accuracy(cells: Cells, test: str, rows: list[Cell]) -> Table:
     sizes = {score["n"] for cell in rows for score in cell.scores}
     amount = f", {min(sizes):,} {cells.study.split} rows" if len(sizes) == 1 else ""
     table = Table(f"{title_of(test)}{amount}")
+    if families := next(filter(None, (cell.families for cell in rows)), None):
+        table.notes.append(f"These questions vary {len(set(families))} stories, so intervals resample whole stories.")
     for cell in rows:
         label = cells.label(cell)
         others = {name: cells.get(name, cell.dataset, test) for name in cells.study.baselines}

@@ -7,7 +7,7 @@ from dataclasses import asdict
 from typing import Any
 
 from ..callbacks import checkpoints
-from ..data import Data, Example, load_data
+from ..data import BENCHMARKS, Data, Example, load_data
 from ..data.splits import question_key
 from ..evaluation.controls import Control
 from ..evaluation.predictions import read_predictions
@@ -24,6 +24,7 @@ from .staleness import local_backbones, resolved
 
 logger = logging.getLogger(__name__)
 
+FEWEST_FAMILIES = 20
 FIGURES = ("accuracy", "n", "ci_low", "ci_high", "answers", "no_answer", "cut_off", "tokens_per_answer")
 KEPT = (*FIGURES, "seconds_per_answer", "thoughts", "generation", "model", "versions")
 
@@ -77,8 +78,19 @@ def _of_another_model(record: dict[str, Any], outcome: dict[str, Any]) -> dict[s
 def _check(reasoner: Reasoner, task: Task, scoring: Scoring, data: Data) -> None:
     examples = examples_to_score(data, scoring.split, scoring.max_samples)
     Control(scoring.thoughts).check(reasoner, examples, scoring.generation_arguments(task.run))
-    with reasoner.with_instructions(data.task.base_instruction, data.task.assistant_instruction):
+    with reasoner.with_instructions(*reasoner.instructions_of(data)):
         encode_questions(reasoner, examples, scoring.generation_arguments(task.run))
+
+
+def _families(data: Data, split: str, examples: list[Example]) -> dict[str, str]:
+    """A number for each question's story. Resampling only a few stories would give too narrow an interval."""
+    benchmark = BENCHMARKS.get(data.task.card)
+    if not (benchmark and benchmark.families):
+        return {}
+    family = benchmark.families(data.split(split))
+    numbers: dict[str, int] = {}
+    listed = [numbers.setdefault(family[example.id], len(numbers)) for example in examples]
+    return {"families": " ".join(map(str, listed))} if len(numbers) >= FEWEST_FAMILIES else {}
 
 
 def _score(
@@ -92,7 +104,7 @@ def _score(
 ) -> None:
     run, folder = task.run, records.workplace(task.run) / "scores" / scoring.id
     examples = examples_to_score(data, scoring.split, scoring.max_samples)
-    with reasoner.with_instructions(data.task.base_instruction, data.task.assistant_instruction):
+    with reasoner.with_instructions(*reasoner.instructions_of(data)):
         options: dict[str, Any] = {"split": scoring.split, "max_samples": scoring.max_samples}
         results = evaluate_model(reasoner, data, scoring.generation_arguments(run), folder, **options, control=control)
         trained_on = set(map(question_key, seen))
@@ -102,6 +114,7 @@ def _score(
             "also_in_training": sum(question_key(example) in trained_on for example in examples),
             "hardware": hardware_name(reasoner.model.device),
         }
+        score |= _families(data, scoring.split, examples)
         records.add(run, "scores", scoring.id, score)
         if task.aligns(scoring):
             records.add(run, "alignment", scoring.id, measure_alignment(reasoner, examples))

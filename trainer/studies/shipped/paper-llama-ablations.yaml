@@ -27,3 +27,7 @@ methods:
   Without align:
     method: cyclecot
     lambda_align: 0
+  CycleCoT with the anchored projector:
+    method: cyclecot
+    projector: anchored
+    learning_rate: 1.0e-3  # the default. The paper's would hardly move the anchors.

@@ -14,3 +14,7 @@ methods:
   CycleCoT:
     method: cyclecot
     paper: {gsm8k: 85.37, distance: -69.3, mse: -90.1, cosine: 19.1}
+  CycleCoT with the anchored projector:
+    method: cyclecot
+    projector: anchored
+    learning_rate: 1.0e-3  # the default. The paper's would hardly move the anchors.

@@ -31,3 +31,7 @@ methods:
   CycleCoT:
     method: cyclecot
     paper: {gsm8k: 85.37, asdiv_aug: 87.67, aqua: 56.29, strategyqa: 67.78, commonsenseqa: 74.34, date_understanding: 60.56}
+  CycleCoT with the anchored projector:
+    method: cyclecot
+    projector: anchored
+    learning_rate: 1.0e-3  # the default. The paper's would hardly move the anchors.

@@ -10,3 +10,7 @@ methods:
   CycleCoT:
     method: cyclecot
     num_thoughts: [1, 2, 3, 4, 5, 6, 8, 16, 32]
+  CycleCoT with the anchored projector:
+    method: cyclecot
+    projector: anchored
+    learning_rate: 1.0e-3  # the default. The paper's would hardly move the anchors.

@@ -13,3 +13,7 @@ methods:
   CycleCoT:
     method: cyclecot
     paper: {asdiv_aug: 87.67, aqua: 56.29, aqua from asdiv_aug: 56.07, asdiv_aug from aqua: 87.19}
+  CycleCoT with the anchored projector:
+    method: cyclecot
+    projector: anchored
+    learning_rate: 1.0e-3  # the default. The paper's would hardly move the anchors.

@@ -29,3 +29,7 @@ methods:
     method: cyclecot
     lambda_align: 0
     paper: {gsm8k: 84.15, asdiv_aug: 87.40, aqua: 72.10, strategyqa: 61.85}
+  CycleCoT with the anchored projector:
+    method: cyclecot
+    projector: anchored
+    learning_rate: 1.0e-3  # the default. The paper's would hardly move the anchors.

@@ -31,3 +31,7 @@ methods:
   CycleCoT:
     method: cyclecot
     paper: {gsm8k: 86.44, asdiv_aug: 89.85, aqua: 73.49, strategyqa: 64.59, commonsenseqa: 73.95, date_understanding: 65.59}
+  CycleCoT with the anchored projector:
+    method: cyclecot
+    projector: anchored
+    learning_rate: 1.0e-3  # the default. The paper's would hardly move the anchors.

@@ -13,3 +13,7 @@ methods:
   CycleCoT:
     method: cyclecot
     paper: {asdiv_aug: 89.85, aqua: 73.49, aqua from asdiv_aug: 73.62, asdiv_aug from aqua: 87.96}
+  CycleCoT with the anchored projector:
+    method: cyclecot
+    projector: anchored
+    learning_rate: 1.0e-3  # the default. The paper's would hardly move the anchors.

@@ -1,0 +1,183 @@
+"""The anchored projector: its statistics, its defaults, and what earlier recipes and runs still mean."""
+
+import json
+
+import pytest
+import torch
+from safetensors.torch import load_file
+from training_tools import logged, make_trainer, rows, weights
+
+from cyclecot import CycleCoTConfig, CycleCoTError, CycleCoTForCausalLM
+from cyclecot.anchored_cyclecot import Whitening
+from cyclecot.projectors_cyclecot import new_projectors
+from cyclecot.trainer import CycleCoTTrainer, CycleCoTTrainingArguments
+from cyclecot.trainer.cli import main
+from cyclecot.trainer.run_flags import parse
+
+
+def read(path):
+    return json.loads(path.read_bytes())
+
+
+def think(model, *questions, **options):
+    chats = [[{"role": "user", "content": text}] for text in questions]
+    inputs = model.tokenizer.apply_chat_template(chats, add_generation_prompt=True, padding=True, return_tensors="pt")
+    return model.think(**inputs, **options).detach()
+
+
+def test_whitening_follows_its_formula():
+    torch.manual_seed(0)
+    states = 50 + torch.randn(200, 2, 6, dtype=torch.float64) @ torch.randn(6, 6, dtype=torch.float64)
+    whitening = Whitening(2, 6).double()
+    whitening.fit(states)
+    standard = (states - states.mean(0)) / states.std(0, correction=0)
+    correlation = sum(torch.corrcoef(states[:, slot].T) for slot in range(2)) / 2
+    values, vectors = torch.linalg.eigh(correlation + torch.eye(6))
+    expected = standard @ vectors @ values.rsqrt().diag() @ vectors.T
+    expected /= expected.square().mean().sqrt()
+    usual = expected.square().mean(-1) < 4
+    torch.testing.assert_close(whitening(states)[usual], expected[usual])
+    torch.testing.assert_close(whitening(states + 1e6).square().mean(-1), torch.full((200, 2), 4.0).double())
+
+
+@pytest.mark.parametrize("count", [1, 2, 10])
+def test_a_feature_that_never_varied_is_ignored(count):
+    torch.manual_seed(0)
+    states = torch.randn(count, 3, 8).index_fill(-1, torch.tensor([0]), 2.3).index_fill(-1, torch.tensor([1]), 0)
+    whitening = Whitening(3, 8)
+    whitening.fit(states)
+    moved = states + torch.tensor([5.0, 5, 0, 0, 0, 0, 0, 0])
+    assert whitening(moved).isfinite().all() and torch.equal(whitening(moved), whitening(states))
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+@pytest.mark.parametrize("train", [rows(10), rows(1) * 10], ids=["ten rows", "identical rows"])
+def test_few_rows_train_to_finite_thoughts_of_the_set_size(make_model, tmp_path, train, dtype):
+    model = make_model(new=True, dtype=dtype)
+    trainer = make_trainer(model, tmp_path, train)
+    trainer.train()
+    sizes = think(model, "Something else entirely?", "7").square().mean(-1).sqrt()
+    torch.testing.assert_close(sizes, torch.full((2, 4), model.config.thought_size), rtol=1e-3, atol=0)
+    assert logged(trainer, "eval_lm")[-1] < logged(trainer, "eval_lm")[0]
+
+
+@pytest.mark.parametrize("fast_path", [True, False])
+def test_the_statistics_come_from_the_training_rows_alone_and_are_stored(make_model, tmp_path, fast_path):
+    model = make_model(new=True)
+    first, second = think(model, "One?", "Another one?")
+    assert torch.equal(first, second)  # it starts as a static prompt
+    trainer = make_trainer(model, tmp_path, rows(12) + rows(3), rows(5, 100), fast_path=fast_path)
+    trainer.train()
+    trainer.save_model()
+    expected = model.assistant_states([row["question"] for row in rows(12)], 4).mean(0)
+    torch.testing.assert_close(load_file(tmp_path / "model.safetensors")["forward_projector.whiten.mean"], expected)
+
+    loaded = CycleCoTForCausalLM.from_pretrained(tmp_path)
+    first, second = think(loaded, "One?", "Another one?")
+    assert torch.equal(first, think(model, "One?", "Another one?")[0]) and not torch.equal(first, second)
+    make_trainer(loaded, tmp_path / "more", rows(9, 50)).train()  # what it has learned rests on those statistics
+    assert torch.equal(loaded.forward_projector.whiten.mean, model.forward_projector.whiten.mean)
+
+
+def test_a_resumed_run_ends_like_an_unbroken_one(make_model, tmp_path):
+    unbroken = make_trainer(make_model(new=True), tmp_path, num_train_epochs=2)
+    unbroken.train()
+    resumed = make_trainer(make_model(new=True), tmp_path / "again", num_train_epochs=2)
+    resumed.train(str(tmp_path / "checkpoint-2"))
+    assert torch.equal(weights(resumed.model), weights(unbroken.model))
+
+
+@pytest.mark.parametrize("settings", [{}, {"assistant_cue": "So"}, {"method": "static_prompt", "assistant": None}])
+def test_any_number_of_thoughts_repeats_those_of_training(make_model, settings):
+    model = make_model(**settings)
+    own = think(model, "Why?")
+    for count in (1, 9):
+        torch.testing.assert_close(think(model, "Why?", num_thoughts=count), own.repeat(1, 3, 1)[:, :count])
+
+
+def test_a_static_prompt_has_the_same_size_which_follows_the_base(make_model):
+    model, static = make_model(), make_model(assistant=None, method="static_prompt")
+    ids = torch.randint(len(model.tokenizer), (1, 40))
+    layers = torch.stack(model.base(ids, output_hidden_states=True).hidden_states[:-1])
+    assert model.config.thought_size == pytest.approx(float(layers.square().mean(-1).sqrt().mean()), rel=0.25)
+    assert float(think(static, "Why?").square().mean().sqrt()) == pytest.approx(model.config.thought_size, rel=1e-3)
+
+
+def test_a_checkpoint_for_the_papers_widest_pair_is_under_100_mb(make_model):
+    config = CycleCoTConfig(assistant_width=2048, base_width=4096, thought_size=1.0)
+    base = make_model().base
+    base.set_input_embeddings(torch.nn.Embedding(8, 4096))
+    parts = new_projectors(config, base)
+    assert sum(tensor.nbytes for part in parts for tensor in part.state_dict().values()) < 100e6
+
+
+@pytest.mark.parametrize(
+    ("settings", "count", "given", "epochs"),
+    [
+        ({}, 20, {}, 5),
+        ({}, 900, {}, 3),
+        ({}, 2400, {}, 1),
+        ({}, 20, {"num_train_epochs": 2}, 2),
+        ({"projector": "residual"}, 20, {}, 2),
+    ],
+)
+def test_the_default_length_follows_the_rows(make_model, tmp_path, settings, count, given, epochs):
+    args = CycleCoTTrainingArguments(str(tmp_path), **given)
+    assert CycleCoTTrainer(make_model(**settings), args, rows(count), rows(2)).args.num_train_epochs == epochs
+
+
+@pytest.mark.parametrize(
+    ("recipe", "flags", "projector", "gain"),
+    [
+        ("format_version: 2", [], "anchored", "hidden"),
+        ("format_version: 2", ["--projector", "residual"], "residual", "embedding"),
+        ("format_version: 2", ["--states_position", "draft"], "residual", "embedding"),
+        ("format_version: 2", ["--method", "static_prompt"], "residual", "hidden"),
+        ("seed: 1", [], "residual", "embedding"),
+        ("seed: 1", ["--method", "static_prompt"], "residual", "embedding"),
+        ("seed: 1", ["--projector", "anchored"], "anchored", "hidden"),
+    ],
+)
+def test_a_recipe_without_a_version_keeps_its_meaning(tmp_path, recipe, flags, projector, gain):
+    (tmp_path / "recipe.yaml").write_text(recipe)
+    config = parse(["--config", str(tmp_path / "recipe.yaml"), *flags]).config()
+    assert (config.projector, config.initial_gain) == (projector, gain)
+
+
+def test_a_run_from_before_the_new_defaults_is_resumed_with_its_own(command, tmp_path):
+    flags = [word for word in command(tmp_path) if word not in ("--num_train_epochs", "2")]
+    assert main(["train", *flags, "--format_version", "1"]) == 0
+    record, before = read(tmp_path / "run.json"), (tmp_path / "model.safetensors").read_bytes()
+    del record["settings"]["thought_size"], record["settings"]["assistant_cue"]
+    (tmp_path / "run.json").write_text(json.dumps(record))
+    assert main(["train", *flags, "--resume_from_checkpoint"]) == 0
+    assert (tmp_path / "model.safetensors").read_bytes() == before
+    assert read(tmp_path / "config.json")["format_version"] == 1
+
+
+def test_the_command_keeps_the_assistants_prompt_on_another_task(command, tmp_path, capsys):
+    assert main(["train", *command(tmp_path / "out", "--assistant_cue", "First,", "--max_steps", 2)]) == 0
+    config = read(tmp_path / "out" / "config.json")
+    assert (config["projector"], config["assistant_cue"], config["format_version"]) == ("anchored", "First,", 3)
+    (tmp_path / "other.jsonl").write_text(json.dumps({"question": "Is it?", "answer": "yes"}))
+    capsys.readouterr()
+    scoring = ["--dataset", tmp_path / "other.jsonl", "--output_dir", tmp_path / "scores", "--max_new_tokens", 2]
+    assert main(["eval", *map(str, [tmp_path / "out", *scoring])]) == 0
+    scored = json.loads(capsys.readouterr().out)["model"]
+    assert scored["assistant_instruction"] == config["assistant_instruction"]
+    assert scored["base_instruction"] != config["base_instruction"]
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"projector": "anchored", "states_position": "draft"}, "A draft is read as tokens"),
+        ({"assistant_cue": "So", "states_position": "draft"}, "A draft is read as tokens"),
+        ({"assistant_cue": 3}, "must be a string"),
+        ({"thought_size": 0}, "above 0"),
+        ({"thought_size": float("nan")}, "above 0"),
+    ],
+)
+def test_settings_without_a_meaning_are_refused(settings, message):
+    with pytest.raises(CycleCoTError, match=message):
+        CycleCoTConfig(**settings)

@@ -12,11 +12,12 @@ train: setup
 test: setup
 	OMP_NUM_THREADS=1 "$(BIN)/python" -m pytest --numprocesses logical --maxprocesses 4 --dist loadfile --no-loadscope-reorder $(ARGS)
 
-# mypy needs the package's folder to be named like the package, whatever the checkout is called.
+# mypy and import-linter need the package's folder to be named like the package, whatever the checkout is called.
 lint: setup
 	"$(BIN)/ruff" check .
 	"$(BIN)/ruff" format --check .
 	link=$$(mktemp -d) && trap 'rm -rf "$$link"' EXIT && ln -s "$(CURDIR)" "$$link/cyclecot" && cd "$$link" && \
+		"$(BIN)/lint-imports" --config cyclecot/pyproject.toml --no-cache && \
 		"$(BIN)/mypy" --config-file cyclecot/pyproject.toml --cache-dir "$(CURDIR)/.mypy_cache" cyclecot/*.py cyclecot/trainer
 
 wheel-check: setup

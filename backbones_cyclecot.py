@@ -32,6 +32,7 @@ from transformers import (
 from transformers.utils import cached_file
 
 from .errors_cyclecot import CycleCoTError
+from .private_cyclecot import attention_of, attention_set_to, execution_device
 from .widening_cyclecot import cpu_has_bfloat16, widen_products
 
 HUB_OPTIONS = ("token", "cache_dir", "local_files_only", "force_download", "proxies")
@@ -196,7 +197,7 @@ class Backbone:
 
 
 def check_decoder_only(name: str, config: PreTrainedConfig) -> None:
-    if config.model_type == "cyclecot":
+    if config.model_type.startswith("cyclecot"):
         raise CycleCoTError(f"{name} is itself a CycleCoT checkpoint. Name an ordinary causal language model.")
     causal = type(config) in MODEL_FOR_CAUSAL_LM_MAPPING or "AutoModelForCausalLM" in getattr(config, "auto_map", {})
     encoder = type(config) in MODEL_FOR_MASKED_LM_MAPPING and not getattr(config, "is_decoder", False)
@@ -221,8 +222,7 @@ def device_of(model: Any) -> torch.device:
     """Where its inputs go. A model whose first weights are offloaded says "meta", and runs where its hook says."""
     if model.device.type != "meta":
         return model.device
-    hook = getattr(model.get_input_embeddings(), "_hf_hook", None)
-    return torch.device("cpu" if (device := getattr(hook, "execution_device", None)) is None else device)
+    return torch.device("cpu" if (device := execution_device(model.get_input_embeddings())) is None else device)
 
 
 def context_length(model: Any) -> int | None:
@@ -233,15 +233,6 @@ def check_fits(length: int, model: Any, role: str) -> None:
     limit = context_length(model)
     if limit is not None and length > limit:
         raise CycleCoTError(f"The prompt has {length} tokens, and the {role} reads at most {limit}. Shorten it.")
-
-
-@contextmanager
-def attention_set_to(config: PreTrainedConfig, implementation: str | None) -> Iterator[None]:
-    before, config._attn_implementation = config._attn_implementation, implementation
-    try:
-        yield
-    finally:
-        config._attn_implementation = before
 
 
 def checkpoint_layers(model: Any, every_n_layers: int | None, **options: Any) -> None:
@@ -264,7 +255,7 @@ def checkpoint_layers(model: Any, every_n_layers: int | None, **options: Any) ->
 def _checkpointed(forward: Any, config: PreTrainedConfig, options: dict[str, Any], /, *args: Any, **kwargs: Any) -> Any:
     if not torch.is_grad_enabled() or any(isinstance(value, Cache) for value in (*args, *kwargs.values())):
         return forward(*args, **kwargs)  # a second run would write to the cache twice
-    implementation = config._attn_implementation
+    implementation = attention_of(config)
 
     def run(*args: Any) -> Any:
         with attention_set_to(config, implementation):  # the second run must attend as the first did

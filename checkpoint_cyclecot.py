@@ -1,9 +1,12 @@
 """A checkpoint's files: the trained weights, the config, the tokenizer and this code. The backbones are only named."""
 
 import copy
+import inspect
+import json
 import os
 import shutil
 import tempfile
+import warnings
 from pathlib import Path
 from typing import Any
 
@@ -15,24 +18,30 @@ from transformers import GenerationConfig
 from transformers.utils import cached_file
 
 from .backbones_cyclecot import HUB_OPTIONS, explained, pin
-from .configuration_cyclecot import CycleCoTConfig
+from .configuration_cyclecot import CUSTOM_TYPE, CycleCoTConfig
 from .errors_cyclecot import CycleCoTError
+from .private_cyclecot import SPENT_ARGUMENTS, optional_file
+from .sources_cyclecot import CUSTOM_MODULE, module_for
 
 WEIGHTS = "model.safetensors"
+OUR_CLASS = "CycleCoTForCausalLM"
+OUR_CLASSES = ["configuration_cyclecot.CycleCoTConfig", f"modeling_cyclecot.{OUR_CLASS}"]
+LOSS_HOOKS = {"__init__", "auxiliary_losses", "loss_terms", "combine_losses"}
 TRAINED_PARTS = ("forward_projector", "reverse_projector", "static_thoughts", "base_adapter", "assistant_adapter")
-AUTO_MAP = {
-    "AutoConfig": "configuration_cyclecot.CycleCoTConfig",
-    "AutoModel": "modeling_cyclecot.CycleCoTForCausalLM",
-    "AutoModelForCausalLM": "modeling_cyclecot.CycleCoTForCausalLM",
-}
 # What the Auto classes and pipelines pass on after they have used it, and options that hold for every checkpoint.
-SPENT = ("_from_auto", "_from_pipeline", "_commit_hash", "adapter_kwargs", "name_or_path", "code_revision")
+SPENT = (*SPENT_ARGUMENTS, "adapter_kwargs", "name_or_path", "code_revision")
 ALWAYS_TRUE = ("use_safetensors", "weights_only")
 
 
 def trained_weights(model: Any) -> dict[str, torch.Tensor]:
-    parts = {name: part for name in TRAINED_PARTS if (part := getattr(model, name)) is not None}
-    return {f"{name}.{key}": value for name, part in parts.items() for key, value in part.state_dict().items()}
+    """All but the backbones', and so also what a subclass adds."""
+    backbones = [one for one in (model.base, model.assistant) if one is not None]
+    weights = dict(model.named_parameters(recurse=False)) | dict(model.named_buffers(recurse=False))
+    for name, part in model.named_children():
+        if part not in backbones:
+            weights |= part.state_dict(prefix=f"{name}.", keep_vars=True)
+    frozen = {id(weight) for one in backbones for weight in one.parameters()}
+    return {name: weight.detach() for name, weight in weights.items() if id(weight) not in frozen}
 
 
 def load(cls: Any, name: str, config: CycleCoTConfig | None, kwargs: dict[str, Any]) -> Any:
@@ -46,27 +55,33 @@ def load(cls: Any, name: str, config: CycleCoTConfig | None, kwargs: dict[str, A
     if revision is None and not Path(source, where["subfolder"], "config.json").is_file():
         raise CycleCoTError(f"The folder {name} holds no model: it has no config.json.")
     with explained(name):
-        config = CycleCoTConfig.from_pretrained(source, **where) if config is None else copy.deepcopy(config)
+        config = cls.config_class.from_pretrained(source, **where) if config is None else copy.deepcopy(config)
         try:
             weights = load_file(str(cached_file(source, WEIGHTS, **where)))
         except SafetensorError as error:
             raise CycleCoTError(f"{WEIGHTS} of {name} is damaged ({error}). Copy or download it again.") from error
         generation_config = kwargs.pop("generation_config", None)
-        if generation_config is None and cached_file(
-            source, "generation_config.json", _raise_exceptions_for_missing_entries=False, **where
-        ):
+        if generation_config is None and optional_file(source, "generation_config.json", **where):
             generation_config = GenerationConfig.from_pretrained(source, **where)
         origin = config.base_model if config.bundled else None
         if config.bundled:
             _point_inside(config, source, where)
-    config.override(CycleCoTConfig.take_settings(kwargs))
+    config.override(config.take_settings(kwargs))
     config.name_or_path = name
+    stored_class, stored_format = (config.architectures or [OUR_CLASS])[0], config.format_version
+    if stored_class != OUR_CLASS and not subclasses(cls):
+        raise CycleCoTError(
+            f"{name} is a {stored_class}, with code of its own. Load it with that class, or with "
+            "AutoModel.from_pretrained(..., trust_remote_code=True)."
+        )
 
     model = cls(config, **kwargs)
     expected = trained_weights(model)
     for key in sorted(expected.keys() | weights.keys()):
         found, needed = (tuple(part[key].shape) if key in part else "absent" for part in (weights, expected))
-        if found != needed:
+        if found == "absent" and stored_format < 3 and not key.startswith(TRAINED_PARTS):
+            warnings.warn(f"{name} does not hold {key}, which keeps its starting value.", stacklevel=3)
+        elif found != needed:
             raise CycleCoTError(
                 f"The weight {key} is {found} in {name}, and its config needs it {needed}. "
                 "Load an undamaged checkpoint, with the projector settings that it was trained with."
@@ -91,6 +106,21 @@ def _point_inside(config: CycleCoTConfig, source: str, where: dict[str, Any]) ->
     config.bundled = None
 
 
+def subclasses(kind: type) -> list[type]:
+    """A user's, among its ancestors. The trainer's own only load the backbones in another way."""
+    ours = (f"{__package__}.modeling_cyclecot", f"{__package__}.trainer.")
+    return [one for one in kind.__mro__ if hasattr(one, "from_backbones") and not one.__module__.startswith(ours)]
+
+
+def custom_code(model: Any) -> str | None:
+    """The module that lets AutoModel build a subclass. Without it, only a program that has the class can."""
+    try:
+        return module_for(type(model.config), type(model)) if subclasses(type(model)) else None
+    except CycleCoTError as error:
+        warnings.warn(f"The checkpoint will lack the code of {type(model).__name__}: {error}.", stacklevel=2)
+        return None
+
+
 def save(model: Any, folder: Path) -> None:
     """Write every file aside first, so that a failure leaves what the folder held."""
     if folder.is_file():
@@ -98,18 +128,31 @@ def save(model: Any, folder: Path) -> None:
     model.config.check()
     folder.mkdir(parents=True, exist_ok=True)
     config = copy.deepcopy(model.config)
-    config.update({"auto_map": AUTO_MAP, "architectures": ["CycleCoTForCausalLM"], "dtype": model.dtype})
-    config.format_version = max(config.format_version, config.oldest_format)
+    weights = {key: value.cpu().contiguous().clone() for key, value in trained_weights(model).items()}
+    # Our own class can answer for a subclass that changes only the loss.
+    changed = {
+        name for one in subclasses(type(model)) for name, value in vars(one).items() if inspect.isfunction(value)
+    }
+    is_ours = changed <= LOSS_HOOKS and all(key.startswith(TRAINED_PARTS) for key in weights)
+    code = custom_code(model)
+    names = type(config).__name__, type(model).__name__
+    classes = [f"{CUSTOM_MODULE}.{name}" for name in names] if code else OUR_CLASSES
+    auto_map = {"AutoConfig": classes[0], "AutoModel": classes[1], "AutoModelForCausalLM": classes[1]}
+    config.update({"auto_map": auto_map, "architectures": [OUR_CLASS if is_ours else names[1]]})
+    config.update({"dtype": model.dtype, "format_version": max(config.format_version, config.oldest_format)})
+    config.format_version = config.format_version if is_ours else 3
     with tempfile.TemporaryDirectory(dir=folder, prefix=".saving-") as aside:
-        weights = {key: value.detach().cpu().contiguous() for key, value in trained_weights(model).items()}
         save_file(weights, Path(aside, WEIGHTS), metadata={"format": "pt"})
-        config.to_json_file(Path(aside, "config.json"))
+        stored = json.loads(config.to_json_string()) | ({"model_type": CUSTOM_TYPE} if code and not is_ours else {})
+        Path(aside, "config.json").write_text(json.dumps(stored, indent=2) + "\n", encoding="utf-8")
         shutil.copymode(Path(aside, "config.json"), Path(aside, WEIGHTS))  # safetensors writes for the owner alone
         # Not `save_pretrained`: it refuses sampling settings beside greedy decoding, which many bases ship.
         model.generation_config.to_json_file(Path(aside, "generation_config.json"))
         model.tokenizer.save_pretrained(aside)
         for source in Path(__file__).parent.glob("*_cyclecot.py"):
             shutil.copyfile(source, Path(aside, source.name))
+        if code:
+            Path(aside, f"{CUSTOM_MODULE}.py").write_text(code, encoding="utf-8")
         # The config goes last: a folder that has one is complete.
         for path in sorted(Path(aside).iterdir(), key=lambda path: path.name == "config.json"):
             os.replace(path, folder / path.name)

@@ -1,37 +1,19 @@
-"""What a CycleCoT model needs in order to run."""
+"""What a CycleCoT model needs in order to run. A setting's flag, its help and its row on the card follow from here."""
 
 import math
+from dataclasses import Field, field, fields
 from typing import Any
 
 from transformers import AutoConfig, PreTrainedConfig
 
 from .errors_cyclecot import CycleCoTError
+from .methods_cyclecot import DEFAULT_METHOD, METHODS, Method, Part
 
 FORMAT_VERSION = 3  # the newest. A model is stored in the oldest format that can hold it.
-
-# What each method is, as settings that cannot be otherwise.
-_LM_ALONE = {"lambda_align": 0.0, "lambda_cycle": 0.0}
-_NO_ASSISTANT = {"assistant_model": None, **_LM_ALONE}
-METHODS: dict[str, dict[str, Any]] = {
-    "cyclecot": {},
-    "softcot": {"projector": "linear", **_LM_ALONE},
-    "lora": {"adapters": "base", "num_thoughts": 0, **_NO_ASSISTANT},
-    "coconut": {"adapters": "base", "slot_position": "answer", **_NO_ASSISTANT},
-    "static_prompt": _NO_ASSISTANT,
-}
+CUSTOM_TYPE = "cyclecot_custom"  # of a subclass's checkpoint, so that the Auto classes never take ours in its place
 ADAPTED = {"assistant": ("assistant",), "base": ("base",), "both": ("assistant", "base")}
-
-CHOICES = {
-    "method": tuple(METHODS),
-    "projector": ("anchored", "residual", "linear"),
-    "distance": ("mean", "sum"),
-    "lm_reduction": ("mean", "sum"),
-    "initial_gain": ("hidden", "embedding", "one"),
-    "slot_position": ("question", "answer"),
-    "states_position": ("placeholders", "draft"),
-}
 # What a config, recipe or study of an earlier format means where it is silent.
-FORMER_DEFAULTS = {"projector": "residual", "initial_gain": "embedding"}
+FORMER_DEFAULTS: dict[str, Any] = {"projector": "residual", "initial_gain": "embedding"}
 # A stored config may hold these, and only these values of them mean what this code does.
 UNSUPPORTED = {"states_layer": -1, "standardise_states": False}
 
@@ -42,68 +24,104 @@ def check_count(name: str, value: Any, least: int = 0) -> int:
     return value
 
 
+def setting(default: Any, help: str, part: Part | None = None, choices: str = "", card: bool = True) -> Any:
+    """A field that a user chooses. `part` is what a method must have for it to matter."""
+    listed = {"choices": tuple(choices.split())} if choices else {}
+    return field(default=default, metadata={"help": help, "part": part, "card": card, **listed})
+
+
 class CycleCoTConfig(PreTrainedConfig):
-    """The settings of a CycleCoT model. Those that default to None follow from the method or the backbones."""
+    """The settings of a [`CycleCoTForCausalLM`]. Those left at None follow from the method or from the backbones.
+
+    Args:
+        method: "cyclecot", or the baseline "softcot", "static_prompt", "coconut" or "lora".
+        base_model, assistant_model: Hub ids or folders of the frozen models.
+        num_thoughts: How many embeddings the assistant hands to the base.
+        projector: "anchored", the paper's "residual", or "linear".
+        base_instruction, assistant_instruction: What each model reads before the question.
+        lambda_align, lambda_cycle: The weights of the auxiliary losses.
+        **others: `cyclecot train --help` describes each under "the model".
+
+    Example:
+        >>> config = CycleCoTConfig(num_thoughts=8, projector="residual")
+    """
 
     model_type = "cyclecot"
 
-    method: str = "cyclecot"  # or one of the baselines in METHODS
+    method: str = DEFAULT_METHOD
 
     # The backbones: a Hub id with the commit that was loaded, or a folder.
-    base_model: str | None = None
-    base_revision: str | None = None
+    base_model: str | None = setting(None, "The model that reasons: a Hub id or a folder.", card=False)
+    assistant_model: str | None = setting(None, "The model that reads the question first.", "assistant", card=False)
+    base_revision: str | None = setting(None, "A branch, tag or commit of the base.", card=False)
+    assistant_revision: str | None = setting(None, "The same, of the assistant.", "assistant", card=False)
     base_license: str | None = None
-    base_config: dict[str, Any] | None = None
-    assistant_model: str | None = None
-    assistant_revision: str | None = None
     assistant_license: str | None = None
+    base_config: dict[str, Any] | None = None
     bundled: dict[str, str] | None = None  # in an export's file: each role's subfolder, a copy of the model above
 
     # The prompts.
     task_name: str | None = None  # what it was trained on, for which the instructions were written
-    num_thoughts: int = 4
+    num_thoughts: int = setting(4, "How many embeddings the assistant hands to the base.", "thoughts")
     base_instruction: str = 'Reason step by step, and end with "The answer is ...".'
     assistant_instruction: str = "Think about how to solve this."
-    assistant_cue: str | None = None  # opens the assistant's reply, whose last token is then read for every slot
-    slot_position: str = "question"  # the end of the last user turn, or ("answer") the start of the reply
-    slot_token_id: int | None = None
+    assistant_cue: str | None = setting(
+        None, "Opening words of the assistant's reply, after which it is read. '' turns a task's own off.", "assistant"
+    )
+    slot_position: str = setting("question", "Slots end the question, or begin the answer.", "slots", "question answer")
+    slot_token_id: int | None = setting(None, "The base's token that marks a slot.", card=False)
     slot_token: str | None = None
-    placeholder_token_id: int | None = None
+    placeholder_token_id: int | None = setting(None, "The assistant's token for a thought.", "assistant", card=False)
     base_chat_template: str | None = None
     assistant_chat_template: str | None = None
 
     # The projectors.
-    states_position: str = "placeholders"  # where F reads the assistant, or ("draft") the tokens that it writes
-    projector: str | None = None  # anchored, the paper's residual network, or one linear layer each way
-    bottleneck_size: int = 1024
-    initial_gain: str | None = None  # thoughts start at the RMS of the base's hidden states or embeddings, or at 1
-    thought_size: float | None = None  # that RMS, where it is measured once and then kept
-    inference_only: bool = False  # there is no G
+    states_position: str = setting(
+        "placeholders", "Read the assistant at placeholders, or read its draft.", "assistant", "placeholders draft"
+    )
+    projector: str | None = setting(
+        None, "By default anchored. residual is the paper's.", "projector", "anchored residual linear"
+    )
+    bottleneck_size: int = setting(1024, "The inner width of a projector.", "projector")
+    initial_gain: str | None = setting(
+        None,
+        "Thoughts are as large as the base's hidden states, as its embeddings, or of RMS 1. By default hidden for the "
+        "anchored projector and a static prompt, and else embedding.",
+        "size",
+        "hidden embedding one",
+    )
+    thought_size: float | None = setting(None, "Their RMS as a number, in place of --initial_gain.", "size")
+    inference_only: bool = False  # there is no reverse projector
     base_width: int | None = None  # d_b
     assistant_width: int | None = None  # d_a
     num_static_thoughts: int | None = None  # how many vectors a static prompt, or the anchored projector, holds
 
-    # LoRA on the linear layers of a backbone.
-    adapters: str | None = None  # assistant, base or both
-    lora_rank: int = 16
-    lora_alpha: float = 32.0
-
     # The loss.
-    lambda_align: float = 0.15
-    lambda_cycle: float = 0.08
-    distance: str = "mean"  # over a vector's width
-    lm_reduction: str = "mean"  # over the batch's target tokens, or ("sum") summed in each example
-    detach_align_target: bool = True  # no gradient flows back through H
+    lambda_align: float = setting(0.15, "The weight of the alignment loss.", "reverse")
+    lambda_cycle: float = setting(0.08, "The weight of the cycle loss.", "reverse")
+    distance: str = setting("mean", "Average a squared distance over the width, or sum it.", "reverse", "mean sum")
+    lm_reduction: str = setting("mean", "Average lm over the target's tokens, or sum it.", choices="mean sum")
+    detach_align_target: bool = setting(True, "Hold the base's states fixed in the alignment.", "reverse")
+
+    # LoRA on the linear layers of a backbone.
+    adapters: str | None = setting(None, "Also train LoRA on these backbones.", choices=" ".join(ADAPTED))
+    lora_rank: int = setting(16, "The rank of every adapter.", "adapter")
+    lora_alpha: float = setting(32.0, "An adapter's output is scaled by this, over its rank.", "adapter")
 
     format_version: int = 1
 
     def __post_init__(self, **kwargs: Any) -> None:
         super().__post_init__(**kwargs)
-        if self.projector is None:
-            self.projector = "anchored" if self.method == "cyclecot" and not self.has_draft else "residual"
-        if self.initial_gain is None:
-            self.initial_gain = "hidden" if self.is_anchored or self.method == "static_prompt" else "embedding"
+        defaults = FORMER_DEFAULTS | ({} if self.has_draft else self.traits.defaults)
+        self.projector = self.projector or defaults["projector"]
+        self.initial_gain = self.initial_gain or ("hidden" if self.is_anchored else defaults["initial_gain"])
         self.check()
+
+    @classmethod
+    def settings(cls) -> dict[str, Field]:
+        """Our fields and a subclass's, without those of every transformers config."""
+        inherited = {item.name for item in fields(PreTrainedConfig)}
+        return {item.name: item for item in fields(cls) if item.name not in inherited}
 
     def check(self) -> None:
         """Refuse settings that have no meaning."""
@@ -118,29 +136,23 @@ class CycleCoTConfig(PreTrainedConfig):
                     f"This code has no {name}, and would give this checkpoint other thoughts. "
                     "Load it through AutoModel, which runs the code in its folder."
                 )
-        check_count("num_thoughts", self.num_thoughts)
-        check_count("bottleneck_size", self.bottleneck_size, 1)
-        check_count("lora_rank", self.lora_rank, 1)
-        for name in ("slot_token_id", "placeholder_token_id", "num_static_thoughts"):
-            if getattr(self, name) is not None:
-                check_count(name, getattr(self, name))
+        for name, item in CycleCoTConfig.settings().items():
+            value, choices = getattr(self, name), item.metadata.get("choices")
+            if value is None and item.default is None:
+                continue
+            if choices and value not in choices:
+                raise CycleCoTError(f"{name} must be one of {', '.join(choices)}, not {value!r}.")
+            if item.type in (int, int | None):
+                check_count(name, value, int(name in ("bottleneck_size", "lora_rank")))
+            is_number = isinstance(value, int | float) and not isinstance(value, bool)
+            if item.type in (float, float | None) and not (is_number and 0 <= value < math.inf):
+                raise CycleCoTError(f"{name} must be a number, 0 or more, not {value!r}.")
+            if name.endswith(("_instruction", "_cue")) and not isinstance(value, str):
+                raise CycleCoTError(f"{name} must be a string. Pass '' for none.")
         if not isinstance(self.detach_align_target, bool):
             raise CycleCoTError(f"detach_align_target must be True or False, not {self.detach_align_target!r}.")
-        for name in ("lambda_align", "lambda_cycle", "lora_alpha"):
-            value = getattr(self, name)
-            if isinstance(value, bool) or not isinstance(value, int | float) or not 0 <= value < math.inf:
-                raise CycleCoTError(f"{name} must be a number, 0 or more, not {value!r}.")
-        for name in ("base_instruction", "assistant_instruction"):
-            if not isinstance(getattr(self, name), str):
-                raise CycleCoTError(f"{name} must be a string. Pass '' for none.")
-        if not isinstance(self.assistant_cue, str | None):
-            raise CycleCoTError("assistant_cue must be a string. Leave it out for none.")
-        size = self.thought_size
-        if size is not None and (isinstance(size, bool) or not isinstance(size, int | float) or not 0 < size < 1e4):
-            raise CycleCoTError(f"thought_size must be a number above 0 and below 10,000, not {size!r}.")
-        for name, choices in CHOICES.items():
-            if getattr(self, name) not in choices:
-                raise CycleCoTError(f"{name} must be one of {', '.join(choices)}, not {getattr(self, name)!r}.")
+        if self.thought_size is not None and not 0 < self.thought_size < 1e4:
+            raise CycleCoTError(f"thought_size must be above 0 and below 10,000, not {self.thought_size!r}.")
         if self.bundled not in (
             None,
             {"base": "base"},
@@ -160,18 +172,23 @@ class CycleCoTConfig(PreTrainedConfig):
             raise CycleCoTError(
                 f"This model's draft takes {self.num_static_thoughts} thoughts. Leave num_thoughts out."
             )
-        if self.adapters not in (None, *ADAPTED):
-            raise CycleCoTError(f"adapters must be one of {', '.join(ADAPTED)}, or left out, not {self.adapters!r}.")
         if self.adapts("assistant") and not self.has_assistant:
             raise CycleCoTError(f"The method {self.method} has no assistant to adapt. Leave adapters out.")
-        for name, value in METHODS[self.method].items():
+        for name, value in self.traits.settings.items():
             if getattr(self, name) != value:
                 has = f"no {name}" if value is None else f"{name} {value!r}"
                 raise CycleCoTError(f"The method {self.method} has {has}, not {getattr(self, name)!r}. Leave it out.")
 
     @property
+    def traits(self) -> Method:
+        """What its method has and does."""
+        if not isinstance(self.method, str) or self.method not in METHODS:
+            raise CycleCoTError(f"method must be one of {', '.join(METHODS)}, not {self.method!r}.")
+        return METHODS[self.method]
+
+    @property
     def has_assistant(self) -> bool:
-        return "assistant_model" not in METHODS[self.method]
+        return self.traits.has("assistant")
 
     @property
     def has_draft(self) -> bool:
@@ -179,14 +196,14 @@ class CycleCoTConfig(PreTrainedConfig):
 
     @property
     def is_anchored(self) -> bool:
-        return self.method == "cyclecot" and self.projector == "anchored"
+        return self.has_assistant and self.projector == "anchored"
 
     @property
     def oldest_format(self) -> int:
         """The first format that can hold this model."""
         if self.thought_size or self.assistant_cue:
             return 3
-        return 2 if self.method != "cyclecot" or self.adapters or self.inference_only or self.has_draft else 1
+        return 2 if self.adapters or self.inference_only or self.has_draft else self.traits.format_version
 
     def adapts(self, role: str) -> bool:
         return role in ADAPTED.get(self.adapters or "", ())
@@ -205,11 +222,11 @@ class CycleCoTConfig(PreTrainedConfig):
     @classmethod
     def take_settings(cls, kwargs: dict[str, Any]) -> dict[str, Any]:
         """Move our own settings out of a call's keyword arguments."""
-        return {name: kwargs.pop(name) for name in CycleCoTConfig.__annotations__ if name in kwargs}
+        return {name: kwargs.pop(name) for name in cls.settings() if name in kwargs}
 
     @classmethod
     def from_dict(cls, config_dict: dict[str, Any], **kwargs: Any) -> Any:
-        if config_dict.get("model_type", cls.model_type) != cls.model_type:
+        if config_dict.get("model_type", cls.model_type) not in (cls.model_type, CUSTOM_TYPE):
             raise CycleCoTError(
                 f"This is a {config_dict['model_type']} model, not a CycleCoT checkpoint. "
                 "To start from it, use CycleCoTForCausalLM.from_backbones."
@@ -218,6 +235,7 @@ class CycleCoTConfig(PreTrainedConfig):
         stored = {name: value for name, value in config_dict.items() if "_implementation" not in name}
         if stored.get("format_version") in (1, 2):
             stored = FORMER_DEFAULTS | stored
+        stored.pop("model_type", None)
         settings = cls.take_settings(kwargs)
         # An Auto class passes the unused arguments on to the model, which honours or refuses each. None may be lost
         # here just because the stored config has an attribute of its name.

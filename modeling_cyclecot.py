@@ -6,26 +6,29 @@ Symbols: T the assistant's states, F and G the two projectors, H the base's last
 
 import dataclasses
 import os
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional
 from transformers import AutoConfig, AutoModel, AutoModelForCausalLM, GenerationMixin, PreTrainedModel
 from transformers.modeling_outputs import CausalLMOutputWithPast
 from transformers.utils import logging
 
 from .adapters_cyclecot import Adapter
-from .anchored_cyclecot import unit_rms
+from .anchored_cyclecot import Whitening, unit_rms
 from .backbones_cyclecot import Backbone, LoadOptions, accepted, as_dtype, check_fits, checkpoint_layers, device_of
 from .batches_cyclecot import IGNORE, SlottedBatch, check_ids, insert_thoughts, pad_with_mask, refuse_packed, take
 from .checkpoint_cyclecot import load, save
-from .configuration_cyclecot import METHODS, CycleCoTConfig, check_count
+from .configuration_cyclecot import CycleCoTConfig, check_count
 from .drafts_cyclecot import draft_states
 from .errors_cyclecot import CycleCoTError
 from .generation_cyclecot import count_thoughts, filled_cache, generate, refuse_unsupported, setting
+from .methods_cyclecot import METHODS
 from .pairing_cyclecot import find_backbone, record_assistant, record_base
+from .private_cyclecot import attention_of, leave_out_of_checkpoints, set_attention
 from .projectors_cyclecot import new_projectors
 from .prompts_cyclecot import PromptFormat
 from .template_cyclecot import adapt
@@ -34,9 +37,16 @@ from .thoughts_cyclecot import Anchors, StaticThoughts, latent_thoughts, thought
 logger: Any = logging.get_logger(__name__)
 
 
+class Counts(NamedTuple):
+    """What the loss's sums are divided by."""
+
+    tokens: int  # target tokens
+    rows: int
+
+
 @dataclasses.dataclass
 class CycleCoTOutput(CausalLMOutputWithPast):
-    """A causal model's output, and the three terms of `loss` before they are weighted."""
+    """A causal model's output, and the terms of `loss` before they are weighted. A subclass may add keys."""
 
     lm_loss: Tensor | None = None
     align_loss: Tensor | None = None
@@ -44,13 +54,27 @@ class CycleCoTOutput(CausalLMOutputWithPast):
 
 
 class CycleCoTForCausalLM(PreTrainedModel, GenerationMixin):
-    """A causal language model whose prompt holds N slots, filled with thoughts about its last question."""
+    """A causal language model whose prompt holds slots, filled with soft thoughts about its last question.
+
+    Make one with [`from_backbones`] or [`from_pretrained`]. Its parts are `base`, `assistant`, `forward_projector`,
+    `reverse_projector` and `tokenizer`. A subclass may override [`new_projectors`] and [`loss_terms`], and its own
+    weights and source are saved with it.
+
+    Args:
+        config: A [`CycleCoTConfig`] that names the backbones.
+        **loading: `dtype`, `device_map`, `quantization_config`, `token` and the like, for the backbones.
+
+    Example:
+        >>> model = CycleCoTForCausalLM.from_pretrained("cyclecot-model")
+        >>> inputs = model.tokenizer(["What is 12 + 30?"], return_tensors="pt")
+        >>> output = model.generate(**inputs, max_new_tokens=8)
+    """
 
     config_class = CycleCoTConfig
     config: CycleCoTConfig
     checkpoint_revision: str | None = None  # the commit that `from_pretrained` read
     base_origin: str | None = None  # of an export: the model that its folder `base` is a copy of
-    _backbone_class = Backbone
+    backbone_class = Backbone
     # Each of these is None where the method has no such part.
     assistant: Any
     assistant_tokenizer: Any
@@ -61,18 +85,17 @@ class CycleCoTForCausalLM(PreTrainedModel, GenerationMixin):
     assistant_adapter: Any
 
     def __init__(self, config: CycleCoTConfig, **loading: Any) -> None:
-        """Load the backbones that `config` names, complete it from them, and start new trained parts."""
         config.check()
         if not config.base_model or (config.has_assistant and not config.assistant_model):
             raise CycleCoTError("Name both backbones: CycleCoTForCausalLM.from_backbones(base, assistant).")
-        options = LoadOptions.parse({"attn_implementation": config._attn_implementation, **loading})
-        config._attn_implementation = "eager"  # the backbones attend; this wrapper does not
+        options = LoadOptions.parse({"attn_implementation": attention_of(config), **loading})
+        set_attention(config, "eager")  # the backbones attend; this wrapper does not
         super().__init__(config)
         self.post_init()  # before the backbones are attached, so that it cannot touch their weights
-        config._attn_implementation = options.model.get("attn_implementation")
+        set_attention(config, options.model.get("attn_implementation"))
 
-        base = find_backbone(config, "base", options, self._backbone_class)
-        assistant = find_backbone(config, "assistant", options, self._backbone_class) if config.has_assistant else None
+        base = find_backbone(config, "base", options, self.backbone_class)
+        assistant = find_backbone(config, "assistant", options, self.backbone_class) if config.has_assistant else None
         config.dtype = dtype = options.dtype or as_dtype(config.dtype) or options.dtype_for_device()
         self.base = base.load(dtype)
         record_base(config, base, self.base)
@@ -89,7 +112,7 @@ class CycleCoTForCausalLM(PreTrainedModel, GenerationMixin):
         config.format_version = max(config.format_version, config.oldest_format)
 
         self.generation_config = self.prompts.stopping(self.base.generation_config)
-        self._keys_to_ignore_on_save = {key for key in self.state_dict() if key.startswith(("base.", "assistant."))}
+        leave_out_of_checkpoints(self, {key for key in self.state_dict() if key.startswith(("base.", "assistant."))})
         if hasattr(self.base, "hf_device_map"):
             self.hf_device_map = {f"base.{name}".rstrip("."): place for name, place in self.base.hf_device_map.items()}
         self.eval()
@@ -99,31 +122,64 @@ class CycleCoTForCausalLM(PreTrainedModel, GenerationMixin):
         if config.thought_size is None and (config.is_anchored or config.initial_gain == "hidden"):
             config.thought_size = thought_size(config, self.base, self._tokenizer)
         kind = Anchors if config.thought_size else StaticThoughts
-        static = kind(config, self.base) if config.method == "static_prompt" else None
-        parts = (part and part.to(self.device, dtype) for part in (*new_projectors(config, self.base), static))
+        static = kind(config, self.base) if config.traits.thoughts == "static" else None
+        parts = (part and part.to(self.device, dtype) for part in (*self.new_projectors(), static))
         self.forward_projector, self.reverse_projector, self.static_thoughts = parts
         self.base_adapter, self.assistant_adapter = (
             Adapter(getattr(self, role), config.lora_rank, config.lora_alpha, dtype) if config.adapts(role) else None
             for role in ("base", "assistant")
         )
 
+    def new_projectors(self) -> tuple[nn.Module | None, nn.Module | None]:
+        """The untrained forward and reverse projectors. Override this to bring your own.
+
+        The forward one maps (batch, thoughts, `config.assistant_width`) to (batch, thoughts, `config.base_width`), and
+        the reverse one maps back. Without a reverse projector, `align` and `cycle` are zero.
+
+        Example:
+            >>> class OneWay(CycleCoTForCausalLM):
+            ...     def new_projectors(self):
+            ...         return super().new_projectors()[0], None
+        """
+        return new_projectors(self.config, self.base)
+
     # Loading and saving.
 
     @classmethod
     def from_backbones(cls, base: str | os.PathLike, assistant: str | os.PathLike | None = None, **kwargs: Any) -> Any:
-        """A new model from two Hub ids or folders. Takes the config's settings and the loading options."""
+        """An untrained model.
+
+        Args:
+            base: The Hub id or folder of the model that reasons.
+            assistant: That of the model that reads the question first, where the method has one.
+            **kwargs: Settings of [`CycleCoTConfig`], and loading options such as `dtype` and `device_map`.
+
+        Example:
+            >>> small = "HuggingFaceTB/SmolLM2-135M-Instruct"
+            >>> model = CycleCoTForCausalLM.from_backbones("HuggingFaceTB/SmolLM2-360M-Instruct", small)
+        """
         kwargs.setdefault("trust_backbone_code", kwargs.pop("trust_remote_code", None))  # here it can mean only that
         if "base_model" in kwargs or "assistant_model" in kwargs:
             raise CycleCoTError("Name each backbone once: from_backbones(base, assistant).")
-        settings = METHODS.get(str(kwargs.get("method")), {}) | CycleCoTConfig.take_settings(kwargs)
+        method = METHODS.get(str(kwargs.get("method")))
+        settings = (method.settings if method else {}) | cls.config_class.take_settings(kwargs)
         settings |= {"base_model": str(base), "assistant_model": assistant and str(assistant)}
-        return cls(CycleCoTConfig(**settings), **kwargs)
+        return cls(cls.config_class(**settings), **kwargs)
 
     @classmethod
     def from_pretrained(  # type: ignore[override]
         cls, pretrained_model_name_or_path: str | os.PathLike, *, config: CycleCoTConfig | None = None, **kwargs: Any
     ) -> Any:
-        """A trained model. `base_model=` and `assistant_model=` point it at other copies of its backbones."""
+        """A trained model, with the backbones that it names. None of the checkpoint's code is run.
+
+        Args:
+            pretrained_model_name_or_path: A Hub id or a folder.
+            config: In place of the stored one.
+            **kwargs: Loading options, and settings to override. `base_model=` names another copy of the base.
+
+        Example:
+            >>> model = CycleCoTForCausalLM.from_pretrained("cyclecot-model", dtype="float32")
+        """
         return load(cls, os.fspath(pretrained_model_name_or_path), config, kwargs)
 
     def save_pretrained(  # type: ignore[override]
@@ -135,7 +191,15 @@ class CycleCoTForCausalLM(PreTrainedModel, GenerationMixin):
         safe_serialization: bool = True,
         **kwargs: Any,
     ) -> None:
-        """Write the trained weights, the config, the tokenizer and the code."""
+        """Write the trained weights, the config, the tokenizer and the code. The backbones are only named.
+
+        Args:
+            save_directory: The folder. If saving fails, it keeps what it held.
+            is_main_process: False writes nothing.
+
+        Example:
+            >>> model.save_pretrained("copy")
+        """
         if state_dict is not None or not safe_serialization:
             raise CycleCoTError("A CycleCoT model saves its own projectors, as safetensors. Pass only a folder.")
         if kwargs.pop("push_to_hub", False):
@@ -221,34 +285,55 @@ class CycleCoTForCausalLM(PreTrainedModel, GenerationMixin):
         if self.static_thoughts is not None:
             thoughts = self.static_thoughts(rows, count)
         elif count:
-            if self.config.method == "lora":
-                raise CycleCoTError("A model of the method lora has no thoughts. Leave num_thoughts out.")
+            if self.config.traits.thoughts != "latent":
+                raise CycleCoTError(f"The method {self.config.method} has no thoughts. Leave num_thoughts out.")
             thoughts = latent_thoughts(self.base, batch)
         else:
             thoughts = torch.empty(rows, 0, self.config.base_width or 0, device=self.device)
         return thoughts[..., :0], thoughts.to(torch.promote_types(self.dtype, torch.float32))
 
     def think(self, input_ids: Tensor, attention_mask: Tensor | None = None, num_thoughts: int | None = None) -> Tensor:
-        """F(T), (B, N, d_b): the projected thoughts about each row's last question."""
+        """The projected thoughts about each row's last question, (batch, thoughts, the base's width).
+
+        Args:
+            input_ids, attention_mask: Prompts, as for `generate`.
+            num_thoughts: In place of the config's.
+
+        Example:
+            >>> thoughts = model.think(**model.tokenizer(["What is 12 + 30?"], return_tensors="pt"))
+        """
         return self.states_and_thoughts(self._slot(num_thoughts, input_ids, attention_mask))[1]
 
     def fit_projector(self, states: Tensor) -> None:
-        """Give an anchored projector its statistics, from `assistant_states` of distinct training questions."""
-        self.forward_projector.whiten.fit(states)
+        """Give an anchored projector its statistics. `CycleCoTTrainer` does so, and another training loop must.
+
+        Args:
+            states: The assistant's, for distinct training questions.
+
+        Example:
+            >>> model.fit_projector(model.assistant_states(["What is 1 + 2?", "What is 9 - 4?"], 4))
+        """
+        for whitening in self._whitenings():
+            whitening.fit(states)
 
     @property
     def needs_fitting(self) -> bool:
-        return self.config.is_anchored and not self.forward_projector.whiten.rows
+        return any(not whitening.rows for whitening in self._whitenings())
+
+    def _whitenings(self) -> list[Whitening]:
+        """Also inside a subclass's projector."""
+        parts = self.forward_projector.modules() if self.forward_projector is not None else ()
+        return [part for part in parts if isinstance(part, Whitening)]
 
     def as_compared(self, states: Tensor, thoughts: Tensor, slot_states: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """T, F(T) and H as `align` and `cycle` see them. The anchored projector brings all to an RMS of 1."""
         states, slot_states = states.to(thoughts), slot_states.to(thoughts)
-        if self.config.is_anchored:
-            return self.forward_projector.whiten(states), unit_rms(thoughts), unit_rms(slot_states)
+        if whitenings := self._whitenings():
+            return whitenings[0](states), unit_rms(thoughts), unit_rms(slot_states)
         return states, thoughts, slot_states
 
     def auxiliary_losses(self, states: Tensor, thoughts: Tensor, slot_states: Tensor) -> tuple[Tensor, Tensor]:
-        """`align` and `cycle` for each row, (B,), from T, F(T) and H."""
+        """`align` and `cycle` for each row. The arguments are those of [`loss_terms`]."""
         if thoughts.shape[1] == 0 or self.reverse_projector is None:
             return thoughts.new_zeros(len(thoughts)), thoughts.new_zeros(len(thoughts))
 
@@ -264,8 +349,43 @@ class CycleCoTForCausalLM(PreTrainedModel, GenerationMixin):
         cycle = dist(returned, states) + 1 - functional.cosine_similarity(returned, states, dim=-1).mean(-1)
         return align, cycle
 
+    def loss_terms(self, states: Tensor, thoughts: Tensor, slot_states: Tensor) -> dict[str, Tensor]:
+        """The terms beside `lm`, by name, each with one value for each row. Override this to add one.
+
+        A term is averaged over the rows, logged, and added to the loss times `config.lambda_<name>`, or else times 1.
+
+        Args:
+            states: The assistant's, (batch, thoughts, its width).
+            thoughts: The projected ones, (batch, thoughts, the base's width).
+            slot_states: The base's last states at the slots, in the same shape.
+
+        Example:
+            >>> class Small(CycleCoTForCausalLM):
+            ...     def loss_terms(self, states, thoughts, slot_states):
+            ...         return super().loss_terms(states, thoughts, slot_states) | {"size": thoughts.abs().mean((1, 2))}
+        """
+        terms: Any = self.auxiliary_losses(states, thoughts, slot_states)
+        if isinstance(terms, Mapping):
+            return dict(terms)
+        return dict(zip(["align", "cycle", *(f"term_{n + 1}" for n in range(2, len(terms)))], terms, strict=True))
+
+    def named_losses(self, nll: Tensor, terms: dict[str, Tensor], counts: Counts) -> dict[str, Tensor]:
+        """`loss` and each `<name>_loss`, from the summed `nll` and the rows' `loss_terms`."""
+        sums = {name.removesuffix("_loss"): values.sum().to(nll.device) for name, values in terms.items()}
+        zero = nll.new_zeros(())
+        losses = self.combine_losses(nll, sums.pop("align", zero), sums.pop("cycle", zero), *counts)
+        for name, total in sums.items():
+            losses[f"{name}_loss"] = term = total / counts.rows
+            losses["loss"] = losses["loss"] + getattr(self.config, f"lambda_{name}", 1.0) * term
+        return losses
+
     def combine_losses(self, nll: Tensor, align: Tensor, cycle: Tensor, tokens: Any, rows: Any) -> dict[str, Tensor]:
-        """The loss and its terms, from sums over `tokens` target tokens in `rows` rows."""
+        """`loss`, `lm_loss`, `align_loss` and `cycle_loss`. An override may add keys, which are logged.
+
+        Args:
+            nll, align, cycle: Sums over a part of a batch.
+            tokens, rows: The whole batch's target tokens and rows, by which they are divided.
+        """
         lm = nll / (max(tokens, 1) if self.config.lm_reduction == "mean" else rows)
         align, cycle = align.to(lm.device) / rows, cycle.to(lm.device) / rows
         loss = lm + self.config.lambda_align * align + self.config.lambda_cycle * cycle
@@ -281,11 +401,20 @@ class CycleCoTForCausalLM(PreTrainedModel, GenerationMixin):
         logits_to_keep: int | Tensor = 0,
         return_dict: bool | None = None,
         thoughts: Tensor | None = None,
+        counts: Counts | None = None,
         **kwargs: Any,
     ) -> Any:
-        """One row of logits for each input position and, with `labels`, the loss and its three terms.
+        """One row of logits for each input position and, with `labels`, the loss and its terms.
 
-        `thoughts`, (B, N, d_b), go into the slots in place of the model's own. `align` and `cycle` are then zero.
+        Args:
+            input_ids, attention_mask, labels, position_ids, logits_to_keep: As for any causal language model.
+            num_thoughts: In place of the config's. With 0, the base runs alone.
+            thoughts: In place of the model's own, shaped as [`think`] gives them. The loss is then `lm` alone.
+            counts: Of the larger batch that this is a part of, so that the parts' losses add up.
+
+        Example:
+            >>> inputs = model.tokenizer(["What is 12 + 30?"], return_tensors="pt")
+            >>> loss = model(**inputs, labels=inputs["input_ids"]).loss
         """
         if kwargs.pop("shift_labels", None) is not None:
             raise CycleCoTError("A CycleCoT model cannot take shift_labels. Pass labels, which it shifts itself.")
@@ -345,14 +474,15 @@ class CycleCoTForCausalLM(PreTrainedModel, GenerationMixin):
             nll = functional.cross_entropy(
                 logits.to(torch.promote_types(self.dtype, torch.float32)), targets, reduction="sum"
             )
-            align = cycle = nll.new_zeros(())
-            if states is not None:
-                align, cycle = self.auxiliary_losses(states, thoughts, take(output.hidden_states[-1], batch.slots))
-            losses = self.combine_losses(nll, align.sum(), cycle.sum(), int((targets != IGNORE).sum()), len(labels))
+            at_slots = take(output.hidden_states[-1], batch.slots)
+            terms = {} if states is None else self.loss_terms(states, thoughts, at_slots)
+            losses = self.named_losses(nll, terms, counts or Counts(int((targets != IGNORE).sum()), len(labels)))
             # A Trainer that passes the labels' count in an accumulation window adds up its batches' losses.
             share = int((labels[:, 1:] != IGNORE).sum()) / int(window) if window else 1
             fields |= {name: share * value for name, value in losses.items()}
-        result = CycleCoTOutput(**fields)
+        result = CycleCoTOutput(**{name: fields.pop(name) for name in [*names, "hidden_states"] if name in fields})
+        for name, value in fields.items():
+            result[name] = value
         return result.to_tuple() if return_dict is False else result
 
     def _after_cache(
@@ -378,9 +508,15 @@ class CycleCoTForCausalLM(PreTrainedModel, GenerationMixin):
         thoughts: Tensor | None = None,
         **kwargs: Any,
     ) -> Any:
-        """The prompt's ids, then the new ones. The assistant and F run once for each prompt, and G never.
+        """The prompt's ids, then the new ones. The assistant runs once for each prompt.
 
-        `thoughts`, (B, N, d_b), go into the slots in place of the model's own.
+        Args:
+            inputs, generation_config, **kwargs: As for the base's own `generate`.
+            num_thoughts: In place of the config's. With 0, the base runs alone.
+            thoughts: In place of the model's own, shaped as [`think`] gives them.
+
+        Example:
+            >>> output = model.generate(**model.tokenizer(["What is 12 + 30?"], return_tensors="pt"), max_new_tokens=8)
         """
         kwargs["generation_config"] = generation_config
         refuse_unsupported(kwargs, self.generation_config)

@@ -70,7 +70,7 @@ def new_projectors(config: CycleCoTConfig, base: Any) -> tuple[nn.Module | None,
         return None, None
     d_a, d_b, size = config.assistant_width, config.base_width, config.bottleneck_size
     assert d_a and d_b
-    one_way = config.method == "softcot" or config.inference_only
+    one_way = not config.traits.has("reverse") or config.inference_only
     forward: nn.Module
     reverse: nn.Module | None
     if config.projector == "linear":

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from .private_cyclecot import detach_from_model_config
 from .template_cyclecot import chat_template, escape, instruction_block, special_tokens
 
 _TOKENIZING = threading.Lock()  # a fast tokenizer resets its padding on each call, which is not safe in threads
@@ -147,7 +148,7 @@ class PromptFormat:
     def stopping(self, generation_config: Any) -> Any:
         """A copy of the backbone's generation settings that pads, and stops at the token which ends a turn."""
         settings = copy.deepcopy(generation_config)
-        settings._from_model_config = False
+        detach_from_model_config(settings)
         stops = settings.eos_token_id
         stops = [] if stops is None else [stops] if isinstance(stops, int) else list(stops)
         if self.end_id not in (None, *stops):

@@ -50,6 +50,7 @@ class Anchors(nn.Module):
         config.num_static_thoughts = count = config.num_static_thoughts or config.num_thoughts or 1
         self.size, embed = config.thought_size, base.get_input_embeddings()
         tokens = embed(torch.randint(len(embed.weight), (count,)).to(device_of(base))).float()
+        tokens = torch.randn(tokens.shape) if tokens.is_meta else tokens  # a dry run has no weights
         self.weight = nn.Parameter(ANCHOR_RMS * functional.rms_norm(tokens, tokens.shape[-1:], eps=1e-20))
 
     def moved_by(self, offsets: Tensor) -> Tensor:

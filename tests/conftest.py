@@ -12,7 +12,7 @@ os.environ["HF_DEACTIVATE_ASYNC_LOAD"] = "1"  # for a tiny model, the threads co
 
 def pytest_collection_modifyitems(items):
     """The slowest files go first, so that no process is left alone with one at the end."""
-    items.sort(key=lambda item: item.path.parent.name not in ("studies", "training"))
+    items.sort(key=lambda item: item.path.parent.name not in ("studies", "training", "runs", "experimental"))
 
 
 @pytest.fixture(scope="module", autouse=True)

@@ -1,16 +1,26 @@
 """The manual's examples run, and its links and commands exist."""
 
+import doctest
+import os
 import re
+import runpy
 import shlex
+import subprocess
+import sys
 from pathlib import Path
+from types import SimpleNamespace
+from unittest import mock
 
 import pytest
 from stand_in_hub import StandInHub
 from stand_in_vllm import StandInVLLM
 
-from cyclecot import CycleCoTForCausalLM
+import cyclecot
+from cyclecot import CycleCoTForCausalLM, trainer
 from cyclecot.trainer.cli import main
-from cyclecot.trainer.loading import DEFAULT_PAIR
+from cyclecot.trainer.data import BENCHMARKS, Example, register_benchmark, to_example
+from cyclecot.trainer.evaluation import score_answer
+from cyclecot.trainer.generation.loading import DEFAULT_PAIR
 
 ROOT = Path(__file__).parents[1]
 PAGES = {path.name: path for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
@@ -20,21 +30,75 @@ def blocks(page, language):
     return re.findall(rf"^```{language}\n(.*?)^```", PAGES[page].read_text("utf-8"), re.DOTALL | re.MULTILINE)
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "python")])
-def test_the_python_examples_run_with_tiny_models(page, backbones, tmp_path, monkeypatch):
+@pytest.fixture
+def served(backbones, tmp_path, monkeypatch):
+    """Tiny models under the default pair's names, a checkpoint of them, and the address of a server for its base."""
     monkeypatch.chdir(tmp_path)
     base, assistant = DEFAULT_PAIR["base_model"], DEFAULT_PAIR["assistant_model"]
     with (
         StandInHub(tmp_path / "hub") as hub,
         hub.as_default(tmp_path / "cache"),
         StandInVLLM(backbones["llama"], base) as server,
+        mock.patch.dict(BENCHMARKS),
     ):
         hub.add_repo(base, backbones["llama"])
         hub.add_repo(assistant, backbones["qwen2"])
         CycleCoTForCausalLM.from_backbones(base, assistant, dtype="float32").save_pretrained("cyclecot-model")
-        names = {}
-        for block in blocks(page, "python"):
-            exec(block.replace("http://localhost:8000", server.url), names)
+        yield SimpleNamespace(hub=hub, url=server.url)
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "python") and page != "extending.md"])
+def test_the_python_examples_run_with_tiny_models(page, served):
+    names = {}
+    for block in blocks(page, "python"):
+        exec(block.replace("http://localhost:8000", served.url), names)
+
+
+READER = """
+import sys
+sys.modules["cyclecot"] = None
+from transformers import AutoModel
+for repo in sys.argv[1:]:
+    model = AutoModel.from_pretrained(repo, trust_remote_code=True)
+    inputs = model.tokenizer(["Why?"], return_tensors="pt")
+    losses = model(**inputs, labels=inputs["input_ids"])
+    print(type(model).__name__, "spread_loss" in losses, f"{losses.loss.item():.3f}")
+"""
+
+
+def test_each_extension_is_trained_pushed_and_loaded_in_a_fresh_process(served, tmp_path):
+    expected, repos = [], ["me/gated", "me/spread", "me/doubling"]
+    for block, repo in zip(blocks("extending.md", "python"), repos, strict=True):
+        push = f"run = train(dtype='float32', push_to_hub=True, hub_model_id={repo!r}, "
+        (script := tmp_path / f"{repo[3:]}.py").write_text(re.sub(r"\btrain\(", push, block))
+        model = runpy.run_path(str(script), run_name="__main__")["run"].model
+        inputs = model.tokenizer(["Why?"], return_tensors="pt")
+        loss = model(**inputs, labels=inputs["input_ids"]).loss.item()
+        expected.append(f"{type(model).__name__} {repo == 'me/spread'} {loss:.3f}")
+    assert b"| lambda_spread | 0.3 |" in served.hub.files("me/spread")["README.md"]
+    variables = os.environ | {"HF_HUB_CACHE": str(tmp_path / "fresh"), "HF_MODULES_CACHE": str(tmp_path / "modules")}
+    done = subprocess.run([sys.executable, "-c", READER, *repos], env=variables, capture_output=True, text=True)
+    assert done.stdout.splitlines() == expected, done.stderr
+
+
+def test_every_public_name_has_its_arguments_and_an_example_that_runs(served):
+    model = CycleCoTForCausalLM
+    methods = (
+        "from_backbones from_pretrained save_pretrained forward generate think new_projectors loss_terms fit_projector"
+    )
+    public = [cyclecot.CycleCoTConfig, model, *(getattr(model, name) for name in methods.split())]
+    public += [getattr(trainer, name) for name in trainer.__all__ if name != "RunResult"]
+    public += [Example, register_benchmark, to_example, score_answer]
+    names = {one.__name__: one for one in public} | {"model": model.from_pretrained("cyclecot-model")}
+    for one in public:
+        text = one.__doc__.replace("http://localhost:8000", served.url)
+        test = doctest.DocTestParser().get_doctest(text, dict(names), one.__name__, None, None)
+        assert test.examples and ("Args:" in text or one is model.new_projectors), one
+        for example in test.examples:
+            if example.want:
+                assert repr(eval(example.source, test.globs)) == example.want.strip()
+            else:
+                exec(example.source, test.globs)
 
 
 def test_every_flag_in_a_command_exists(capsys):

@@ -1,7 +1,6 @@
 """The `cyclecot` command: finds a subcommand, and turns bad input into one short message."""
 
 import gc
-import logging
 import os
 import sys
 from importlib import import_module
@@ -9,33 +8,28 @@ from types import ModuleType
 
 from .. import __version__
 from ..errors_cyclecot import CycleCoTError
+from .system.logs import log_to_stderr
 
-# name: (the module whose `main(argv)` runs it, what it does)
+# Each is run by `main(argv)` of its module in commands/.
 COMMANDS = {
-    "train": (".run", "train a model, score it, write its card, and push it if asked"),
-    "ask": (".ask", "stream a model's answer to one question"),
-    "eval": (".evaluation.eval_command", "score a model on a dataset"),
-    "score": (".evaluation.score_command", "score a predictions file again, with no model"),
-    "compare": (".evaluation.compare_command", "compare two result folders, question by question"),
-    "data": (".data.data_command", "print a dataset's examples as they were understood"),
-    "study": (".studies.study_command", "run a grid of methods, datasets and seeds, and write its tables and plots"),
-    "bench": (".bench.bench_command", "time training and generation beside their baselines"),
-    "inspect": (".inspection.inspect_command", "write an HTML page on a model's thoughts about one question"),
-    "export": (".serving.export_command", "write a model and its frozen models as one folder"),
-    "push": (".publishing.push_command", "upload a trained model's folder to the Hub"),
-    "release": (".publishing.release_command", "train and publish one model for each benchmark"),
+    "train": "train a model, score it, write its card, and push it if asked",
+    "ask": "stream a model's answer to one question",
+    "eval": "score a model on a dataset",
+    "score": "score a predictions file again, with no model",
+    "compare": "compare two result folders, question by question",
+    "data": "print a dataset's examples as they were understood",
+    "study": "run a grid of methods, datasets and seeds, and write its tables and plots",
+    "bench": "time training and generation beside their baselines",
+    "inspect": "write an HTML page on a model's thoughts about one question",
+    "export": "write a model and its frozen models as one folder",
+    "push": "upload a trained model's folder to the Hub",
+    "release": "train and publish one model for each benchmark",
 }
 
 
 def usage() -> str:
-    lines = "\n".join(f"  {name:<9}{text}" for name, (_, text) in COMMANDS.items())
+    lines = "\n".join(f"  {name:<9}{text}" for name, text in COMMANDS.items())
     return f"usage: cyclecot COMMAND [--help]\n\n{lines}"
-
-
-def log_to_stderr() -> None:
-    logger = logging.getLogger("cyclecot")
-    logger.handlers = [logging.StreamHandler(sys.stderr)]
-    logger.setLevel(logging.INFO)
 
 
 def _imported(module: str) -> ModuleType:
@@ -60,7 +54,7 @@ def main(argv: list[str] | None = None) -> int:
     try:
         if name not in COMMANDS:
             raise CycleCoTError(f"There is no command {name!r}. Choose from: {', '.join(COMMANDS)}.")
-        _imported(COMMANDS[name][0]).main(rest)
+        _imported(f".commands.{name}").main(rest)
         sys.stdout.flush()
     except BrokenPipeError:  # the reader has left, as `head` does
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

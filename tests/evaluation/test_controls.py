@@ -7,10 +7,10 @@ import torch
 
 from cyclecot.trainer.cli import main
 from cyclecot.trainer.data import DataArguments, Example, load_data
-from cyclecot.trainer.evaluation.arguments import GenerationArguments
 from cyclecot.trainer.evaluation.controls import Control
-from cyclecot.trainer.evaluation.generation import Request, generate_fast, generate_plain
-from cyclecot.trainer.loading import LoadArguments, Reasoner, load_reasoner
+from cyclecot.trainer.generation.arguments import GenerationArguments
+from cyclecot.trainer.generation.engines import Request, generate_fast, generate_plain
+from cyclecot.trainer.generation.loading import LoadArguments, Reasoner, load_reasoner
 
 TEXTS = ["What is 30 + 4?", "Tom has 12 apples. How many?", "What is 30 + 4?", "yes or no", "A farmer had 30 eggs."]
 EXAMPLES = [Example(text, "1", id=str(number)) for number, text in enumerate(TEXTS)]

@@ -13,9 +13,11 @@ from cyclecot import CycleCoTError
 from cyclecot.trainer import cli
 from cyclecot.trainer.data import DataArguments, load_data
 from cyclecot.trainer.evaluation import runner
-from cyclecot.trainer.evaluation.generation import Completion, Request, SeededSampler, generate_completions
-from cyclecot.trainer.evaluation.runner import EVALUATION_FILES, GenerationArguments, evaluate_model
-from cyclecot.trainer.loading import LoadArguments, load_reasoner
+from cyclecot.trainer.evaluation.folder import EVALUATION_FILES
+from cyclecot.trainer.evaluation.runner import evaluate_model
+from cyclecot.trainer.generation.arguments import GenerationArguments
+from cyclecot.trainer.generation.engines import Completion, Request, SeededSampler, generate_completions
+from cyclecot.trainer.generation.loading import LoadArguments, load_reasoner
 
 ROWS = [{"question": "Tom has 12 apples. " * (n % 3) + f"What is {n} + 1?", "answer": str(n + 1)} for n in range(5)]
 SAMPLING = {"max_new_tokens": 6, "num_samples": 3, "sampling_seeds": [1, 2]}

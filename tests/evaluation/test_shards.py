@@ -14,7 +14,7 @@ from cyclecot import CycleCoTError
 from cyclecot.trainer import cli
 from cyclecot.trainer.data import DataArguments, load_data
 from cyclecot.trainer.evaluation import runner
-from cyclecot.trainer.loading import LoadArguments, load_reasoner
+from cyclecot.trainer.generation.loading import LoadArguments, load_reasoner
 
 VOTING = runner.GenerationArguments(max_new_tokens=6, batch_size=2, num_samples=3, sampling_seeds=[1, 2])
 

@@ -10,7 +10,7 @@ from safetensors.torch import load_file, save_file
 from transformers import AutoModel, AutoTokenizer
 
 from cyclecot import CycleCoTError, CycleCoTForCausalLM
-from cyclecot.trainer.publishing import upload
+from cyclecot.trainer.publishing.hub import upload
 
 hub = hub_fixtures.hub
 

@@ -8,8 +8,8 @@ from stand_in_hub import StandInHub
 
 from cyclecot import CycleCoTError
 from cyclecot.trainer.cli import main
-from cyclecot.trainer.publishing import check_repository, upload, write_card
-from cyclecot.trainer.publishing.hub import is_uploaded
+from cyclecot.trainer.publishing.card import write_card
+from cyclecot.trainer.publishing.hub import check_repository, is_uploaded, upload
 
 hub = hub_fixtures.hub
 MODEL_FILES = {"README.md", "config.json", "model.safetensors", "modeling_cyclecot.py", "tokenizer_config.json"}

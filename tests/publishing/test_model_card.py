@@ -8,8 +8,8 @@ from huggingface_hub import ModelCard
 from markdown_it import MarkdownIt
 
 from cyclecot.trainer.data import BENCHMARKS, word_problems
-from cyclecot.trainer.publishing import write_card
-from cyclecot.trainer.publishing.card import point_at
+from cyclecot.trainer.publishing.card import write_card
+from cyclecot.trainer.publishing.hub import point_at
 
 GSM8K = BENCHMARKS["gsm8k"].task
 TASKS = {name: benchmark.task for name, benchmark in BENCHMARKS.items()}

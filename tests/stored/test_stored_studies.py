@@ -10,7 +10,7 @@ from cyclecot.trainer.cli import main
 from cyclecot.trainer.data.benchmarks import BENCHMARKS
 
 ROOT = Path(__file__).parents[2]
-STUDIES = ROOT / "docs" / "studies"
+STUDIES = ROOT / "experiments"
 TABLES = sorted(STUDIES.glob("**/smollm2-*/tables.md"))
 
 

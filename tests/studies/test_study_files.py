@@ -5,11 +5,11 @@ import csv
 import pytest
 
 from cyclecot.trainer.cli import main
+from cyclecot.trainer.commands.study import write_report
 from cyclecot.trainer.evaluation.comparison import compare_predictions
 from cyclecot.trainer.studies.grid import Grid
 from cyclecot.trainer.studies.records import Records
 from cyclecot.trainer.studies.shards import steps_of_shard
-from cyclecot.trainer.studies.study_command import write_report
 from cyclecot.trainer.studies.study_file import read_study
 
 LEAST = "datasets: [svamp]\nmethods: {cyclecot: }\n"

@@ -14,8 +14,8 @@ from safetensors.torch import load_file, save_file
 
 from cyclecot.trainer.cli import main
 from cyclecot.trainer.data import DataArguments, load_data
-from cyclecot.trainer.loading import Reasoner
-from cyclecot.trainer.studies import study_command, worker
+from cyclecot.trainer.generation.loading import Reasoner
+from cyclecot.trainer.studies import running, worker
 from cyclecot.trainer.studies.alignment import measure_alignment
 from cyclecot.trainer.studies.study_file import shipped_studies
 
@@ -51,7 +51,7 @@ def study(backbones, tmp_path_factory):
 def in_this_process(monkeypatch):
     """Quicker, where the processes are not what is tested. Gives the tasks that were done."""
     done = []
-    monkeypatch.setattr(study_command, "in_own_process", lambda *task: done.append(task[0]) or worker.work(*task))
+    monkeypatch.setattr(running, "in_own_process", lambda *task: done.append(task[0]) or worker.work(*task))
     return done
 
 

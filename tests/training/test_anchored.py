@@ -12,7 +12,7 @@ from cyclecot.anchored_cyclecot import Whitening
 from cyclecot.projectors_cyclecot import new_projectors
 from cyclecot.trainer import CycleCoTTrainer, CycleCoTTrainingArguments
 from cyclecot.trainer.cli import main
-from cyclecot.trainer.run_flags import parse
+from cyclecot.trainer.commands.train import parse
 
 
 def read(path):

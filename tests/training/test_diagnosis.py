@@ -8,10 +8,10 @@ from training_tools import make_trainer, rows
 
 from cyclecot.trainer import CycleCoTTrainer
 from cyclecot.trainer.cli import main
-from cyclecot.trainer.diagnosis import in_swap_order, share_between_questions, verdict
-from cyclecot.trainer.encoding import as_examples, collate, encode
 from cyclecot.trainer.evaluation import runner
-from cyclecot.trainer.evaluation.decoding import Completion
+from cyclecot.trainer.evaluation.diagnosis import in_swap_order, share_between_questions, verdict
+from cyclecot.trainer.generation.decoding import Completion
+from cyclecot.trainer.training.encoding import as_examples, collate, encode
 
 
 @pytest.mark.parametrize(("batch", "fast_path"), [(2, True), (8, True), (3, False)])

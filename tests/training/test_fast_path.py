@@ -7,8 +7,8 @@ import tiny
 import torch
 from training_tools import make_trainer, rows, weights
 
-from cyclecot.trainer.encoding import as_examples, collate, encode, encode_examples, size_of
-from cyclecot.trainer.fast_path import FastPath, head, packing, states, why_not_fast
+from cyclecot.trainer.training.encoding import as_examples, collate, encode, encode_examples, size_of
+from cyclecot.trainer.training.fast_path import FastPath, head, packing, states, why_not_fast
 
 PAIRS = [("llama", "qwen2"), ("qwen2", "gemma2"), ("gemma2", "gpt2"), ("gpt2", "llama"), ("llama", "llama")]
 TERMS = ("loss", "lm_loss", "align_loss", "cycle_loss")
@@ -21,7 +21,7 @@ def encoded(model, count=5):
 def assert_same_as_plain(model, batch, path=None, size=None):
     trained = [weight for weight in model.parameters() if weight.requires_grad]
     plain = model(**batch)
-    fast = model.combine_losses(*(path or FastPath(model))(**batch), *(size or size_of([batch])))
+    fast = model.named_losses(*(path or FastPath(model))(**batch), (size or size_of([batch])))
     for name in TERMS:
         torch.testing.assert_close(fast[name], plain[name], rtol=1e-5, atol=1e-6)
     for ours, theirs in zip(*(torch.autograd.grad(one["loss"], trained) for one in (fast, plain)), strict=True):
@@ -123,7 +123,7 @@ def test_an_adapter_on_the_base_gets_the_gradients_of_the_plain_pass(make_model,
 
 def test_a_wrong_result_on_the_trial_batch_turns_it_off(make_model, monkeypatch):
     monkeypatch.setattr(packing, "_window", lambda *_: 3)
-    assert "lm_loss on a trial batch" in why_not_fast(make_model(), 1024)
+    assert "another lm_loss" in why_not_fast(make_model(), 1024)
 
 
 def test_labels_before_the_slots_and_prompts_without_slots(make_model):

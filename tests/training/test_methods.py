@@ -11,11 +11,12 @@ from training_tools import completions, launch, logged, make_trainer, rows, weig
 from transformers import AutoModelForCausalLM, TrainerCallback
 
 from cyclecot import CycleCoTForCausalLM
-from cyclecot.trainer import CycleCoTTrainingArguments, run_model
+from cyclecot.trainer import CycleCoTTrainingArguments
 from cyclecot.trainer.cli import main
 from cyclecot.trainer.data import Example
-from cyclecot.trainer.encoding import as_examples
-from cyclecot.trainer.methods import METHODS, Job
+from cyclecot.trainer.runs import stages
+from cyclecot.trainer.training.encoding import as_examples
+from cyclecot.trainer.training.methods import METHODS, Job
 
 RUNS = {
     "softcot": ["--method", "softcot"],
@@ -83,13 +84,13 @@ def test_ctrl_c_and_resuming_ends_with_the_same_model(trained, command, tmp_path
     signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background job ignores it
     unbroken, counted = trained(name), []
 
-    class Interrupt(run_model.AtStart):
+    class Interrupt(stages.AtStart):
         def on_step_begin(self, *args, **kwargs):
             counted.append(1)
             if len(counted) == updates:
                 signal.raise_signal(signal.SIGINT)
 
-    monkeypatch.setattr(run_model, "AtStart", Interrupt)
+    monkeypatch.setattr(stages, "AtStart", Interrupt)
     assert main(["train", *command(tmp_path, *RUNS[name])]) == 130
     assert main(["train", *command(tmp_path, *RUNS[name], "--resume_from_checkpoint")]) == 0
     assert len(counted) <= 7  # of 6 updates, none is made twice; the one after an interrupt begins and stops

@@ -7,12 +7,12 @@ from typing import Any
 
 from tqdm.auto import tqdm
 
-from ..ask import draft_options
-from ..evaluation.arguments import GenerationArguments
-from ..evaluation.decoding import Request
-from ..evaluation.generation import generate_completions
-from ..evaluation.plain_engine import call_generate, generate_plain
-from ..loading import Reasoner
+from ..generation.arguments import GenerationArguments
+from ..generation.decoding import Request
+from ..generation.engines import generate_completions
+from ..generation.loading import Reasoner
+from ..generation.plain_engine import call_generate, generate_plain
+from ..generation.single_answer import draft_options
 from .setup import Setup, now
 
 

@@ -12,9 +12,9 @@ from ...configuration_cyclecot import check_count
 from ...errors_cyclecot import CycleCoTError
 from ...modeling_cyclecot import CycleCoTForCausalLM
 from ..data import Example, Task
-from ..flags import flag
-from ..loading import BackboneArguments, LoadArguments, Reasoner, load_reasoner
-from ..random_weights import WithRandomWeights
+from ..generation.loading import BackboneArguments, LoadArguments, Reasoner, load_reasoner
+from ..generation.random_weights import WithRandomWeights
+from ..system.flags import flag
 
 PARTS = ("training", "evaluation", "answer", "draft")
 
@@ -65,7 +65,7 @@ class Setup:
             reasoner = load_reasoner(args.model, LoadArguments(**loading))
             if not isinstance(reasoner.model, CycleCoTForCausalLM):
                 raise CycleCoTError(f"{args.model} is no CycleCoT checkpoint. Give it as --base_model.")
-            if reasoner.config.method != "cyclecot" or reasoner.config.adapters:
+            if not reasoner.config.traits.has("reverse") or reasoner.config.adapters:
                 raise CycleCoTError("The benchmark times the method cyclecot without adapters. Give such a model.")
             return reasoner
         model = (WithRandomWeights if args.shapes else CycleCoTForCausalLM).from_backbones(

@@ -5,9 +5,9 @@ from typing import Any
 
 from transformers import TrainerCallback
 
-from ..cyclecot_trainer import CycleCoTTrainer, CycleCoTTrainingArguments
-from ..encoding import collate, encode, encode_examples
-from ..loading import Reasoner
+from ..generation.loading import Reasoner
+from ..training.encoding import collate, encode, encode_examples
+from ..training.trainer import CycleCoTTrainer, CycleCoTTrainingArguments
 from .setup import Setup, now
 
 MAX_LENGTH = 1024
@@ -66,7 +66,7 @@ def tune_prompt(setup: Setup, reasoner: Reasoner) -> dict[str, Any]:
     from peft import PromptTuningConfig, get_peft_model
     from trl import SFTConfig
 
-    from ..methods.sft import QuietSFTTrainer, as_dataset
+    from ..training.methods.sft import QuietSFTTrainer, as_dataset
 
     _warm_up(setup, reasoner)
     reasoner.base.train = lambda mode=True: reasoner.base  # its dropout stays off, as it does for us

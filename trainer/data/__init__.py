@@ -1,7 +1,7 @@
 """Benchmarks, generated problems and users' own data, all as examples of one shape."""
 
 from .arguments import DataArguments
-from .benchmarks import BENCHMARKS
+from .benchmarks import BENCHMARKS, register_benchmark
 from .example import AnswerKind, Example
 from .files import Record, read_records
 from .loading import Data, load_data
@@ -18,5 +18,6 @@ __all__ = [
     "Task",
     "load_data",
     "read_records",
+    "register_benchmark",
     "to_example",
 ]

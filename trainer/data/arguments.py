@@ -1,9 +1,9 @@
 """The settings that choose a dataset and say how to read it."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Literal
 
-from ..flags import flag
+from ..system.flags import flag
 from .example import AnswerKind
 
 
@@ -23,9 +23,7 @@ class DataArguments:
     rationale_column: str | None = flag(None, "The column of worked steps, if it has no usual name.")
     choices_column: str | None = flag(None, "The column that lists the options, if it has no usual name.")
     context_column: str | None = flag(None, "The column of text to put before each question, if it has no usual name.")
-    answer_kind: AnswerKind | None = field(
-        default=None, metadata={"help": "How answers are compared. By default it is inferred from them."}
-    )
+    answer_kind: AnswerKind | None = flag(None, "How answers are compared. By default it is inferred from them.")
     decimal_mark: Literal["point", "comma"] | None = flag(
         None,
         "The decimal mark of the answers, where they do not show it: 1,250 is 1250 with point, and 1.25 with comma.",

@@ -78,10 +78,11 @@ def _examples(benchmark: Benchmark, part: str, records: list[Record]) -> list[Ex
 
 def load_benchmark(benchmark: Benchmark, data_dir: str | None) -> Source:
     task = benchmark.task
+    data_dir = (data_dir or (None if task.hub_id else ".")) if benchmark.files else None
     source = Source(task, "data_dir" if data_dir else str(task.hub_id), {})
     parts = _from_folder(benchmark, Path(data_dir).expanduser(), source) if data_dir else _from_hub(benchmark)
     for part, records in parts.items():
-        found, published = len(records), benchmark.sizes[part]
+        found, published = len(records), benchmark.sizes.get(part, len(records))
         if part == "train" and found < published:
             source.notes.append(
                 f"{task.title}'s training set is partial: {found:,} of the published {published:,} rows."

@@ -1,13 +1,14 @@
 """The benchmarks. To add one, declare it here and write its card in hub_cards/."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, get_args
 
+from ...errors_cyclecot import CycleCoTError
 from . import benchmark_cuts as cuts
 from . import benchmark_rows as rows
 from .example import AnswerKind, Example
-from .splits import Key, Splits, template_key, wording_key
+from .splits import SPLITS, Key, Splits, template_key, wording_key
 from .task import Task, usual_task
 
 
@@ -134,3 +135,40 @@ _DECLARED = (
     ),
 )
 BENCHMARKS = {benchmark.task.name: benchmark for benchmark in _DECLARED}
+
+
+def register_benchmark(
+    name: str,
+    convert: Callable[[rows.Row], Example],
+    *,
+    kind: AnswerKind,
+    files: Mapping[str, str] | None = None,
+    hub_id: str | None = None,
+    hub_splits: Mapping[str, str] | None = None,
+    **task: Any,
+) -> None:
+    """Let `dataset=name` load a benchmark of your own, in this process.
+
+    Args:
+        name: What results and cards call it.
+        convert: Makes an [`Example`] of a row.
+        kind: How answers are compared: "number", "choice", "yes_no" or "text".
+        files: For "train", "test" and optionally "validation", a file under `data_dir` or the working folder.
+        hub_id, hub_splits: Or a Hub dataset, and its name for each of those splits. By default, "train" and "test".
+        **task: Any of `title`, `version`, `hub_config`, `base_instruction`, `assistant_instruction`, `assistant_cue`.
+
+    Example:
+        >>> files = {"train": "train.csv", "test": "test.csv"}
+        >>> register_benchmark("capitals", lambda row: Example(row["country"], row["city"]), kind="text", files=files)
+    """
+    splits = dict(files or hub_splits or {"train": "train", "test": "test"})
+    if name in ("word_problems", *(one.task.name for one in _DECLARED)):
+        raise CycleCoTError(f"{name} is built in. Choose another name.")
+    if kind not in get_args(AnswerKind):
+        raise CycleCoTError(f"There is no kind of answer {kind!r}. Choose from: {', '.join(get_args(AnswerKind))}.")
+    if not (files or hub_id) or not {"train", "test"} <= splits.keys() <= set(SPLITS):
+        raise CycleCoTError("A benchmark needs files or a hub_id, with the splits train, test and maybe validation.")
+    on_hub = {split: (theirs,) for split, theirs in (hub_splits or {"train": "train", "test": "test"}).items()}
+    paths = {split: (str(path),) for split, path in (files or {}).items()}
+    declared = usual_task(name, task.pop("title", name), kind, hub_id=hub_id, **task)
+    BENCHMARKS[name] = Benchmark(declared, convert, on_hub if hub_id else {}, paths, sizes={})

@@ -16,7 +16,19 @@ def _bare(answer: str) -> str:
 
 @dataclass(frozen=True)
 class Example:
-    """`answer` is a string as it was typed. With `choices` (the options' texts), it is the right option's letter."""
+    """One question with its answer.
+
+    Args:
+        question: With any context, and without an instruction.
+        answer: A string as it was typed. With `choices`, the right option's letter.
+        rationale: The steps that lead to it.
+        choices: The options' texts.
+        id: Names it in predictions.
+
+    Example:
+        >>> Example("What is 2 + 3?", "5", rationale="2 + 3 = 5").target
+        '2 + 3 = 5\\nThe answer is 5.'
+    """
 
     question: str
     answer: str

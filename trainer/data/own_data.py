@@ -3,10 +3,12 @@
 import difflib
 import gc
 import re
+from collections import ChainMap
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from ...errors_cyclecot import CycleCoTError
 from . import hub, word_problems
@@ -21,7 +23,7 @@ from .source import Source
 from .splits import SPLITS, cut_validation, hold_out, remove_overlaps
 from .task import usual_task
 
-BUILT_IN = (*BENCHMARKS, word_problems.TASK.name)
+BUILT_IN = ChainMap[str, Any]({word_problems.TASK.name: None}, BENCHMARKS).keys()  # also those registered later
 SPLIT_NAMES = {"train": ("train",), "validation": ("validation", "valid", "val", "dev"), "test": ("test",)}
 Parts = dict[str, Callable[[], list[Record]]]  # a reader for each split that the source has
 

@@ -97,7 +97,15 @@ def read_drafts(records: list[Record], named: Mapping[str, str]) -> tuple[list[D
 
 
 def to_example(row: Mapping[str, Any]) -> Example:
-    """The example in a row with the usual column names, TRL's `messages`, or `prompt` and `completion`."""
+    """The example in a row with the usual column names, TRL's `messages`, or `prompt` and `completion`.
+
+    Args:
+        row: Its cells, by their columns' names.
+
+    Example:
+        >>> to_example({"prompt": "What is 2 + 3?", "completion": "2 + 3 = 5"}).answer
+        '5'
+    """
     try:
         drafts, _ = read_drafts([Record(dict(row), 1, "The row")], {})
         settle_answers(drafts, None, None, [])

@@ -1,26 +1,22 @@
-"""The answer that a worked solution in a dataset ends by stating. A model's own text is the scorer's job."""
+"""The answer that a worked solution in a dataset ends by stating."""
 
 import re
 
-_PHRASE = re.compile(r"\banswer(?:\**\s+is\b:?|\**\s*:)\**\s*|<answer>", re.IGNORECASE)
-_BOXED = re.compile(r"\\boxed\{((?:[^{}]|\{(?:[^{}]|\{[^{}]*\})*\})*)\}")
+from ..scoring.statements import raw_statements
+
+# Of the scorer's markers, those that are sure enough to take a row apart.
+_SURE = re.compile(r"\\boxed\{|<answer>|answer\**(?: is| ?:)", re.IGNORECASE)
 _WITH_UNIT = re.compile(r"(-?[$€£]?\d[\d,]*(?:\.\d+)?)(?: (?!hundred|thousand|\w+illion|and|or|to)[a-z]{2,}){1,2}")
 _LAST_CHARACTERS = 500
 
 
 def stated_answer(text: str) -> str | None:
     """X, where the text ends with `\\boxed{X}`, "The answer is X", "Answer: X" or `<answer>X</answer>`."""
-    if len(text) < len("answer:1"):
-        return None
     lines = [line for line in text[-_LAST_CHARACTERS:].split("\n") if line.strip(" $\\]")]
-    if not lines:
-        return None
-    if boxed := _BOXED.findall(lines[-1]):
-        return boxed[-1].strip() or None
-    *before, answer = _PHRASE.split(lines[-1])
-    if not before:
-        return None
-    answer = answer.removesuffix("</answer>").strip("* ").removesuffix(".").strip("* ")
+    found = [(marker, stated) for marker, stated in raw_statements("".join(lines[-1:])) if _SURE.fullmatch(marker[0])]
+    if boxed := [stated for marker, stated in found if marker["box"]]:
+        return boxed[0].strip() or None
+    answer = found[0][1].removeprefix(":").strip("* ").removesuffix(".").strip("* ") if found else ""
     if enclosed := re.fullmatch(r"\$([^$]+)\$", answer) or _WITH_UNIT.fullmatch(answer):
         answer = enclosed[1]
     return answer or None

@@ -1,8 +1,8 @@
-"""From completions to scores. Scoring and comparing need neither a model nor torch."""
+"""From a model and a dataset to predictions, results and comparisons. Reading those needs no torch."""
 
 from pathlib import Path
 
-from .scorer import Verdict, score_answer
+from ..scoring.scorer import Verdict, score_answer
 
 METRIC_PATH = str(Path(__file__).with_name("answer_accuracy"))  # for `evaluate.load`
 

@@ -6,7 +6,7 @@ import json
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -15,14 +15,12 @@ from ...errors_cyclecot import CycleCoTError
 from ..data import Data, DataArguments, Example, load_data
 from ..data.own_data import BUILT_IN
 from ..data.splits import rank, sample
-from ..diagnosis import in_swap_order
-from ..flags import fill
-from .arguments import GenerationArguments
+from ..generation.arguments import GenerationArguments
+from ..generation.loading import Reasoner
+from ..generation.thinking import THINKING_GROUP, Thinker
+from ..system.flags import fill
+from .diagnosis import in_swap_order
 from .results import CONTROLS
-from .thinking import THINKING_GROUP, Thinker
-
-if TYPE_CHECKING:
-    from ..loading import Reasoner
 
 ROWS_IN_MEAN = 1024
 
@@ -32,10 +30,10 @@ class Control:
     name: str
     training: Sequence[Example] = ()  # over which `mean` is taken
 
-    def applied_to(self, reasoner: "Reasoner") -> AbstractContextManager:
+    def applied_to(self, reasoner: Reasoner) -> AbstractContextManager:
         return reasoner.with_settings(num_thoughts=0) if self.name == "none" else nullcontext()
 
-    def check(self, reasoner: "Reasoner", examples: Sequence[Example], args: GenerationArguments) -> None:
+    def check(self, reasoner: Reasoner, examples: Sequence[Example], args: GenerationArguments) -> None:
         if args.thought_noise and (self.name in ("none", "zeros") or not reasoner.config.num_thoughts):
             raise CycleCoTError("--thought_noise varies the thoughts, and there are none here. Leave it out.")
         if self.name not in ("own", "none") and not reasoner.config.num_thoughts:
@@ -53,7 +51,7 @@ class Control:
         return described
 
     @torch.no_grad()
-    def thoughts(self, reasoner: "Reasoner", examples: Sequence[Example], always: bool = False) -> dict[str, Tensor]:
+    def thoughts(self, reasoner: Reasoner, examples: Sequence[Example], always: bool = False) -> dict[str, Tensor]:
         """(N, d_b) for each example's id or, unless `always`, nothing where the model is left to itself."""
         if self.name in ("own", "none") and not always:
             return {}
@@ -70,7 +68,7 @@ class Control:
         return {example.id: by_question[example.prompt] for example in examples}
 
     @torch.no_grad()
-    def mean_thoughts(self, reasoner: "Reasoner") -> Tensor:
+    def mean_thoughts(self, reasoner: Reasoner) -> Tensor:
         return _own_thoughts(reasoner, self._averaged()).mean(0)
 
     def _averaged(self) -> list[str]:
@@ -80,7 +78,7 @@ class Control:
 OWN = Control("own")
 
 
-def data_of(reasoner: "Reasoner", flags: argparse.Namespace) -> Data:
+def data_of(reasoner: Reasoner, flags: argparse.Namespace) -> Data:
     """The data that the flags name, or else the built-in set that the checkpoint was trained on."""
     args = fill(DataArguments, flags)
     if not hasattr(flags, "dataset"):
@@ -90,7 +88,7 @@ def data_of(reasoner: "Reasoner", flags: argparse.Namespace) -> Data:
     return load_data(args)
 
 
-def training_rows_of(reasoner: "Reasoner", data: Data) -> list[Example]:
+def training_rows_of(reasoner: Reasoner, data: Data) -> list[Example]:
     """Those of the built-in set that the checkpoint was trained on, or else of `data`."""
     if reasoner.task_name in BUILT_IN and reasoner.task_name != data.train_task.name:
         data = load_data(DataArguments(dataset=str(reasoner.task_name), data_dir=data.args.data_dir))
@@ -105,7 +103,7 @@ def _questions(examples: Sequence[Example]) -> list[str]:
     return in_swap_order([example.prompt for example in examples])
 
 
-def _own_thoughts(reasoner: "Reasoner", questions: Sequence[str]) -> Tensor:
+def _own_thoughts(reasoner: Reasoner, questions: Sequence[str]) -> Tensor:
     prompts = [reasoner.prompts.place(reasoner.encode(text, 0), reasoner.config.num_thoughts) for text in questions]
     think = Thinker(reasoner.model, prompts, THINKING_GROUP)
     return torch.stack([think(index).cpu() for index in range(len(prompts))])

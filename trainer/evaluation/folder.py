@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from ...errors_cyclecot import CycleCoTError
-from ..storage import lock_folder, write_json
+from ..system.storage import lock_folder, write_json
 from .predictions import PREDICTIONS_FILE, Line
 from .results import FORMAT_VERSION, RESULTS_FILE, read_results
 

@@ -12,7 +12,7 @@ from ...errors_cyclecot import CycleCoTError
 from ..data.files import read_records
 from ..data.numerals import readings
 from ..data.records import Record
-from .scorer import gold_answer, infer_kind, score_answer
+from ..scoring.scorer import gold_answer, infer_kind, score_answer
 
 logger = logging.getLogger(__name__)
 

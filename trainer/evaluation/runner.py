@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from importlib.metadata import version
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from torch import Tensor
 from tqdm.auto import tqdm
@@ -16,21 +16,18 @@ from tqdm.auto import tqdm
 from ... import __version__
 from ...errors_cyclecot import CycleCoTError
 from ..data import Data, Example
-from ..sharding import is_sharded
-from ..storage import check_can_be_folder, write_json, write_text
-from .arguments import GenerationArguments
+from ..generation.arguments import GenerationArguments
+from ..generation.decoding import Completion, Request
+from ..generation.engines import generate_completions
+from ..generation.loading import Reasoner
+from ..scoring.scorer import SCORER_VERSION, gold_answer
+from ..system.sharding import is_sharded
+from ..system.storage import check_can_be_folder, write_json, write_text
 from .controls import OWN, Control, noise_like
-from .folder import EVALUATION_FILES, Settings, check_folder, claim_folder
-from .generation import Completion, Request, generate_completions
+from .folder import Settings, check_folder, claim_folder
 from .predictions import PREDICTIONS_FILE, Line, score_predictions, to_json_lines
 from .results import FORMAT_VERSION, RESULTS_FILE, tally
-from .scorer import SCORER_VERSION, gold_answer
 from .shards import Processes
-
-if TYPE_CHECKING:
-    from ..loading import Reasoner
-
-__all__ = ["EVALUATION_FILES", "GenerationArguments", "check_evaluation", "evaluate_model"]
 
 logger = logging.getLogger(__name__)
 
@@ -38,7 +35,7 @@ Key = tuple[str, int | None]  # an answer's question id and seed
 
 
 def evaluate_model(
-    reasoner: "Reasoner",
+    reasoner: Reasoner,
     data: Data,
     args: GenerationArguments,
     output_dir: Path,
@@ -58,7 +55,7 @@ def evaluate_model(
 
 
 def _evaluate(
-    reasoner: "Reasoner",
+    reasoner: Reasoner,
     data: Data,
     args: GenerationArguments,
     output_dir: Path,
@@ -147,7 +144,7 @@ def examples_to_score(data: Data, split: str, max_samples: int | None) -> list[E
 
 
 def encode_questions(
-    reasoner: "Reasoner", examples: Sequence[Example], args: GenerationArguments, called: str = "Question"
+    reasoner: Reasoner, examples: Sequence[Example], args: GenerationArguments, called: str = "Question"
 ) -> dict[str, list[int]]:
     """Each example's prompt, by its id. One that leaves no room for its answer is refused."""
     prompts = {}
@@ -194,7 +191,7 @@ def _record(folder: Path, keys: list[Key], earlier: dict[Key, Line], new_lines: 
 
 
 def _answers(
-    reasoner: "Reasoner",
+    reasoner: Reasoner,
     prompts: dict[str, list[int]],
     thoughts: dict[str, Tensor],
     keys: list[Key],

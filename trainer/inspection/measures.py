@@ -8,13 +8,13 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from ...backbones_cyclecot import attention_set_to
 from ...batches_cyclecot import SlottedBatch
+from ...private_cyclecot import attention_set_to
 from ..data import Example
 from ..evaluation.controls import Control
-from ..evaluation.decoding import end_tokens
-from ..evaluation.plain_engine import call_generate
-from ..loading import Reasoner
+from ..generation.decoding import end_tokens
+from ..generation.loading import Reasoner
+from ..generation.plain_engine import call_generate
 
 NEAREST = 6
 ROWS_AT_ONCE = 8192  # of the embedding table

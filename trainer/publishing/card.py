@@ -1,41 +1,22 @@
 """Filling in a model's card from its config and its run."""
 
-from __future__ import annotations
-
 import json
-import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from importlib.resources import files
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import jinja2
 from huggingface_hub import ModelCard, ModelCardData
 
-from ..storage import write_text
+from ...configuration_cyclecot import ADAPTED, CycleCoTConfig
+from ...methods_cyclecot import DEFAULT_METHOD, METHODS
+from ..data import BENCHMARKS, Task
+from ..evaluation.diagnosis import verdict
+from ..system.names import is_hub_id, short_name
+from ..system.storage import write_text
 from . import markdown, scores
-from .names import is_hub_id, short_name
 
-if TYPE_CHECKING:
-    from ..data import Task
-
-MODEL_SETTINGS = (
-    "num_thoughts",
-    "lambda_align",
-    "lambda_cycle",
-    "states_position",
-    "projector",
-    "bottleneck_size",
-    "distance",
-    "lm_reduction",
-    "detach_align_target",
-    "initial_gain",
-    "thought_size",
-    "assistant_cue",
-    "slot_position",
-    "adapters",
-    "dtype",
-)
 ROLES = ("base", "assistant")
 DRAFT = (  # in place of the method's title and summary
     "CycleCoT with drafts",
@@ -54,6 +35,7 @@ def write_card(
     baseline: dict[str, Any] | None = None,
     controls: dict[str, dict[str, Any]] | None = None,
     notes: Sequence[str] = (),
+    config_class: type[CycleCoTConfig] = CycleCoTConfig,
 ) -> None:
     """Write `folder/README.md` for the model whose `config.json` lies there.
 
@@ -61,20 +43,17 @@ def write_card(
     base on the same rows. `controls` come from `compare_controls`. Without `results`, the card says that nothing was
     measured.
     """
-    from ...configuration_cyclecot import ADAPTED
-    from ..diagnosis import verdict
-    from ..methods import METHODS
-
     folder = Path(folder)
     config = json.loads((folder / "config.json").read_bytes())
     template, particulars = _read("template"), _read(task.card if task else "own_data")
-    method = METHODS[config.get("method", "cyclecot")]
+    method = METHODS[config.get("method", DEFAULT_METHOD)]
     backbones = {role: _backbone(config, role) for role in ROLES if config.get(f"{role}_model")}
-    shown = [name for name in MODEL_SETTINGS if name not in method.unused]
-    shown += ["lora_rank", "lora_alpha"] if config.get("adapters") else []
+    shown = [*_shown_settings(config_class, config), "dtype"]
     name, summary = DRAFT if config.get("states_position") == "draft" else (method.title, method.summary)
     title = short_name(task.title) if task else "its author's data"
     settings = {name: config.get(name) for name in shown} | (training or {})
+    if config.get("model_type") != CycleCoTConfig.model_type:
+        notes = [f"Its class {config['architectures'][0]} changes the method, as custom_cyclecot.py shows.", *notes]
     all_notes = dict.fromkeys([*filter(None, [verdict(training or {})]), *notes, *(results or {}).get("notes", ())])
 
     # Only the template is Jinja. Everything else goes in as a value, so no user's braces are ever evaluated.
@@ -112,13 +91,14 @@ def write_card(
     write_text(folder / "README.md", f"---\n{metadata.to_yaml()}\n---\n{text}")
 
 
-def point_at(card: str, repo_id: str, revision: str | None = None) -> str:
-    """Make the card's usage lines load the given repository. The rest, with any edits by hand, stays as it is."""
-    source = json.dumps(repo_id) + (f", revision={json.dumps(revision)}" if revision else "")
-    for start in ("model = AutoModel", "tokenizer = AutoTokenizer"):
-        call = rf'^({start}\.from_pretrained\()"[^"\n]*"(?:, revision="[^"\n]*")?'
-        card = re.sub(call, lambda match: match[1] + source, card, count=1, flags=re.MULTILINE)
-    return card
+def _shown_settings(kind: type[CycleCoTConfig], config: dict[str, Any]) -> Iterator[str]:
+    """Those that ask for a row and matter to this model, and all that a subclass adds."""
+    method = METHODS[config.get("method", DEFAULT_METHOD)]
+    for name, item in kind.settings().items():
+        part = item.metadata.get("part")
+        matters = config.get("adapters") if part == "adapter" else not part or method.has(part)
+        if matters and item.metadata.get("card", name not in CycleCoTConfig.settings()):
+            yield name
 
 
 def _read(name: str) -> ModelCard:
@@ -139,8 +119,6 @@ def _backbone(config: dict[str, Any], role: str) -> dict[str, Any]:
 
 
 def _training_sets(task: Task | None) -> list[str]:
-    from ..data import BENCHMARKS
-
     if task and task.trained_on:
         task = BENCHMARKS[task.trained_on].task
     return [task.hub_id] if task and task.hub_id else []

@@ -15,8 +15,7 @@ from huggingface_hub.errors import HfHubHTTPError, OfflineModeIsEnabled, Revisio
 from huggingface_hub.utils import httpx, validate_repo_id
 
 from ...errors_cyclecot import CycleCoTError
-from .card import point_at
-from .names import is_hub_id
+from ..system.names import is_hub_id
 
 logger = logging.getLogger(__name__)
 
@@ -117,6 +116,15 @@ def upload(
         raise CycleCoTError(
             f"The upload failed. {error}\nThe model is still on disk. {how} with:\n  {shlex.join(command)}"
         ) from None
+
+
+def point_at(card: str, repo_id: str, revision: str | None = None) -> str:
+    """Make the card's usage lines load the given repository. The rest, with any edits by hand, stays as it is."""
+    source = json.dumps(repo_id) + (f", revision={json.dumps(revision)}" if revision else "")
+    for start in ("model = AutoModel", "tokenizer = AutoTokenizer"):
+        call = rf'^({start}\.from_pretrained\()"[^"\n]*"(?:, revision="[^"\n]*")?'
+        card = re.sub(call, lambda match: match[1] + source, card, count=1, flags=re.MULTILINE)
+    return card
 
 
 def is_uploaded(folder: str | Path, repo_id: str, token: str | None = None, revision: str | None = None) -> bool:

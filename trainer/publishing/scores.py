@@ -1,19 +1,15 @@
 """A run's results for a card's text and its `model-index`. A sample never passes for the whole set."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from huggingface_hub import EvalResult
 
+from ..data import BENCHMARKS, Task
 from ..evaluation.intervals import shown_difference
 from ..evaluation.results import CONTROLS
+from ..system.names import short_name
 from . import markdown
-from .names import short_name
-
-if TYPE_CHECKING:
-    from ..data import Task
 
 Results = dict[str, Any]
 
@@ -30,8 +26,6 @@ class ScoredRows:
 
 def scored_rows(task: Task | None, results: Results) -> ScoredRows:
     """What was scored, by the results' own account: with --eval_dataset, that is not the task that was trained."""
-    from ..data import BENCHMARKS
-
     n, data = results["n"], results.get("data") or {}
     name, split = data.get("task", task.name if task else ""), data.get("split", "test")
     benchmark = BENCHMARKS.get(name)

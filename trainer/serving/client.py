@@ -7,8 +7,8 @@ from typing import Any
 from torch import Tensor
 
 from ...errors_cyclecot import CycleCoTError
-from ..evaluation.arguments import GenerationArguments
-from ..loading import LoadArguments
+from ..generation.arguments import GenerationArguments
+from ..generation.loading import LoadArguments
 from .served import ServerArguments, load_served
 
 
@@ -22,7 +22,17 @@ class CycleCoTClient:
     """Computes a checkpoint's thoughts here, and lets the vLLM server at `url` write the answers.
 
     It loads the assistant, the forward projector and the base's embedding table, and checks that the server holds the
-    base and accepts embeddings. `loading` takes the loading flags of `cyclecot ask`. Threads may share a client.
+    base and accepts embeddings. Threads may share a client.
+
+    Args:
+        model: A checkpoint's folder or Hub id.
+        url: The server's address. Its key, if it has one, is read from VLLM_API_KEY.
+        served_model: The server's name for the base, if it cannot be told from the base's own.
+        timeout: Seconds to wait for one request.
+        **loading: The loading flags of `cyclecot ask`, such as `dtype`.
+
+    Example:
+        >>> answer = CycleCoTClient("cyclecot-model", "http://localhost:8000").generate("What is 2 + 3?", 8)
     """
 
     def __init__(
@@ -53,7 +63,13 @@ class CycleCoTClient:
         top_p: float = 1,
         seed: int | None = None,
     ) -> Iterator[str]:
-        """The answer's text, in pieces as it is written."""
+        """The answer's text, in pieces as it is written.
+
+        Args:
+            question: Plain text. The client adds the chat template.
+            max_new_tokens: The longest answer.
+            temperature, top_p, seed: For sampling. A temperature of 0 is greedy.
+        """
         args = GenerationArguments(max_new_tokens, temperature=temperature, top_p=top_p)
         return (piece for piece, _ in self._served.stream(_checked(question), args, seed) if piece)
 

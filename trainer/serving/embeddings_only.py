@@ -9,12 +9,13 @@ from accelerate import init_empty_weights
 from safetensors import safe_open
 from torch import Tensor, nn
 from transformers import AutoModelForCausalLM, GenerationConfig
-from transformers.utils import GENERATION_CONFIG_NAME, SAFE_WEIGHTS_INDEX_NAME, SAFE_WEIGHTS_NAME, cached_file
+from transformers.utils import GENERATION_CONFIG_NAME, SAFE_WEIGHTS_INDEX_NAME, SAFE_WEIGHTS_NAME
 
 from ...backbones_cyclecot import Backbone, explained
 from ...configuration_cyclecot import CycleCoTConfig
 from ...errors_cyclecot import CycleCoTError
 from ...modeling_cyclecot import CycleCoTForCausalLM
+from ...private_cyclecot import optional_file
 
 
 class EmbeddingsOnly(Backbone):
@@ -38,8 +39,7 @@ class EmbeddingsOnly(Backbone):
         return model.requires_grad_(False).eval()
 
     def _file(self, name: str) -> str | None:
-        options = {"revision": self.revision, "_raise_exceptions_for_missing_entries": False, **self.options.hub}
-        return cached_file(self.name, name, **options)
+        return optional_file(self.name, name, revision=self.revision, **self.options.hub)
 
     def _table(self, module: str, shape: torch.Size) -> Tensor:
         """Only the file that holds it is fetched. Files differ in what stands before the module's own name."""
@@ -61,7 +61,7 @@ class EmbeddingsOnly(Backbone):
 class WithoutBase(CycleCoTForCausalLM):
     """It thinks and embeds. It cannot run `forward` or `generate`."""
 
-    _backbone_class = EmbeddingsOnly
+    backbone_class = EmbeddingsOnly
 
     def __init__(self, config: CycleCoTConfig, **loading: Any) -> None:
         if config.adapts("base"):

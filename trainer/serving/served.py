@@ -11,11 +11,12 @@ from torch import Tensor
 
 from ...backbones_cyclecot import Backbone
 from ...errors_cyclecot import CycleCoTError
-from ..evaluation.arguments import GenerationArguments
-from ..evaluation.decoding import Completion, Request, end_tokens, to_completion
-from ..evaluation.thinking import THINKING_GROUP, Thinker
-from ..flags import flag
-from ..loading import LoadArguments, Reasoner, load_parts, load_reasoner, shown_name
+from ..generation.arguments import GenerationArguments
+from ..generation.decoding import Completion, Request, end_tokens, to_completion
+from ..generation.loading import LoadArguments, Reasoner, load_parts, load_reasoner
+from ..generation.thinking import THINKING_GROUP, Thinker
+from ..system.flags import flag
+from ..system.names import short_name
 from .embeddings_only import WithoutBase
 from .server import Decoding, Server
 
@@ -40,7 +41,7 @@ class ServedReasoner(Reasoner):
         server.check(ids, self._embed(ids))
 
     def describe(self) -> dict[str, Any]:
-        return super().describe() | {"served": shown_name(self.server.model)}
+        return super().describe() | {"served": short_name(self.server.model)}
 
     def _embed(self, ids: list[int]) -> Tensor:
         return self.base.get_input_embeddings()(torch.tensor(ids))  # through the module, which may scale its rows

@@ -5,17 +5,17 @@ from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
-from ...configuration_cyclecot import FORMER_DEFAULTS, METHODS
+from ...configuration_cyclecot import FORMER_DEFAULTS
 from ...errors_cyclecot import CycleCoTError
+from ...methods_cyclecot import METHODS
 from ...thoughts_cyclecot import StaticThoughts
 from ..data import Data
-from ..evaluation.arguments import GenerationArguments
 from ..evaluation.comparison import compare_predictions
 from ..evaluation.controls import Control, training_rows_of
-from ..evaluation.eval_command import instructions_for
 from ..evaluation.predictions import read_predictions
 from ..evaluation.runner import evaluate_model
-from ..loading import Reasoner
+from ..generation.arguments import GenerationArguments
+from ..generation.loading import Reasoner
 
 
 def make_static(reasoner: Reasoner, data: Data, args: GenerationArguments, **rows: Any) -> dict[str, Any]:
@@ -26,12 +26,12 @@ def make_static(reasoner: Reasoner, data: Data, args: GenerationArguments, **row
     mean = Control("mean", training_rows_of(reasoner, data))
     with tempfile.TemporaryDirectory() as folder:
         before, after = Path(folder, "before"), Path(folder, "after")
-        with reasoner.with_instructions(*instructions_for(reasoner, data)):
+        with reasoner.on_task(data):
             evaluate_model(reasoner, data, args, before, **rows)
         thoughts = mean.mean_thoughts(reasoner)
 
         of_assistant = [item.name for item in fields(config) if item.name.startswith("assistant_")]
-        config.update(dict.fromkeys([*of_assistant, "placeholder_token_id"]) | METHODS["static_prompt"])
+        config.update(dict.fromkeys([*of_assistant, "placeholder_token_id"]) | METHODS["static_prompt"].settings)
         config.update({"states_position": "placeholders", "thought_size": None, **FORMER_DEFAULTS})  # plain vectors
         config.num_static_thoughts = config.num_thoughts
         adapters = "base" if config.adapts("base") else None
@@ -41,7 +41,7 @@ def make_static(reasoner: Reasoner, data: Data, args: GenerationArguments, **row
         model.static_thoughts = StaticThoughts(config, model.base)
         model.static_thoughts.weight.data = thoughts.to(model.device)
 
-        with reasoner.with_instructions(*instructions_for(reasoner, data)):
+        with reasoner.on_task(data):
             evaluate_model(reasoner, data, args, after, **rows)
         comparison = compare_predictions(read_predictions(before), read_predictions(after))
     return comparison | {"mean_of_rows": mean.describe()["mean_of_rows"]}

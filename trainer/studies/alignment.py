@@ -10,7 +10,7 @@ from torch.nn import functional
 from ...batches_cyclecot import SlottedBatch, pad_with_mask, take
 from ..data import Example
 from ..data.splits import sample
-from ..loading import Reasoner
+from ..generation.loading import Reasoner
 
 PAIRS = (("F(T)", "H"), ("G(H)", "T"), ("G(F(T))", "T"))
 SPACES = {"base": ("F(T)", "H"), "assistant": ("T", "G(H)", "G(F(T))")}

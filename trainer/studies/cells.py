@@ -9,9 +9,9 @@ from typing import Any
 from ..data import BENCHMARKS
 from ..evaluation.intervals import accuracy_interval, difference_interval, resampled_interval
 from ..evaluation.results import CONTROLS
-from ..loading import shown_name
+from ..system.names import short_name
 from .grid import Grid, Step, validation_lm
-from .study_file import ZERO_SHOT, Arm, Study
+from .study_file import Arm, Study
 
 
 @dataclass
@@ -34,7 +34,7 @@ class Cell:
 
     @property
     def is_trained(self) -> bool:
-        return self.arm.method != ZERO_SHOT
+        return self.arm.is_trained
 
     @property
     def in_domain(self) -> bool:
@@ -56,7 +56,7 @@ class Cell:
     @property
     def interval(self) -> tuple[float, float]:
         if families := self.families:
-            return resampled_interval(self._by_question(), families)
+            return resampled_interval(self.by_question(), families)
         return accuracy_interval(self.mean("accuracy"), self.scores[0]["n"])
 
     @property
@@ -71,7 +71,7 @@ class Cell:
     @property
     def validation_lm(self) -> float | None:
         """None where its targets are not those of the other rows."""
-        if self.arm.method == "coconut" or any(one["settings"].get("rationales") == "self" for one in self.records):
+        if self.arm.traits.has("stages") or any(one["settings"].get("rationales") == "self" for one in self.records):
             return None
         losses = [loss for record in self.records if (loss := validation_lm(record)) is not None]
         return fmean(losses) if losses and self.thoughts == "own" else None
@@ -82,12 +82,12 @@ class Cell:
             return None
         if len({score["examples_sha256"] for score in (*self.scores, *other.scores)}) > 1:
             return None
-        differences = [ours - theirs for ours, theirs in zip(self._by_question(), other._by_question(), strict=True)]
+        differences = [ours - theirs for ours, theirs in zip(self.by_question(), other.by_question(), strict=True)]
         families = self.families or other.families
         low, high = resampled_interval(differences, families) if families else difference_interval(differences)
         return float(mean(differences)), low, high
 
-    def _by_question(self) -> list[Fraction]:
+    def by_question(self) -> list[Fraction]:
         def shares(score: dict[str, Any]) -> list[Fraction]:
             verdicts, each = score["correct"], score["answers"] // score["n"]
             return [
@@ -144,4 +144,4 @@ class Cells:
 
 
 def title_of(dataset: str) -> str:
-    return BENCHMARKS[dataset].task.title if dataset in BENCHMARKS else str(shown_name(dataset))
+    return BENCHMARKS[dataset].task.title if dataset in BENCHMARKS else short_name(dataset)

@@ -13,10 +13,10 @@ from ...backbones_cyclecot import LoadOptions
 from ...widening_cyclecot import cpu_needs_widening
 from ..data import Example
 from ..data.splits import sample
-from ..evaluation.arguments import GenerationArguments
-from ..fast_path.path import wants_fast_path
-from ..random_weights import RandomBackbone
-from ..run_flags import Flags
+from ..generation.arguments import GenerationArguments
+from ..generation.random_weights import RandomBackbone
+from ..runs.settings import Flags
+from ..training.fast_path.path import wants_fast_path
 
 # Shares of the device's speed at one large matrix product, as measured with SmolLM2 on a CPU.
 TRAINING, DECODING = 0.7, 0.27
@@ -42,15 +42,15 @@ class Estimator:
         self._sizes: dict[tuple, Size] = {}
 
     def training(self, flags: Flags, rows: Sequence[Example], validation: Sequence[Example]) -> float:
-        args, method, base = flags.training, flags.run.method, self._size(flags, "base")
+        args, config, base = flags.training, flags.config(), self._size(flags, "base")
         question, target = base.tokens(rows, "prompt"), base.tokens(rows, "target") + 6
         target = UNTRAINED_ANSWER if (writes_rationales := flags.run.rationales == "self") else target
-        target += 0 if method == "lora" else flags.run.num_train_thoughts or flags.model.num_thoughts
+        target += flags.run.num_train_thoughts or config.num_thoughts
         seen = args.updates(len(rows)) * min(args.rows_per_update, len(rows))
         validated = len(validation) * (max(1, seen // len(rows)) + bool(args.eval_on_start))
-        adapted = method in ("lora", "coconut") or flags.model.adapters in ("base", "both")
+        adapted = config.adapts("base")
         if not wants_fast_path(adapted, args):
-            whole = 1.2 * (TEMPLATE + question + target) * (1.4 if method == "coconut" else 1)  # padded
+            whole = 1.2 * (TEMPLATE + question + target) * (1.4 if config.traits.thoughts == "latent" else 1)  # padded
             tokens = (2 * seen + validated) * whole
         elif adapted:
             tokens = (2 * seen + validated) * (TEMPLATE / args.train_batch_size + question + target)

@@ -7,7 +7,7 @@ from typing import Any
 from ...errors_cyclecot import CycleCoTError
 from .records import Records
 from .runs import OF_DATA, WITHOUT_EFFECT_ON_TRAINING, Run, Scoring, Settings, Task
-from .study_file import ZERO_SHOT, Arm, Study, Training
+from .study_file import Arm, Study, Training
 
 UNTRAINED_CONTROLS = ("none", "zeros")  # on a frozen base, these are the same for every seed
 # These change the validation rows or their tokens, and so what `lm` measures.
@@ -25,7 +25,7 @@ class Step:
     trial: Settings | None = None  # the values that a search tries
 
     def __str__(self) -> str:
-        if self.arm.method == ZERO_SHOT:
+        if not self.arm.is_trained:
             return f"{self.arm.name} on {', '.join(self.training.tests)}"
         tried = "".join(f", trying {name} {value}" for name, value in (self.trial or {}).items())
         return f"{self.arm.name} on {self.training.dataset}, seed {self.seed}{tried}"
@@ -67,7 +67,7 @@ class Grid:
         """The search that decides this arm's settings, on the file's first seed. It skips what the arm sets."""
         leader, search = self.study.arms[arm.leader], self.study.search
         names = [name for name in search if name not in leader.settings]
-        if ZERO_SHOT in (arm.method, leader.method) or not names:
+        if not (arm.is_trained and leader.is_trained and names):
             return []
         values = itertools.product(*(search[name] for name in names))
         return [Step(leader, training, self.study.search_seed, dict(zip(names, one, strict=True))) for one in values]
@@ -89,7 +89,7 @@ class Grid:
         return trials[min(finished, key=finished.__getitem__)].trial
 
     def seeds(self, arm: Arm) -> list[int]:
-        return self.study.seeds[:1] if arm.method == ZERO_SHOT else self.study.seeds
+        return self.study.seeds if arm.is_trained else self.study.seeds[:1]
 
     def task(self, step: Step, choice: Settings) -> Task:
         study, arm, dataset = self.study, step.arm, step.training.dataset
@@ -97,13 +97,13 @@ class Grid:
         run = Run.of(arm.method, dataset, step.seed, settings | {"eval_dataset": step.training.own_test_set})
         if step.trial:
             return Task(run)
-        frozen = arm.method != "coconut" and settings.get("adapters") not in ("base", "both")
+        frozen = (settings | arm.traits.fixed).get("adapters") not in ("base", "both")
         repeated = UNTRAINED_CONTROLS if frozen and step.seed != study.seeds[0] else ()
         thoughts = ["own", *(name for name in arm.controls if name not in repeated)]
         scorings = (
             Scoring.of(dataset, test, study.split, one, settings) for test in step.training.tests for one in thoughts
         )
-        return Task(run, tuple(scorings), study.alignment and arm.method == "cyclecot")
+        return Task(run, tuple(scorings), study.alignment and arm.traits.has("reverse"))
 
     def likely_task(self, step: Step) -> Task:
         """The step's task, with a search that has not ended taken to choose its first values."""

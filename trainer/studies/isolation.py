@@ -10,7 +10,7 @@ from multiprocessing.connection import Connection
 from typing import Any
 
 from ...errors_cyclecot import CycleCoTError
-from ..cli import log_to_stderr
+from ..system.logs import log_to_stderr
 from . import worker
 from .records import Records
 from .runs import Task
@@ -24,7 +24,9 @@ def in_own_process(task: Task, records: Records) -> CycleCoTError | None:
     """Do the task. Returns why it failed, if it did."""
     context: Any = multiprocessing.get_context("spawn" if sys.platform == "win32" else "forkserver")
     if sys.platform != "win32":
-        context.set_forkserver_preload([__name__, "cyclecot.trainer.methods.sft"])  # imported once for all tasks
+        context.set_forkserver_preload(
+            [__name__, "cyclecot.trainer.training.methods.sft"]
+        )  # imported once for all tasks
     ours, theirs = context.Pipe(duplex=False)
     process = context.Process(target=_child, args=(task, records, theirs))
     process.start()

@@ -7,8 +7,9 @@ from ...errors_cyclecot import CycleCoTError
 from ..data import Data, DataArguments, Example, load_data
 from ..evaluation.results import read_results
 from ..evaluation.runner import examples_to_score
-from ..run_folder import RUN_FILE, difference, settings_of
-from ..run_model import training_rows
+from ..runs.folder import RUN_FILE, settings_of
+from ..runs.stages import training_rows
+from ..training.checkpoints import difference
 from .estimate import Estimator, duration
 from .grid import Grid, Step
 from .runs import Run, Task

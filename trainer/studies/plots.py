@@ -8,7 +8,7 @@ import matplotlib
 from matplotlib.figure import Figure
 
 from ..publishing.markdown import one_line
-from ..storage import replacing
+from ..system.storage import replacing
 from .cells import Cell, Cells, title_of
 
 STYLE: Any = {"text.parse_math": False, "font.size": 9, "axes.spines.top": False, "axes.spines.right": False}

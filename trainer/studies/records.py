@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from ..evaluation.results import read_results
-from ..storage import write_json, write_text
+from ..system.storage import write_json, write_text
 from .runs import Run, publishable
 
 FORMAT_VERSION = 1

@@ -8,13 +8,13 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from ...methods_cyclecot import DEFAULT_METHOD, METHODS
 from ..data import DataArguments
 from ..data.own_data import BUILT_IN
-from ..evaluation.arguments import GenerationArguments
-from ..loading import shown_name
-from ..methods import METHODS
-from ..run_flags import Flags, flags_from
-from .study_file import ZERO_SHOT
+from ..generation.arguments import GenerationArguments
+from ..runs.recipes import flags_from, run_parser
+from ..runs.settings import RECIPE_FORMAT, Flags, unused_by
+from ..system.names import short_name
 
 Settings = dict[str, Any]
 
@@ -37,7 +37,7 @@ def only(settings: Settings, names: set[str]) -> Settings:
 
 
 def publishable(settings: Settings) -> Settings:
-    return {name: shown_name(value) if isinstance(value, str) else value for name, value in settings.items()}
+    return {name: short_name(value) if isinstance(value, str) else value for name, value in settings.items()}
 
 
 def _name(words: list[Any], settings: Any) -> str:
@@ -55,14 +55,14 @@ class Run:
     @classmethod
     def of(cls, method: str, dataset: str, seed: int, settings: Settings) -> "Run":
         machine = only(settings, OF_MACHINE)
-        if method == ZERO_SHOT:
+        if method not in METHODS:
             return cls({"method": method} | only(settings, OF_BASE), machine)
-        used = settings.keys() - WITHOUT_EFFECT_ON_TRAINING - METHODS[method].unused
+        used = settings.keys() - WITHOUT_EFFECT_ON_TRAINING - unused_by(method)
         return cls({"method": method, "dataset": dataset, "seed": seed} | only(settings, used), machine)
 
     @property
     def is_trained(self) -> bool:
-        return self.settings["method"] != ZERO_SHOT
+        return self.settings["method"] in METHODS
 
     @cached_property
     def id(self) -> str:
@@ -77,7 +77,8 @@ class Run:
     def flags(self, folder: Path) -> Flags:
         """Of the `cyclecot train` that makes it, in `folder`."""
         settings = self.settings | self.machine | {"output_dir": str(folder), "resume_from_checkpoint": "last"}
-        return flags_from(settings | ({} if self.is_trained else {"method": "cyclecot"}))
+        settings |= {} if self.is_trained else {"method": DEFAULT_METHOD, "format_version": RECIPE_FORMAT}
+        return flags_from(run_parser().checked({"format_version": 1} | settings, "the study"))
 
 
 @dataclass(frozen=True)

@@ -5,11 +5,12 @@ from pathlib import Path
 from typing import Any
 
 from ..data import Data, Example
-from ..evaluation.arguments import GenerationArguments
 from ..evaluation.runner import examples_digest
-from ..evaluation.scorer import SCORER_VERSION
-from ..run_flags import Flags
-from ..run_folder import difference, length_of
+from ..generation.arguments import GenerationArguments
+from ..runs.folder import length_of
+from ..runs.settings import Flags
+from ..scoring.scorer import SCORER_VERSION
+from ..training.checkpoints import difference
 from .runs import Run, Settings, publishable
 
 SAMPLED_BYTES, SAMPLES = 4096, 256

@@ -8,12 +8,13 @@ from pathlib import Path
 from typing import Any
 
 from ...errors_cyclecot import CycleCoTError
+from ...methods_cyclecot import METHODS, Method
 from ..data.own_data import BUILT_IN
 from ..evaluation.results import CONTROLS
-from ..loading import shown_name
-from ..methods import METHODS
-from ..run_flags import RunParser, recipe_path
-from ..settings_file import read_settings
+from ..runs.recipes import read_recipe, run_parser
+from ..system.flags import FlagParser
+from ..system.names import short_name
+from ..system.settings_file import read_settings
 
 SHIPPED = Path(str(files("cyclecot").joinpath("trainer", "studies", "shipped")))
 ZERO_SHOT = "zero_shot"
@@ -57,6 +58,18 @@ class Arm:
     controls: list[str]
     paper: dict[str, float]
     sweep: tuple[str, str] | None = None  # the entry's name, and the setting that it lists
+
+    @property
+    def traits(self) -> Method:
+        return traits_of(self.method)
+
+    @property
+    def is_trained(self) -> bool:
+        return self.method in METHODS
+
+
+def traits_of(method: str) -> Method:
+    return METHODS.get(method) or Method("Zero-shot", "The base alone.", thoughts=None)
 
 
 @dataclass(frozen=True)
@@ -106,8 +119,8 @@ def read_study(name: str, flags: list[str], seeds: list[int] | None = None) -> S
     if missing := [key for key in ("datasets", "methods") if not file.get(key)]:
         raise CycleCoTError(f"{name} lists no {missing[0]}. A study needs datasets and methods.")
 
-    parser = RunParser()
-    overrides = _allowed(parser.given(flags), "the command")
+    parser = run_parser()
+    overrides = _allowed(vars(parser.parse(flags)), "the command")
     settings = _recipe(parser, file.get("config"), path) | _settings(parser, file.get("settings"), "settings")
     settings |= _settings(parser, {key: file[key] for key in file.keys() & {"format_version"}}, "the study")
     search = {
@@ -161,7 +174,7 @@ def _check(study: Study) -> None:
     if study.split == "validation" and any(dataset != test for dataset, test in pairs):
         raise CycleCoTError("The validation rows are cut from the training set. Leave `test` out of datasets.")
     named = {name for pair in pairs for name in pair}
-    if len(set(map(shown_name, named))) < len(named):
+    if len(set(map(short_name, named))) < len(named):
         raise CycleCoTError("Two datasets have one file name, and results keep no more of a whole path. Rename one.")
     known = [*MEASURES, *(test for _, test in pairs), *(f"{test} from {dataset}" for dataset, test in pairs)]
     for arm in study.arms.values():
@@ -171,24 +184,24 @@ def _check(study: Study) -> None:
         raise CycleCoTError(f"This study has about {runs:,} runs, and the limit is {MOST_RUNS:,}. Split it.")
 
 
-def _recipe(parser: RunParser, name: Any, beside: Path) -> dict[str, Any]:
+def _recipe(parser: FlagParser, name: Any, beside: Path) -> dict[str, Any]:
     if name is None:
         return {}
     near = beside.parent / _text(name, "config")
-    recipe = read_settings(recipe_path(str(near) if near.is_file() else name), "recipe", "learning_rate: 0.001")
+    recipe = read_recipe(near if near.is_file() else name)
     if "env" in recipe:
         raise CycleCoTError("A study does not read a recipe's env. Set those variables before you start it.")
     return parser.checked({key: value for key, value in recipe.items() if key not in DECIDED}, "the recipe")
 
 
-def _training(parser: RunParser, entry: Any) -> Training:
+def _training(parser: FlagParser, entry: Any) -> Training:
     entry = _mapping(entry if isinstance(entry, dict) else {"train": entry}, "an entry of datasets", KEYS_OF_DATASET)
     dataset = _text(entry.get("train"), "train, in each entry of datasets,")
     tests = _distinct([_text(test, "test") for test in _listed(entry.get("test", dataset))], "test")
     return Training(dataset, tests, _settings(parser, entry.get("settings"), f"the settings of {dataset}"))
 
 
-def _arms(parser: RunParser, name: str, entry: Any, earlier: dict[str, Arm]) -> list[Arm]:
+def _arms(parser: FlagParser, name: str, entry: Any, earlier: dict[str, Arm]) -> list[Arm]:
     where = f"the method {name!r}"
     entry = dict(_mapping(entry, where))
     model = Arm(name, name.lower().replace("-", "_").replace(" ", "_"), {}, name, [], {})
@@ -204,7 +217,7 @@ def _arms(parser: RunParser, name: str, entry: Any, earlier: dict[str, Arm]) -> 
     if unknown := set(controls) - set(CONTROLS):
         raise CycleCoTError(f"There is no control {min(unknown)!r}. Choose from: {', '.join(CONTROLS)}.")
     controls = [one for one in controls if one != "own"]
-    if controls and method in (ZERO_SHOT, "lora"):
+    if controls and not traits_of(method).thoughts:
         raise CycleCoTError(f"{name} has no thoughts, so it takes no controls. Leave them out.")
     paper = _mapping(entry.pop("paper", None), f"the paper's figures of {name}")
     if not all(type(value) in (int, float) and math.isfinite(value) for value in paper.values()):
@@ -214,7 +227,7 @@ def _arms(parser: RunParser, name: str, entry: Any, earlier: dict[str, Arm]) -> 
         settings = model.settings | _settings(parser, own, where)
         return Arm(title, method, settings, title if model.name == name else model.leader, controls, paper, sweep)
 
-    listed = [key for key, value in entry.items() if isinstance(value, list) and key not in parser.list_settings]
+    listed = [key for key, value in entry.items() if isinstance(value, list) and not parser.takes_list(key)]
     if not listed:
         return [arm(name, entry)]
     if len(listed) > 1:
@@ -224,7 +237,7 @@ def _arms(parser: RunParser, name: str, entry: Any, earlier: dict[str, Arm]) -> 
     return [arm(f"{name}, {setting} {value}", entry | {setting: value}, (name, setting)) for value in values]
 
 
-def _settings(parser: RunParser, given: Any, where: str) -> dict[str, Any]:
+def _settings(parser: FlagParser, given: Any, where: str) -> dict[str, Any]:
     return parser.checked(_allowed(_mapping(given, where), where), where)
 
 

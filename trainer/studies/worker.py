@@ -6,17 +6,17 @@ import time
 from dataclasses import asdict
 from typing import Any
 
-from ..callbacks import checkpoints
 from ..data import BENCHMARKS, Data, Example, load_data
 from ..data.splits import question_key
 from ..evaluation.controls import Control
 from ..evaluation.predictions import read_predictions
 from ..evaluation.runner import encode_questions, evaluate_model, examples_to_score
-from ..hardware import hardware_name
-from ..loading import LoadArguments, Reasoner, load_reasoner
-from ..run_folder import RunFolder, settings_of
-from ..run_model import load_model, train_model, training_rows
-from ..storage import lock_folder
+from ..generation.loading import LoadArguments, Reasoner, load_reasoner
+from ..runs.folder import RunFolder, settings_of
+from ..runs.stages import load_model, train_model, training_rows
+from ..system.hardware import hardware_name
+from ..system.storage import lock_folder
+from ..training.checkpoints import checkpoints
 from .alignment import measure_alignment
 from .records import Records
 from .runs import Scoring, Task

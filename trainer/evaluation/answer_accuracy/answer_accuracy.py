@@ -9,7 +9,7 @@ import evaluate
 from cyclecot.errors_cyclecot import CycleCoTError
 from cyclecot.trainer.evaluation.predictions import score_predictions
 from cyclecot.trainer.evaluation.results import tally
-from cyclecot.trainer.evaluation.scorer import infer_kind
+from cyclecot.trainer.scoring.scorer import infer_kind
 
 INPUTS = """
 Args:

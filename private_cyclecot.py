@@ -1,0 +1,53 @@
+"""The private names of transformers and accelerate that the model relies on. tests/system checks that they exist."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from torch import nn
+from transformers import GenerationConfig, PreTrainedConfig
+from transformers.utils import cached_file
+
+# What the Auto classes and pipelines pass on to `from_pretrained` after they have used it.
+SPENT_ARGUMENTS = ("_from_auto", "_from_pipeline", "_commit_hash")
+
+
+def attention_of(config: PreTrainedConfig) -> str | None:
+    return config._attn_implementation
+
+
+def set_attention(config: PreTrainedConfig, implementation: str | None) -> None:
+    config._attn_implementation = implementation
+
+
+@contextmanager
+def attention_set_to(config: PreTrainedConfig, implementation: str | None) -> Iterator[None]:
+    before, config._attn_implementation = config._attn_implementation, implementation
+    try:
+        yield
+    finally:
+        config._attn_implementation = before
+
+
+def optional_file(name: str, file: str, **options: Any) -> str | None:
+    """A model's file, or None where it has none of that name."""
+    return cached_file(name, file, _raise_exceptions_for_missing_entries=False, **options)
+
+
+def execution_device(module: nn.Module) -> Any:
+    """Where accelerate runs an offloaded module, if it does."""
+    return getattr(getattr(module, "_hf_hook", None), "execution_device", None)
+
+
+def is_recurrent(model: nn.Module) -> bool:
+    return getattr(model, "_is_stateful", False)
+
+
+def detach_from_model_config(settings: GenerationConfig) -> None:
+    """Keep `generate` from deriving these settings anew."""
+    settings._from_model_config = False
+
+
+def leave_out_of_checkpoints(model: Any, keys: set[str]) -> None:
+    """So that the Trainer does not miss these weights when it loads one."""
+    model._keys_to_ignore_on_save = keys

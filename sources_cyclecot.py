@@ -1,0 +1,95 @@
+"""The source of a user's subclass, as a module that travels with its checkpoint.
+
+Only the classes, functions and constants that it refers to are taken. The rest of a script would run at each loading.
+"""
+
+import ast
+import inspect
+import symtable
+import sysconfig
+import textwrap
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from .errors_cyclecot import CycleCoTError
+
+CUSTOM_MODULE = "custom_cyclecot"
+
+
+def module_for(*classes: type) -> str:
+    parts: dict[str, tuple[Any, str]] = {}  # by name: its value, and the code that defines it
+
+    def add(name: str, value: Any) -> None:
+        if name in parts:
+            if parts[name][0] is not value:
+                raise CycleCoTError(f"{name} means two things in its code")
+            return
+        parts[name] = value, ""
+        if inspect.ismodule(value):
+            code = _import_module(name, value.__name__)
+        elif not (inspect.isclass(value) or inspect.isroutine(value)):
+            code = f"{name} = {_literal(name, value)}" if getattr(value, "__module__", "") != "typing" else ""
+            code = code or f"from typing import {name}"
+        elif _is_users_own(value):
+            code = _source(value)
+            for used, its_value in _referred_to(value, code):
+                add(used, its_value)
+            code += f"\n{name} = {value.__name__}" * (name != value.__name__)
+        else:
+            module = value.__module__
+            module = f".{module.rpartition('.')[2]}" if module.endswith("_cyclecot") else module
+            code = f"from {module} import {value.__name__}" + f" as {name}" * (name != value.__name__)
+        del parts[name]  # it goes after all that it needs
+        parts[name] = value, code
+
+    for kind in classes:
+        add(kind.__name__, kind)
+    return "\n\n".join(["from __future__ import annotations", *(code for _, code in parts.values())]) + "\n"
+
+
+def _import_module(name: str, module: str) -> str:
+    if module.partition(".")[0] == "cyclecot":
+        raise CycleCoTError("it uses cyclecot as a module. Write `from cyclecot import ...`")
+    return f"import {module}" + f" as {name}" * (name != module)
+
+
+def _literal(name: str, value: Any) -> str:
+    try:
+        ast.literal_eval(repr(value))
+    except (ValueError, SyntaxError):
+        raise CycleCoTError(f"it uses the variable {name}, which is no plain constant") from None
+    return repr(value)
+
+
+def _is_users_own(value: Any) -> bool:
+    """Neither ours, nor of an installed package."""
+    module = value.__module__ or "builtins"
+    if module.endswith("_cyclecot"):
+        return module.endswith(CUSTOM_MODULE)
+    file = getattr(inspect.getmodule(value), "__file__", None)
+    installed = file and ("site-packages" in file or Path(file).is_relative_to(sysconfig.get_path("stdlib")))
+    return module == "__main__" or bool(file and not installed)
+
+
+def _source(value: Any) -> str:
+    try:
+        return textwrap.dedent(inspect.getsource(value)).rstrip()
+    except (OSError, TypeError):
+        raise CycleCoTError(f"Python has not kept the source of {value.__name__}. Define it in a file") from None
+
+
+def _referred_to(value: Any, code: str) -> Iterator[tuple[str, Any]]:
+    """The outside names that the code reads, with their values."""
+    known = dict(vars(inspect.getmodule(value)))
+    for function in filter(inspect.isfunction, [value, *vars(value).values()]):
+        known |= inspect.getclosurevars(function).nonlocals
+    known |= {base.__name__: base for base in getattr(value, "__bases__", ())}
+    known |= {member.__name__: member for member in vars(value).values() if inspect.isclass(member)}
+    tables = [symtable.symtable(code, "source", "exec")]
+    while tables:
+        table = tables.pop()
+        tables += table.get_children()
+        for symbol in table.get_symbols():
+            if symbol.is_global() and symbol.is_referenced() and (name := symbol.get_name()) in known:
+                yield name, known[name]

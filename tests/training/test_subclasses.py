@@ -1,0 +1,116 @@
+"""A user's subclass: its loss terms are logged, and its weights and source are saved."""
+
+import json
+
+import pytest
+import torch
+from training_tools import logged, make_trainer
+from transformers import AutoModel
+
+from cyclecot import CycleCoTError, CycleCoTForCausalLM
+from cyclecot.trainer.cli import main
+
+SCALE = 0.5
+SECRET = "hf_of_the_script"
+
+
+def halved(x):
+    return SCALE * x
+
+
+class WithWeights(CycleCoTForCausalLM):
+    def __init__(self, config, **loading):
+        super().__init__(config, **loading)
+        self.extra = torch.nn.Linear(config.base_width, config.base_width)
+        self.shift = torch.nn.Parameter(torch.zeros(()))
+        self.head = self.base.get_output_embeddings()
+
+    def new_projectors(self):
+        forward, reverse = super().new_projectors()
+        forward.register_forward_hook(lambda _, __, thoughts: thoughts + halved(self.extra(thoughts)) + self.shift)
+        return forward, reverse
+
+
+class Combined(CycleCoTForCausalLM):
+    def combine_losses(self, nll, align, cycle, tokens, rows):
+        losses = super().combine_losses(nll, align, cycle, tokens, rows)
+        return losses | {"loss": losses["loss"] + 2 * losses["lm_loss"], "mine_loss": 2 * losses["lm_loss"]}
+
+
+class Auxiliary(CycleCoTForCausalLM):
+    def auxiliary_losses(self, states, thoughts, slot_states):
+        align, cycle = super().auxiliary_losses(states, thoughts, slot_states)
+        return {"align": align, "cycle": cycle, "mine": 3 * align}
+
+
+class Longer(CycleCoTForCausalLM):
+    def auxiliary_losses(self, states, thoughts, slot_states):
+        align, cycle = super().auxiliary_losses(states, thoughts, slot_states)
+        return align, cycle, 3 * align
+
+
+def build(kind, backbones):
+    return kind.from_backbones(backbones["llama"], backbones["qwen2"], dtype="float32", bottleneck_size=16)
+
+
+def thoughts(model):
+    return model.think(**model.tokenizer(["Why?"], return_tensors="pt"))
+
+
+@pytest.mark.parametrize("fast_path", [True, False])
+@pytest.mark.parametrize(
+    ("kind", "name", "like", "factor"),
+    [(Combined, "mine", "lm", 2), (Auxiliary, "mine", "align", 3), (Longer, "term_3", "align", 3)],
+)
+def test_an_extra_term_reaches_the_loss_the_log_and_the_card(backbones, tmp_path, kind, name, like, factor, fast_path):
+    trainer = make_trainer(build(kind, backbones), tmp_path, fast_path=fast_path, logging_steps=1)
+    trainer.train()
+    for prefix in ("", "eval_"):
+        term = {key: logged(trainer, prefix + key)[-1] for key in ("loss", "lm", "align", "cycle", name)}
+        assert term[name] == pytest.approx(factor * term[like], rel=1e-4)
+        assert term["loss"] == pytest.approx(
+            term["lm"] + 0.15 * term["align"] + 0.08 * term["cycle"] + term[name], 1e-4
+        )
+    trainer.create_model_card()
+    assert f"| validation_{name} |" in (tmp_path / "README.md").read_text()
+    assert torch.equal(thoughts(CycleCoTForCausalLM.from_pretrained(tmp_path)), thoughts(trainer.model))
+
+
+def test_a_subclasss_weights_and_code_are_saved(backbones, tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr("transformers.dynamic_module_utils.HF_MODULES_CACHE", str(tmp_path / "modules"))
+    trainer = make_trainer(model := build(WithWeights, backbones), out := tmp_path / "out")
+    trainer.train()
+    trainer.save_model()
+    assert model.shift != 0
+    assert (
+        SECRET not in (out / "custom_cyclecot.py").read_text()
+        and b'"head.' not in (out / "model.safetensors").read_bytes()
+    )
+    remote = AutoModel.from_pretrained(out, trust_remote_code=True)
+    remote.save_pretrained(tmp_path / "again")
+    assert main(["export", str(tmp_path / "again"), str(tmp_path / "export"), "--trust_remote_code"]) == 0
+    for loaded in (
+        remote,
+        WithWeights.from_pretrained(out),
+        AutoModel.from_pretrained(tmp_path / "export", trust_remote_code=True),
+    ):
+        assert torch.equal(thoughts(loaded), thoughts(model))
+    with pytest.raises(CycleCoTError, match="is a WithWeights, with code of its own"):
+        CycleCoTForCausalLM.from_pretrained(out)
+    assert main(["ask", str(out), "Why?"]) == 2 and "--trust_remote_code" in capsys.readouterr().err
+
+
+def test_a_class_without_source_still_keeps_its_weights(backbones, tmp_path):
+    model = build(kind := type("Unwritten", (WithWeights,), {}), backbones)
+    with pytest.warns(UserWarning, match="lack the code of Unwritten"):
+        model.save_pretrained(tmp_path)
+    assert torch.equal(kind.from_pretrained(tmp_path).extra.weight, model.extra.weight)
+    with pytest.raises(CycleCoTError, match="Load it with that class"):
+        CycleCoTForCausalLM.from_pretrained(tmp_path)
+
+
+def test_an_earlier_checkpoint_that_lost_a_subclasss_weights_still_opens(make_model, tmp_path):
+    make_model(projector="residual").save_pretrained(tmp_path)
+    assert json.loads((tmp_path / "config.json").read_text())["format_version"] == 1
+    with pytest.warns(UserWarning, match="keeps its starting value"):
+        WithWeights.from_pretrained(tmp_path)

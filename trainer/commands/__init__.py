@@ -1,0 +1,1 @@
+"""Flags in, text out: one module for each command."""

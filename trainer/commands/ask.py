@@ -1,0 +1,44 @@
+"""Stream the answer of a CycleCoT checkpoint, or of any causal language model, to one question."""
+
+import logging
+
+from transformers import TextStreamer
+
+from ...errors_cyclecot import CycleCoTError
+from ..generation.arguments import GenerationArguments
+from ..generation.loading import LoadArguments
+from ..generation.single_answer import AskArguments, answer, check_question
+from ..serving.served import ServedReasoner, ServerArguments, load_for_answers
+from ..system.flags import FlagParser, fill
+
+logger = logging.getLogger(__name__)
+
+
+def main(argv: list[str]) -> None:
+    parser = FlagParser("ask", __doc__)
+    parser.add_argument("model", help="A folder or a Hub id.")
+    parser.add_argument("question", help="The question, in quotes.")
+    for arguments in (AskArguments, LoadArguments, ServerArguments):
+        parser.add_dataclass(arguments)
+    flags = parser.parse(argv)
+    args = fill(AskArguments, flags)
+    check_question(flags.question)
+    serving = fill(ServerArguments, flags)
+    if args.draft and serving.server:
+        raise CycleCoTError("--draft needs the base here, and a server holds it. Leave one of the two out.")
+
+    if args.draft:  # transformers warns about the way in which it calls the draft model itself
+        logging.getLogger("transformers.generation.utils").addFilter(
+            lambda record: "`generation_config` together with" not in record.getMessage()
+        )
+    reasoner = load_for_answers(flags.model, fill(LoadArguments, flags), serving)
+    if isinstance(reasoner, ServedReasoner):
+        decoding = GenerationArguments(args.max_new_tokens, temperature=args.temperature)
+        for piece, cut_off in reasoner.stream(flags.question, decoding):  # noqa: B007 (the last one tells)
+            print(piece, end="", flush=True)
+        print()
+    else:
+        streamer = TextStreamer(reasoner.tokenizer, skip_prompt=True, skip_special_tokens=True)
+        cut_off = answer(reasoner, flags.question, args, streamer).cut_off
+    if cut_off:
+        logger.warning("The answer was cut off at %d tokens. Raise --max_new_tokens for more.", args.max_new_tokens)

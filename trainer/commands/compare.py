@@ -1,0 +1,58 @@
+"""Compare two result folders: B minus A with a paired interval and test, and the questions that changed."""
+
+import json
+import logging
+import textwrap
+from pathlib import Path
+from typing import Any
+
+from ...errors_cyclecot import CycleCoTError
+from ..evaluation.comparison import compare_predictions
+from ..evaluation.predictions import read_predictions
+from ..evaluation.results import RESULTS_FILE, read_results
+from ..system.flags import FlagParser
+
+logger = logging.getLogger(__name__)
+
+
+def main(argv: list[str]) -> None:
+    parser = FlagParser("compare", __doc__)
+    parser.add_argument("a", type=Path, help="The baseline: a folder that `eval` or `train` wrote.")
+    parser.add_argument("b", type=Path, help="The folder to compare with it.")
+    parser.add_argument("--json", action="store_true", help="Print JSON instead of text.")
+    flags = parser.parse(argv)
+
+    settings_a, settings_b = _generation_settings(flags.a), _generation_settings(flags.b)
+    comparison = compare_predictions(read_predictions(flags.a), read_predictions(flags.b))
+    for name, value in settings_a.items():
+        if name != "batch_size" and settings_b.get(name, value) != value:
+            logger.warning("The runs differ in %s: %s in A, %s in B.", name, value, settings_b[name])
+    print(json.dumps(comparison, indent=2) if flags.json else _report(comparison, flags.a, flags.b))
+
+
+def _generation_settings(path: Path) -> dict[str, Any]:
+    if not path.is_dir():  # a predictions file stands alone
+        return {}
+    if not (path / RESULTS_FILE).is_file():
+        raise CycleCoTError(f"{path} has no {RESULTS_FILE}. Run or finish `cyclecot eval` there first.")
+    return read_results(path / RESULTS_FILE).get("generation", {})
+
+
+def _report(comparison: dict[str, Any], a: Path, b: Path) -> str:
+    difference, low, high = (100 * comparison[name] for name in ("difference", "ci_low", "ci_high"))
+    lines = [
+        f"A  {100 * comparison['accuracy_a']:5.1f} %  {a}",
+        f"B  {100 * comparison['accuracy_b']:5.1f} %  {b}",
+        f"B - A: {difference:+.1f} points (95 % interval {low:+.1f} to {high:+.1f}), p = {comparison['p_value']:.3g}",
+        f"Of {comparison['n']:,} questions, B gained {comparison['gained']:,} and lost {comparison['lost']:,}.",
+    ]
+    if comparison["only_in_a"] or comparison["only_in_b"]:
+        lines.append(f"Left out: {comparison['only_in_a']:,} only in A, {comparison['only_in_b']:,} only in B.")
+    for change in comparison["changed"]:
+        word = "gained" if change["b"]["correct"] > change["a"]["correct"] else "lost"
+        said_a, said_b = (" | ".join(text or "no answer" for text in change[side]["predictions"]) for side in "ab")
+        lines += [
+            f"\n{word} {change['id']}: {textwrap.shorten(change['question'] or '', 200)}".rstrip(),
+            f"  gold: {change['answer']}   A: {said_a}   B: {said_b}",
+        ]
+    return "\n".join(lines)

@@ -1,0 +1,1 @@
+"""A loaded model, and the engines that answer with it."""

@@ -1,0 +1,64 @@
+"""The settings of decoding during an evaluation."""
+
+import math
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from ...errors_cyclecot import CycleCoTError
+from ..system.flags import flag
+
+SAMPLING_TEMPERATURE = 0.7
+
+
+@dataclass
+class GenerationArguments:
+    max_new_tokens: int = flag(512, "The longest answer, in tokens (default 512).")
+    batch_size: int = flag(32, "How many answers are generated at once (default 32). It is halved if memory runs out.")
+    temperature: float | None = flag(
+        None, "0 is greedy. The default is 0, or 0.7 with --num_samples, --sampling_seeds or --top_p."
+    )
+    top_p: float = flag(1.0, "Sample among the likeliest tokens that add up to this.")
+    num_samples: int = flag(1, "Sample this many chains for each answer, and let them vote.")
+    sampling_seeds: list[int] | None = flag(
+        None, "Answer every question once per seed, and report the mean and standard deviation."
+    )
+    thought_noise: float = flag(0.0, "Move each chain's thoughts in a random direction, by this share of their length.")
+
+    def __post_init__(self) -> None:
+        for name in ("max_new_tokens", "batch_size", "num_samples"):
+            if getattr(self, name) < 1:
+                raise CycleCoTError(f"--{name} must be at least 1, not {getattr(self, name)}.")
+        if self.temperature is not None and not 0 <= self.temperature < math.inf:
+            raise CycleCoTError(f"--temperature must be 0 or more, not {self.temperature}.")
+        if not 0 < self.top_p <= 1:
+            raise CycleCoTError(f"--top_p must be above 0 and at most 1, not {self.top_p}.")
+        if self.sampling_seeds and len(set(self.sampling_seeds)) < len(self.sampling_seeds):
+            raise CycleCoTError("--sampling_seeds names a seed twice. Name each one once.")
+        if not 0 <= self.thought_noise < math.inf:
+            raise CycleCoTError(f"--thought_noise must be 0 or more, not {self.thought_noise}.")
+        if self.temperature == 0 and self._needs_sampling and (self.top_p < 1 or not self.thought_noise):
+            raise CycleCoTError(
+                "--temperature 0 is greedy, but --num_samples, --sampling_seeds and --top_p need sampling. "
+                "Raise it, or leave it out."
+            )
+
+    @property
+    def _needs_sampling(self) -> bool:
+        return self.num_samples > 1 or bool(self.sampling_seeds) or self.top_p < 1
+
+    @property
+    def effective_temperature(self) -> float:
+        if self.temperature is not None:
+            return self.temperature
+        return SAMPLING_TEMPERATURE if self._needs_sampling else 0.0
+
+    @property
+    def seeds(self) -> list[int | None]:
+        """One entry for each pass over the questions. A greedy pass has no seed."""
+        return [*sorted(self.sampling_seeds or [0])] if self.effective_temperature or self.thought_noise else [None]
+
+    def describe(self) -> dict[str, Any]:
+        """The settings in force, with the defaults filled in."""
+        seeds = None if self.seeds == [None] else self.seeds
+        settings = asdict(self) | {"temperature": self.effective_temperature, "sampling_seeds": seeds}
+        return {name: value for name, value in settings.items() if name != "thought_noise" or value}

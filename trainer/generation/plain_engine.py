@@ -1,0 +1,65 @@
+"""The reference engine: the model's own `generate`, on padded batches. It serves every model."""
+
+import time
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from transformers import LogitsProcessorList
+
+from ...batches_cyclecot import pad_with_mask
+from .arguments import GenerationArguments
+from .decoding import PLAIN_DECODING, Completion, Request, SeededSampler, end_tokens, to_completion
+from .loading import Reasoner
+
+
+def generate_plain(
+    reasoner: Reasoner, requests: Sequence[Request], args: GenerationArguments, done: Collection[int] = ()
+) -> Iterator[tuple[int, Completion]]:
+    """Yield `(index, completion)` for every request whose index is not in `done`, a batch at a time.
+
+    The longest prompts go first, so that a lack of memory shows at once. The batches do not depend on `done`:
+    a resumed run then rounds exactly as an unbroken one does.
+    """
+    order = sorted(range(len(requests)), key=lambda index: -len(requests[index].prompt))
+    for start in range(0, len(order), args.batch_size):
+        batch = order[start : start + args.batch_size]
+        if all(index in done for index in batch):
+            continue
+        started = time.perf_counter()
+        prompts, processors = [requests[index].prompt for index in batch], LogitsProcessorList()
+        if args.effective_temperature:
+            seeds = [requests[index].seed for index in batch]
+            processors.append(SeededSampler(seeds, args.effective_temperature, args.top_p))
+        options: dict[str, Any] = {"max_new_tokens": args.max_new_tokens, "logits_processor": processors}
+        if given := [thoughts for index in batch if (thoughts := requests[index].thoughts) is not None]:
+            options["thoughts"] = torch.stack(given)
+        output = call_generate(reasoner, prompts, **options)
+        rows = output[:, len(prompts[0]) :].tolist()
+        seconds = (time.perf_counter() - started) / len(rows)
+        for index, row in zip(batch, rows, strict=True):
+            if index not in done:
+                yield index, to_completion(reasoner, row, seconds)
+
+
+def call_generate(reasoner: Reasoner, prompts: Sequence[list[int]], **options: Any) -> Any:
+    """What `generate` returns for prompts padded on the left. It is greedy unless `options` say otherwise."""
+    model, pad = reasoner.model, reasoner.pad_token_id
+    input_ids, attention_mask = (tensor.to(model.device) for tensor in pad_with_mask(prompts, pad))
+    options = PLAIN_DECODING | {"eos_token_id": end_tokens(reasoner) or None, "pad_token_id": pad} | options
+    with evaluating(model):
+        return model.generate(input_ids=input_ids, attention_mask=attention_mask, **options)
+
+
+@contextmanager
+def evaluating(model: Any) -> Iterator[None]:
+    """Turn dropout off, and give each module its own mode back afterwards."""
+    training = [module for module in model.modules() if module.training]
+    for module in training:
+        module.training = False
+    try:
+        yield
+    finally:
+        for module in training:
+            module.training = True

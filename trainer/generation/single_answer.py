@@ -1,0 +1,80 @@
+"""One answer, as it is written, with or without speculative decoding."""
+
+import time
+from dataclasses import dataclass
+from typing import Any
+
+from ...backbones_cyclecot import context_length
+from ...errors_cyclecot import CycleCoTError
+from ...modeling_cyclecot import CycleCoTForCausalLM
+from ..system.flags import flag
+from ..system.memory import is_out_of_memory
+from .arguments import GenerationArguments
+from .decoding import Completion, to_completion
+from .loading import Reasoner
+from .plain_engine import call_generate
+
+
+@dataclass
+class AskArguments:
+    max_new_tokens: int = flag(512, "The longest answer, in tokens (default 512).")
+    temperature: float = flag(0.0, "Above 0, sample a new answer each time (default 0).")
+    draft: bool = flag(
+        False, "Let the checkpoint's assistant draft tokens for the base to check. The text is the same."
+    )
+
+    def __post_init__(self) -> None:
+        GenerationArguments(max_new_tokens=self.max_new_tokens, temperature=self.temperature)  # the same limits
+        if self.draft and self.temperature:
+            raise CycleCoTError("--draft is for greedy decoding. Leave out either it or --temperature.")
+
+
+def answer(reasoner: Reasoner, question: str, args: AskArguments, streamer: Any = None) -> Completion:
+    """One answer, which the `streamer` gets as it is written."""
+    prompt = reasoner.encode(question, args.max_new_tokens)
+    options = draft_options(reasoner, len(prompt) + args.max_new_tokens) if args.draft else {}
+    if args.temperature:
+        options |= {"do_sample": True, "temperature": args.temperature, "top_k": 0, "top_p": 1.0}
+    started = time.perf_counter()
+    try:
+        output = call_generate(reasoner, [prompt], max_new_tokens=args.max_new_tokens, streamer=streamer, **options)
+    except Exception as error:
+        if not is_out_of_memory(error):
+            raise
+        raise CycleCoTError("Memory ran out. Try --dtype bfloat16, --device_map auto or a shorter question.") from None
+    return to_completion(reasoner, output[0, len(prompt) :].tolist(), time.perf_counter() - started)
+
+
+def draft_options(reasoner: Reasoner, length: int = 0) -> dict[str, Any]:
+    """The arguments of `generate` that make the assistant the draft model, for up to `length` tokens in all."""
+    model = reasoner.model
+    if not isinstance(model, CycleCoTForCausalLM):
+        raise CycleCoTError("--draft needs a CycleCoT checkpoint: an ordinary model has no assistant. Leave it out.")
+    if model.assistant is None:
+        raise CycleCoTError(f"--draft needs an assistant, and the method {model.config.method} has none. Leave it out.")
+    if model.assistant is model.base:
+        raise CycleCoTError("--draft gains nothing here: this checkpoint's assistant is its base. Leave it out.")
+    tokenizer, assistant_tokenizer = model.tokenizer, model.assistant_tokenizer
+    if tokenizer.get_vocab() != assistant_tokenizer.get_vocab():
+        raise CycleCoTError(
+            "--draft needs the base and the assistant to share a tokenizer, and these do not. Leave it out."
+        )
+    if (limit := context_length(model.assistant)) and length > limit:
+        raise CycleCoTError(
+            f"With --draft the assistant reads up to {length} tokens, and its limit is {limit}. "
+            "Leave it out, or lower --max_new_tokens."
+        )
+    options = {"assistant_model": model.assistant}
+    if model.config.vocab_size != model.assistant.config.get_text_config().vocab_size:
+        # One tokenizer, but embeddings padded to different sizes, as in Qwen2.5. Drafts then cross over as text.
+        options |= {"tokenizer": tokenizer, "assistant_tokenizer": assistant_tokenizer}
+    return options
+
+
+def check_question(question: str) -> None:
+    if not question.strip():
+        raise CycleCoTError('The question is empty. Give one in quotes: cyclecot ask MODEL "What is 2 + 3?"')
+    try:
+        question.encode()
+    except UnicodeEncodeError:
+        raise CycleCoTError("The question holds bytes that are not text. Give it in UTF-8.") from None

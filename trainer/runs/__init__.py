@@ -1,0 +1,1 @@
+"""One run from start to end: its settings, its folder and its stages."""

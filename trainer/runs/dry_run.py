@@ -1,0 +1,130 @@
+"""`cyclecot train --dry_run`: what a run would see and need, from configs and tokenizers alone."""
+
+import math
+from collections.abc import Sequence
+from statistics import median
+from typing import Any
+
+from ...drafts_cyclecot import longest_draft
+from ..data import Example
+from ..training.encoding import Row, encode_examples
+from ..training.experimental.drafting import check_drafts, taught_draft
+from ..training.fast_path.head import LOGITS_AT_ONCE
+from ..training.fast_path.path import wants_fast_path
+from ..training.methods.coconut import without_steps
+from ..training.pieces import TOKENS_AT_ONCE_ON_CPU
+from .settings import Flags
+
+
+def describe(model: Any, flags: Flags, examples: Sequence[Example], validation: Sequence[Example]) -> str:
+    """`model` needs no weights."""
+    args = flags.training
+    model.config.num_thoughts = flags.run.num_train_thoughts or model.config.num_thoughts
+    if model.config.traits.has("stages"):  # the last one
+        examples, validation = (without_steps(part, flags.run.latent_stages) for part in (examples, validation))
+    rows = encode_examples(model, examples, args.max_length, "training")
+    if model.config.has_draft and not flags.run.start_from and flags.run.rationales == "given":
+        check_drafts(model, rows)
+    held_out = encode_examples(model, validation, args.max_length, "validation") if validation else []
+    updates, per_epoch = args.updates(len(rows)), args.updates_per_epoch(len(rows))
+    memory = expected_memory(model, flags, rows, [*held_out, *(rows if args.meets_rows_again(len(rows)) else ())])
+
+    def spread(lengths: list[int]) -> str:
+        return f"{min(lengths)} to {max(lengths)} tokens, median {median(lengths):.0f}"
+
+    run, reinforcement = flags.run, []
+    if run.reinforce_steps:
+        answers = f"{run.reinforce_samples} answers of up to {run.reinforce_max_tokens} tokens"
+        reinforcement = [
+            f"Reinforcement: {run.reinforce_steps:,} updates, each with {answers} to {args.rows_per_update} questions. "
+            "Its memory is not estimated."
+        ]
+    if run.start_from:
+        return "\n".join([*_prompts(model, rows[0]), *reinforcement])
+    return "\n".join(
+        [
+            *_prompts(model, rows[0]),
+            f"Rows of {model.config.task_name}: {len(rows):,} to train on, {len(held_out):,} to validate on.",
+            *filter(None, [rows.note]),
+            *(
+                ["These are the data's targets. The base's own will replace them, in the rows that it solves."]
+                if flags.run.rationales == "self"
+                else []
+            ),
+            f"Prompts: {spread([row.prompt_length for row in rows])}.",
+            f"Targets: {spread([len(row.ids) - row.prompt_length for row in rows])}.",
+            f"Updates: {updates:,} of {args.rows_per_update} rows, {per_epoch:,} in an epoch.",
+            f"Expected memory in each process, in {model.dtype} on {args.device}:",
+            *(f"  {size / 1e9:7.2f} GB  {name}" for name, size in (memory | {"in all": sum(memory.values())}).items()),
+            "The libraries and the allocator come on top. On a CPU they took 1 to 2 GB.",
+            *reinforcement,
+        ]
+    )
+
+
+def _prompts(model: Any, row: Row) -> list[str]:
+    count, ids = model.config.num_thoughts, row.ids.tolist()
+    prompt = model.prompts.place(ids, count, row.prompt_length)
+    decode, parts = model.tokenizer.decode, {}
+    if model.assistant is not None:
+        read, assistant = model.assistant_tokenizer.decode, model.assistant_ids(prompt.question, count)
+        end = len(model.assistant_prompts.encode(prompt.question)) if model.config.assistant_cue else -count
+        last = "cue" if model.config.assistant_cue else f"{count} placeholders", read(assistant[end:])
+        if model.config.has_draft:
+            taught = model.assistant_prompts.encode_target(prompt.question, taught_draft(model, row))[1]
+            last = "labels", read(taught[: longest_draft(count)]) if model.config.adapts("assistant") else ""
+        parts["The assistant reads"] = [("prompt", read(assistant[:end])), last]
+    parts["The base reads"] = [
+        ("no loss", decode(ids[: prompt.slots.start])),
+        (f"{count} slots, no loss", decode(ids[prompt.slots.start : prompt.slots.stop])),
+        ("no loss", decode(ids[prompt.slots.stop : row.prompt_length])),
+        ("labels", decode(ids[row.prompt_length :])),
+    ]
+    lines = []
+    for title, pieces in parts.items():
+        lines += [f"{title}:", *(f"  {name + ':':<19}{text!r}" for name, text in pieces if text), ""]
+    return lines
+
+
+def expected_memory(model: Any, flags: Flags, rows: Sequence[Row], cached: Sequence[Row]) -> dict[str, float]:
+    """Bytes, for a batch of the longest rows. Layers are taken to be like Llama's."""
+    args, config, size = flags.training, model.base.config.get_text_config(), model.dtype.itemsize
+    adapted = model.config.adapts("base")
+    fast = wants_fast_path(adapted, args)
+    width, layers, heads = config.hidden_size, config.num_hidden_layers, config.num_attention_heads
+    inner = getattr(config, "intermediate_size", None) or 4 * width
+    head_width = getattr(config, "head_dim", None) or width // heads
+    keys_and_values = 2 * (getattr(config, "num_key_value_heads", None) or heads) * head_width * size * layers
+
+    # What a layer keeps for the backward pass: both norms' inputs in float32, the queries, the attention's output and
+    # three of the feed-forward's widths for each token that is run, and a key and a value for each that is seen.
+    longest = sorted(rows, key=lambda row: len(row.ids))[-args.train_batch_size :]
+    seen = sum(len(row.ids) for row in longest) if fast else len(longest) * len(longest[-1].ids)
+    run = sum(len(row.ids) - row.prompt_length + model.config.num_thoughts for row in longest)
+    run = seen if adapted else run
+    if not fast:
+        run = seen = seen * (2 if model.config.traits.thoughts == "latent" else 1)  # which reads the prompt twice
+    elif args.device.type == "cpu":
+        share = min(1, max(TOKENS_AT_ONCE_ON_CPU, len(longest[-1].ids)) / seen)
+        run, seen = math.ceil(run * share), math.ceil(seen * share)
+    repeated = not (fast and args.device.type == "cpu")  # shared heads are copied for each query head
+    seen_bytes = 2 * heads * head_width * size if repeated else keys_and_values / layers
+    layer = run * (8 * width + (2 * heads * head_width + 3 * inner) * size) + seen * seen_bytes
+    activations = layer + run * width * size * layers if args.activation_checkpointing else layer * layers
+    logits = 3 * 4 * (LOGITS_AT_ONCE if fast else run * config.vocab_size)
+
+    frozen = sum(weight.nbytes for weight in model.parameters() if not weight.requires_grad)
+    matrices = model.base.base_model.num_parameters(exclude_embeddings=True)
+    if bits := flags.backbones.quantization_bits:
+        frozen -= matrices * (size - bits / 8)
+    elif args.shard_base:
+        frozen -= matrices * size * (1 - 1 / args.world_size - 1 / layers)
+    own_tokens = sum(row.prompt_length for row in cached) - len(cached) * len(model.prompts.shared_prefix())
+    return {
+        "the frozen models": frozen,
+        "the trained weights, their gradients and AdamW": 4
+        * sum(w.nbytes for w in model.parameters() if w.requires_grad),
+        "activations and logits, for the longest rows": activations + logits,
+        "cached prompts, in CPU memory": (fast and not adapted)
+        * min(args.prefix_cache_gb * 1e9, own_tokens * keys_and_values),
+    }

@@ -1,0 +1,197 @@
+"""The output folder of `cyclecot train`: whose run it holds, and whether a new one may write there."""
+
+import hashlib
+import json
+import shutil
+from collections.abc import Sequence
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from ...checkpoint_cyclecot import WEIGHTS
+from ...errors_cyclecot import CycleCoTError
+from ..data import Example, Task
+from ..evaluation.folder import EVALUATION_FILES
+from ..evaluation.results import CONTROLS_FOLDER, read_results
+from ..publishing.hub import PUBLISHED
+from ..system.storage import check_can_be_folder, write_json
+from ..training import checkpoints as stored
+from ..training.checkpoints import (
+    PEFT_FOLDER,
+    REINFORCEMENT_FOLDER,
+    STAGE_FOLDER,
+    check_same_run,
+    checkpoints,
+    last_checkpoint,
+)
+from .settings import Flags
+
+RUN_FILE = "run.json"
+BASE_FOLDER = "base"  # the evaluation of the base alone
+CHECK_FOLDER = "validation"  # the evaluations of --check_rows
+FORMAT_VERSION = 1
+
+# The training arguments that decide the updates. How long a run is may change when it is resumed.
+DECISIVE = (
+    *("learning_rate", "lr_scheduler_type", "lr_scheduler_kwargs", "warmup_steps", "max_grad_norm", "weight_decay"),
+    *("optim", "optim_args", "adam_beta1", "adam_beta2", "adam_epsilon", "seed", "data_seed", "max_length"),
+    *("train_sampling_strategy", "dataloader_drop_last"),
+)
+UNRECORDED = {
+    "adapters": None,
+    "assistant_cue": None,
+    "thought_size": None,
+    "num_train_thoughts": None,
+    "rationales": "given",
+    "reinforce_steps": 0,
+    "start_sha256": None,
+    "states_position": "placeholders",
+}  # what a record means that lacks these
+
+
+def settings_of(flags: Flags, task: Task, splits: Sequence[Sequence[Example]]) -> dict[str, Any]:
+    """What must stay the same for a run to go on."""
+    training = flags.training
+    examples = hashlib.sha256()
+    for split in splits:
+        examples.update(json.dumps([[example.prompt, example.target] for example in split]).encode())
+    model = asdict(flags.model)
+    for role in ("base_model", "assistant_model"):
+        if (folder := Path(model[role]).expanduser()).is_dir():
+            model[role] = str(folder.resolve())
+    settings = {
+        **{name: getattr(flags.run, name) for name in ("method", "num_train_thoughts", "latent_stages", "rationales")},
+        **{
+            name: getattr(flags.run, name)
+            for name in ("rationale_samples", "rationale_max_tokens")
+            if flags.run.rationales == "self"
+        },
+        "reinforce_steps": flags.run.reinforce_steps,
+        **{name: value for name, value in vars(flags.run).items() if "reinforce" in name and flags.run.reinforce_steps},
+        "start_sha256": flags.run.start_from and _digest(Path(flags.run.start_from, WEIGHTS)),
+        **model,
+        **flags.custom,
+        "base_instruction": task.base_instruction,
+        "assistant_instruction": task.assistant_instruction,
+        "training_rows": len(splits[0]),
+        "validation_rows": len(splits[1]),
+        "examples_sha256": examples.hexdigest(),
+        "rows_per_update": training.rows_per_update,
+        **{name: getattr(training, name) for name in DECISIVE},
+    }
+    return json.loads(json.dumps(settings))
+
+
+def length_of(flags: Flags) -> dict[str, float]:
+    """Apart from the other settings, since a run may go on to a greater one."""
+    return {"num_train_epochs": flags.training.num_train_epochs, "max_steps": flags.training.max_steps}
+
+
+def _digest(file: Path) -> str:
+    return hashlib.sha256(file.read_bytes()).hexdigest()
+
+
+class RunFolder:
+    """Making one checks the folder, and changes nothing in it."""
+
+    def __init__(self, flags: Flags, settings: dict[str, Any]) -> None:
+        training = flags.training
+        self.path, self.settings = Path(training.output_dir), settings
+        self.length = length_of(flags)
+        self.checkpoint: Path | None = None  # to go on from
+        self.finished: dict[str, Any] | None = None  # the trainer's summary, if only scoring and pushing are left
+        self.goes_on = False  # with the run that began here, at its length
+        self._before: dict[str, Any] = {}  # the settings of the run that is resumed
+        self._begun = False
+        check_can_be_folder(self.path)
+        for role in ("base", "assistant"):
+            if settings[f"{role}_model"] == str(self.path.resolve()):
+                raise CycleCoTError(f"{self.path} is the {role}'s own folder. Choose another --output_dir.")
+
+        if stored.asks_to_resume(training.resume_from_checkpoint):
+            self._resume(training.resume_from_checkpoint, flags.run.overwrite)
+        elif (held := self._held()) and not flags.run.overwrite:
+            way_out = "Choose another --output_dir, or replace"
+            if not (self.path / RUN_FILE).exists():
+                raise CycleCoTError(f"{self.path} already holds {held[0].name}. {way_out} it with --overwrite.")
+            raise CycleCoTError(
+                f"{self.path} already holds a run. {way_out} that run with --overwrite, "
+                "or go on with it with --resume_from_checkpoint."
+            )
+
+    @property
+    def previous_model(self) -> Path | None:
+        """The folder whose config this run takes over, with the backbones' revisions as they were pinned."""
+        folder = self.path if self.finished else self.checkpoint
+        return folder if folder and (folder / "config.json").exists() else None  # peft's checkpoints have none
+
+    @property
+    def can_be_resumed(self) -> bool:
+        return bool(self.checkpoint or (self._begun and any(map(last_checkpoint, [self.path, *self.stages()]))))
+
+    def _resume(self, resume: str | None, overwrite: bool) -> None:
+        self.checkpoint = stored.find_checkpoint(resume, self.path)
+        source = self.checkpoint.parent if self.checkpoint else self.path
+        here = source.resolve() == self.path.resolve()
+        if (held := self._held()) and not overwrite and not (here and (source / RUN_FILE).exists()):
+            raise CycleCoTError(
+                f"{self.path} holds {held[0].name}, which is not from this run. "
+                "Choose another --output_dir, or pass --overwrite."
+            )
+        if not (source / RUN_FILE).exists():
+            return
+        record = read_results(source / RUN_FILE)
+        self._before = UNRECORDED | record.get("settings", {})
+        check_same_run(self._before, self.settings)
+        same_length = record.get("length") == self.length
+        self.goes_on = here and same_length
+        if stored.asks_for_newest(resume) and same_length:
+            self.finished = record.get("finished")
+        # Going on from an earlier point replaces what came after it, and only the same run would write that again.
+        last = last_checkpoint(self.path)
+        from_last = self.checkpoint and last and self.checkpoint.samefile(last)
+        if here and (last or self.stages() or record.get("finished")) and not (same_length or from_last or overwrite):
+            raise CycleCoTError(
+                f"The run in {self.path} had another length, and this would start it again from "
+                f"{self.checkpoint or 'its beginning, as it has no checkpoint'}. To replace it, pass --overwrite."
+            )
+
+    def hold_to(self, model: dict[str, Any]) -> None:
+        """Add what only the loaded model can tell, from its description."""
+        names = ("dtype", "quantization", "base_fingerprint", "assistant_fingerprint")
+        self.settings |= {name: model.get(name) for name in names} | {"base_commit": model.get("base_revision")}
+        check_same_run(self._before, self.settings)
+
+    def _held(self) -> list[Path]:
+        """What a run would replace."""
+        scored = (".", BASE_FOLDER, CHECK_FOLDER, f"{CHECK_FOLDER}/{BASE_FOLDER}", f"{CONTROLS_FOLDER}/*")
+        names = [*PUBLISHED, *(f"{folder}/{name}" for folder in scored for name in EVALUATION_FILES)]
+        names += [f"{PEFT_FOLDER}/adapter_{name}" for name in ("config.json", "model.safetensors")]
+        files = dict.fromkeys(path for name in names for path in self.path.glob(name))
+        return [*files, *checkpoints(self.path), *self.stages()]
+
+    def stages(self) -> list[Path]:
+        folders = [*self.path.glob(STAGE_FOLDER.format("[0-9]*")), self.path / REINFORCEMENT_FOLDER]
+        return [path for path in folders if checkpoints(path)]
+
+    def begin_training(self) -> None:
+        """Remove what this run outdates: all of an earlier run, or what this one wrote after its checkpoint."""
+        if self._begun:  # in an earlier stage
+            return
+        self.path.mkdir(parents=True, exist_ok=True)
+        found = checkpoints(self.path)
+        resumed = [path for path in found if self.checkpoint and path.samefile(self.checkpoint)]
+        kept = found[found.index(resumed[0]) :] if resumed else []
+        kept += self.stages() if resumed or self.goes_on else []
+        if not self.goes_on:  # before the record, by which a later run would take them for its own
+            for path in checkpoints(self.path / REINFORCEMENT_FOLDER):
+                shutil.rmtree(path)
+        self._begun = True
+        self.record(None)
+        for path in self._held():
+            if path not in kept:
+                shutil.rmtree(path) if path.is_dir() else path.unlink()
+
+    def record(self, finished: dict[str, Any] | None) -> None:
+        record = {"settings": self.settings, "length": self.length, "finished": finished}
+        write_json(self.path / RUN_FILE, {"format_version": FORMAT_VERSION, **record})

@@ -1,0 +1,201 @@
+"""One run from start to end: check, train, score, write the card, and push if asked."""
+
+import contextlib
+import logging
+import os
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from ...backbones_cyclecot import LoadOptions
+from ...errors_cyclecot import CycleCoTError
+from ...modeling_cyclecot import CycleCoTForCausalLM
+from ..data import Data, Example, load_data
+from ..evaluation.comparison import compare_controls, compare_predictions
+from ..evaluation.controls import Control
+from ..evaluation.intervals import shown_difference
+from ..evaluation.predictions import read_predictions
+from ..evaluation.results import CONTROLS, CONTROLS_FOLDER
+from ..evaluation.runner import check_evaluation, encode_questions, evaluate_model, examples_to_score
+from ..generation.arguments import GenerationArguments
+from ..generation.loading import Reasoner
+from ..generation.random_weights import RandomBackbone
+from ..publishing.card import write_card
+from ..publishing.hub import check_repository, upload
+from ..system.storage import lock_folder
+from . import dry_run
+from .folder import BASE_FOLDER, CHECK_FOLDER, RunFolder, settings_of
+from .recipes import custom_defaults, flags_from, run_parser, with_recipe
+from .settings import Flags
+from .stages import load_model, new_model, train_model, training_rows
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass
+class RunResult:
+    """What [`train`] returns. `results` is the folder's results.json, and `baseline` that of `score_base`."""
+
+    model: CycleCoTForCausalLM
+    output_dir: Path
+    training: dict[str, Any]  # as the card shows it
+    results: dict[str, Any]
+    baseline: dict[str, Any] | None
+    controls: dict[str, dict[str, Any]]
+    warning: str | None  # if the model ends below its base on the validation rows
+    url: str | None = None  # where it was pushed to
+
+
+def train(
+    config: str | os.PathLike | None = None,
+    *,
+    model_class: type[CycleCoTForCausalLM] = CycleCoTForCausalLM,
+    **settings: Any,
+) -> RunResult | None:
+    """Do what `cyclecot train` does: train a model, score it, write its card, and push it if asked.
+
+    Args:
+        config: A recipe's file or name.
+        model_class: A subclass to train.
+        **settings: The command's flags, and any settings that the subclass's config adds.
+
+    Returns:
+        A [`RunResult`]. It is None after a dry run, and in all processes but the first.
+
+    Example:
+        >>> result = train(dataset="word_problems", max_train_samples=8, max_eval_samples=4, output_dir="out")
+        >>> accuracy = result.results["accuracy"]
+    """
+    custom = {name: settings.pop(name) for name in custom_defaults(model_class) if name in settings}
+    flags = flags_from(with_recipe(config, run_parser().checked(settings, "the call")) | custom, model_class)
+    if flags.run.dry_run:
+        print(describe_run(flags))
+        return None
+    return run(flags)
+
+
+def run(flags: Flags, on_scored: Callable[[RunResult], None] = lambda result: None) -> RunResult | None:
+    """All that can be refused is refused before the first optimizer step."""
+    run, training = flags.run, flags.training
+    leads = training.process_index == 0
+    if not leads:
+        logging.getLogger("cyclecot").setLevel(logging.ERROR)
+    data = load_data(flags.data)
+    rows, validation = training_rows(flags, data)
+    folder = RunFolder(flags, settings_of(flags, data.train_task, [rows, validation]))
+    fresh = run.overwrite or not folder.finished
+    check_evaluation(data, flags.generation, folder.path, max_samples=run.max_eval_samples, overwrite=fresh)
+
+    with lock_folder(folder.path, "run") if leads else contextlib.nullcontext():
+        if training.push_to_hub and leads:
+            training.hub_model_id = _check_repository(flags, folder)
+        model = load_model(flags, data, folder)
+        if leads:
+            folder.hold_to(Reasoner(model).describe())
+        _check_test_prompts(model, flags, data)
+        trained = folder.finished or train_model(model, flags, data, rows, validation, folder)
+        try:
+            warning = _check_against_base(model, flags, data, validation, folder.path / CHECK_FOLDER)
+            results, baseline = _score(model, flags, data, rows, folder.path)
+        except KeyboardInterrupt:
+            raise KeyboardInterrupt("The model is saved. To finish scoring it, add --resume_from_checkpoint.") from None
+        if not leads:
+            return None
+        controls = compare_controls(folder.path)
+        write_card(
+            folder.path,
+            config_class=type(model.config),
+            task=data.task,
+            repo_id=training.hub_model_id,
+            training=trained["training"],
+            results=results,
+            baseline=baseline,
+            controls=controls,
+            notes=[*filter(None, [warning]), *trained["notes"]],
+        )
+        on_scored(result := RunResult(model, folder.path, trained["training"], results, baseline, controls, warning))
+        if training.push_to_hub:
+            result.url = upload(folder.path, str(training.hub_model_id), **_hub_options(flags))
+        return result
+
+
+def _hub_options(flags: Flags) -> dict[str, Any]:
+    training = flags.training
+    return {"token": training.hub_token, "private": training.hub_private_repo, "revision": training.hub_revision}
+
+
+def _check_repository(flags: Flags, folder: RunFolder) -> str:
+    name = flags.training.hub_model_id or folder.path.resolve().name
+    return check_repository(name, overwrite=flags.run.overwrite, **_hub_options(flags))
+
+
+def describe_run(flags: Flags) -> str:
+    data = load_data(flags.data)
+    rows, validation = training_rows(flags, data)
+    kind = type(flags.model_class.__name__, (flags.model_class,), {"backbone_class": RandomBackbone})
+    options = flags.backbones.loading_options(flags.training.device)
+    options |= {"dtype": LoadOptions.parse(options).chosen_dtype(), "device_map": "meta"}
+    options |= {"initial_gain": "one", "thought_size": None}  # no weights, so no RMS
+    return dry_run.describe(new_model(kind, flags, data, options), flags, rows, validation)
+
+
+def _check_test_prompts(model: Any, flags: Flags, data: Data) -> None:
+    reasoner, examples = Reasoner(model), data.split("test", flags.run.max_eval_samples)
+    with reasoner.with_instructions(*reasoner.instructions_of(data)):
+        encode_questions(reasoner, examples, flags.generation, "Test question")
+    for name in ("own", *(flags.run.controls or ())):
+        Control(name).check(reasoner, examples, flags.generation)
+
+
+def _for_base(flags: Flags) -> GenerationArguments:
+    """The base alone has no thoughts to vary, so its chains differ by sampling."""
+    args = flags.generation
+    return replace(args, thought_noise=0.0, temperature=args.temperature or None) if args.thought_noise else args
+
+
+def _check_against_base(model: Any, flags: Flags, data: Data, validation: list[Example], folder: Path) -> str | None:
+    """A warning, if the model answers fewer of some validation rows than its base alone."""
+    reasoner, data = Reasoner(model), replace(data, task=data.train_task)
+    count = min(flags.run.check_rows, len(validation))
+    if not count:
+        return None
+    try:
+        encode_questions(reasoner, examples_to_score(data, "validation", count), flags.generation)
+    except CycleCoTError as error:
+        logger.warning("The model is not compared with its base on the validation rows. %s", error)
+        return None
+    logger.info("Scoring the model and its base alone on %d validation rows.", count)
+    options: dict[str, Any] = {"split": "validation", "max_samples": count, "overwrite": flags.run.overwrite}
+    own = evaluate_model(reasoner, data, flags.generation, folder, **options)
+    with reasoner.as_bare_base():
+        base = evaluate_model(reasoner, data, _for_base(flags), folder / BASE_FOLDER, **options)
+    if own["accuracy"] >= base["accuracy"] or flags.training.process_index:
+        return None
+    change = compare_predictions(read_predictions(folder / BASE_FOLDER), read_predictions(folder))
+    warning = (
+        f"This model ends below its base alone on {count} validation rows: {100 * own['accuracy']:.1f} % against "
+        f"{100 * base['accuracy']:.1f} %, a change of "
+        f"{shown_difference(change['difference'], change['ci_low'], change['ci_high'])} points."
+    )
+    logger.warning(warning)
+    return warning
+
+
+def _score(
+    model: Any, flags: Flags, data: Data, rows: list[Example], folder: Path
+) -> tuple[dict[str, Any], dict[str, Any] | None]:
+    """The model's results on the test rows and, if asked, those of its base alone. Controls go to their folders."""
+    reasoner, baseline = Reasoner(model), None
+    options: dict[str, Any] = {"max_samples": flags.run.max_eval_samples, "overwrite": flags.run.overwrite}
+    with reasoner.with_instructions(*reasoner.instructions_of(data)):
+        results = evaluate_model(reasoner, data, flags.generation, folder, **options)
+        if flags.run.score_base:
+            logger.info("Scoring the base alone.")
+            with reasoner.as_bare_base():
+                baseline = evaluate_model(reasoner, data, _for_base(flags), folder / BASE_FOLDER, **options)
+        for name in flags.run.controls or ():
+            logger.info("Scoring with %s.", CONTROLS[name])
+            own_folder = folder / CONTROLS_FOLDER / name
+            evaluate_model(reasoner, data, flags.generation, own_folder, **options, control=Control(name, rows))
+    return results, baseline

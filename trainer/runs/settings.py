@@ -1,0 +1,101 @@
+"""The settings of a run, in the groups that its help shows."""
+
+from dataclasses import asdict, dataclass, field, make_dataclass
+from typing import Any
+
+from ...configuration_cyclecot import CycleCoTConfig, check_count
+from ...errors_cyclecot import CycleCoTError
+from ...methods_cyclecot import DEFAULT_METHOD, METHODS, Part
+from ...modeling_cyclecot import CycleCoTForCausalLM
+from ..data import DataArguments
+from ..evaluation.results import CONTROLS
+from ..generation.arguments import GenerationArguments
+from ..generation.loading import DEFAULT_PAIR, BackboneArguments
+from ..system.flags import flag
+from ..training.arguments import CycleCoTTrainingArguments
+from ..training.experimental.arguments import StageArguments
+
+RECIPE_FORMAT = 2
+CHOSEN = {name: item for name, item in CycleCoTConfig.settings().items() if "help" in item.metadata}
+PARTS: dict[str, Part | None] = {name: item.metadata["part"] for name, item in CHOSEN.items()}
+PARTS |= {"num_train_thoughts": "slots", "latent_stages": "stages"}
+
+
+def unused_by(method: str) -> set[str]:
+    """The settings of the parts that it lacks."""
+    return {name for name, part in PARTS.items() if part and not METHODS[method].has(part)}
+
+
+def _as_flag(name: str) -> tuple[str, Any, Any]:
+    item = CHOSEN[name]
+    choices = item.metadata.get("choices", ()) + ("none",) * (name == "adapters")  # which undoes a recipe's
+    options = {"choices": choices} if choices else {}
+    return name, item.type, flag(DEFAULT_PAIR.get(name, item.default), item.metadata["help"], **options)
+
+
+ModelArguments: Any = make_dataclass("ModelArguments", map(_as_flag, CHOSEN), namespace={"__module__": __name__})
+
+
+@dataclass
+class RunArguments(StageArguments):
+    method: str = flag(DEFAULT_METHOD, "What is trained: CycleCoT, or a baseline.", choices=tuple(METHODS))
+    num_train_thoughts: int | None = flag(None, "Train with this many thoughts, and then use --num_thoughts.")
+    latent_stages: int = flag(2, "Coconut's stages after the first. Each turns one more written step into latent ones.")
+    start_from: str | None = flag(None, "Reinforce this checkpoint, a folder, in place of a newly trained model.")
+    max_train_samples: int | None = flag(None, "Train on a seeded sample of this many rows.")
+    max_eval_samples: int | None = flag(None, "Score a seeded sample of this many test rows.")
+    max_validation_samples: int | None = flag(None, "Validate on this many rows. By default, --max_eval_samples.")
+    check_rows: int = flag(32, "Compare the model with its base on this many validation rows. 0 never does.")
+    score_base: bool = flag(False, "Also score the base alone, on the same rows, into the subfolder base.")
+    controls: list[str] | None = flag(
+        None, "Also score with these in the slots, into the subfolder controls.", choices=tuple(CONTROLS)[1:]
+    )
+    dry_run: bool = flag(False, "Show a prompt, the lengths, the updates and the expected memory. Loads no weights.")
+    overwrite: bool = flag(False, "Replace an earlier run in --output_dir, and a model in the Hub repository.")
+    format_version: int = flag(
+        RECIPE_FORMAT,
+        "1 keeps the first release's defaults: the projector residual, initial_gain embedding and 2 epochs. "
+        "A recipe without this setting has 1.",
+        choices=(1, RECIPE_FORMAT),
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_count("latent_stages", self.latent_stages, 1)
+        check_count("check_rows", self.check_rows)
+        if self.start_from is not None and not self.reinforce_steps:
+            raise CycleCoTError("--start_from names a model to reinforce. Add --reinforce_steps.")
+        if self.num_train_thoughts is not None:
+            check_count("num_train_thoughts", self.num_train_thoughts, 1)
+
+
+GROUPS = {
+    "the run": RunArguments,
+    "the model": ModelArguments,
+    "the data": DataArguments,
+    "scoring the test rows": GenerationArguments,
+    "loading the frozen models": BackboneArguments,
+    "training": CycleCoTTrainingArguments,
+}
+
+
+@dataclass
+class Flags:
+    run: RunArguments
+    model: Any  # ModelArguments
+    data: DataArguments
+    generation: GenerationArguments
+    backbones: BackboneArguments
+    training: CycleCoTTrainingArguments
+    model_class: type[CycleCoTForCausalLM] = CycleCoTForCausalLM
+    custom: dict[str, Any] = field(default_factory=dict)  # the settings that its config adds
+
+    def model_settings(self) -> dict[str, Any]:
+        """The settings of the config that the method uses."""
+        unused = unused_by(self.run.method)
+        used = {name: value for name, value in asdict(self.model).items() if name not in unused and value is not None}
+        return used | self.custom | {"method": self.run.method}
+
+    def config(self) -> CycleCoTConfig:
+        """The model's, before its backbones complete it."""
+        return self.model_class.config_class(**METHODS[self.run.method].settings | self.model_settings())

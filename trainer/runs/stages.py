@@ -1,0 +1,136 @@
+"""The steps of `cyclecot train` that end in a saved model. A study takes the same ones."""
+
+import contextlib
+import functools
+import logging
+import sys
+from typing import Any
+
+from accelerate import PartialState
+from transformers import set_seed
+
+from ...backbones_cyclecot import LoadOptions
+from ...configuration_cyclecot import CycleCoTConfig
+from ...modeling_cyclecot import CycleCoTForCausalLM
+from ..data import Data, Example
+from ..system.sharding import shard_base
+from ..training.callbacks import AtStart
+from ..training.experimental.rationales import self_written
+from ..training.methods import TRAININGS, Job
+from ..training.publishing_trainer import validation_figures
+from ..training.trainer import CycleCoTTrainer
+from .folder import RunFolder
+from .resolving import BACKBONES
+from .settings import Flags
+
+logger = logging.getLogger(__name__)
+
+
+def training_rows(flags: Flags, data: Data) -> tuple[list[Example], list[Example]]:
+    """The examples to train on, and those to validate on. They settle the run's length, where that was left open."""
+    run = flags.run
+    rows = data.split("train", run.max_train_samples)
+    flags.training.fit_to(flags.config(), len(rows))
+    flags.training.num_train_epochs = float(flags.training.num_train_epochs)
+    if flags.training.eval_strategy == "no":
+        return rows, []
+    limit = run.max_validation_samples
+    return rows, data.split("validation", run.max_eval_samples if limit is None else limit)
+
+
+def _of_task(data: Data) -> dict[str, Any]:
+    task = data.train_task
+    return {"task_name": task.name} | {
+        name: getattr(task, name) for name in ("base_instruction", "assistant_instruction")
+    }
+
+
+def new_model(kind: type[CycleCoTForCausalLM], flags: Flags, data: Data, options: dict[str, Any]) -> Any:
+    settings = {name: value for name, value in flags.model_settings().items() if name != "base_model"}
+    if flags.config().traits.thoughts == "static":
+        settings["num_static_thoughts"] = max(flags.model.num_thoughts, flags.run.num_train_thoughts or 0)
+    if flags.config().is_anchored:
+        settings["num_static_thoughts"] = flags.run.num_train_thoughts or flags.model.num_thoughts
+        settings.setdefault("assistant_cue", data.train_task.assistant_cue)
+    assistant = settings.pop("assistant_model", None)
+    return kind.from_backbones(flags.model.base_model, assistant, **settings | _of_task(data) | options)
+
+
+def load_model(flags: Flags, data: Data, folder: RunFolder) -> Any:
+    training = flags.training
+    options = flags.backbones.loading_options(training.device)
+    if training.shard_base:  # it waits on the CPU, in the device's precision
+        options |= {"dtype": LoadOptions.parse(options).chosen_dtype(), "device_map": "cpu"}
+    if flags.backbones.load_in_8bit and training.device.type == "cpu":
+        logger.warning("On a CPU, training an 8-bit base can take more memory than a plain one. Try --load_in_4bit.")
+    set_seed(training.seed)
+    if folder.previous_model:
+        thoughts = flags.model_settings().get("num_thoughts")  # a checkpoint has those of training
+        model = flags.model_class.from_pretrained(folder.previous_model, num_thoughts=thoughts, **options)
+    elif flags.run.start_from:
+        options |= {name: value for name, value in flags.model_settings().items() if name in BACKBONES}
+        model = flags.model_class.from_pretrained(flags.run.start_from, **_of_task(data), **options)
+    else:
+        model = new_model(flags.model_class, flags, data, options)
+    if training.shard_base:
+        shard_base(model, training.device)
+    return model
+
+
+def train_model(
+    model: Any, flags: Flags, data: Data, rows: list[Example], validation: list[Example], folder: RunFolder
+) -> Any:
+    """Train and save. Returns what the card says about that."""
+    run, training = flags.run, flags.training
+    callbacks: list[Any] = [AtStart(folder.begin_training)]
+    job = Job(training, rows, validation, callbacks, folder.checkpoint, folder.goes_on, run.latent_stages)
+    if run.reinforce_steps:
+        from ..training.experimental.reinforcement import Reinforcement  # TRL's trainer is slow to import
+
+        second_stage = Reinforcement(model, run, job, flags.generation.batch_size, data.train_task.kind)
+    if run.rationales == "self":
+        write = functools.partial(self_written, model, run, training, flags.generation.batch_size, data)
+        job.rows, note = write("train", rows)
+        job.validation = validation and write("validation", validation)[0]
+    try:
+        with contextlib.redirect_stdout(sys.stderr):  # the Trainer prints its logs, which are progress
+            trained = _taken_over(run.start_from, job) if run.start_from else _first_stage(model, flags, job)
+            trained["notes"][:0] = [note] if run.rationales == "self" else []
+            if run.reinforce_steps:
+                trained["training"] |= second_stage.train(job) | _validate(model, job)
+    except KeyboardInterrupt as interrupt:
+        advice = "To go on, add --resume_from_checkpoint to the command." if folder.can_be_resumed else ""
+        raise KeyboardInterrupt(f"{interrupt} {advice}".strip()) from None
+    if training.should_save:
+        model.save_pretrained(folder.path)
+        folder.record(trained)
+    PartialState().wait_for_everyone()
+    return trained
+
+
+def _first_stage(model: Any, flags: Flags, job: Job) -> Any:
+    config, method = model.config, model.config.traits
+    what = f"{len(job.rows):,} rows of {config.task_name}, {job.args.rows_per_update} in an update"
+    logger.info("Training %s on %s, on %s in %s.", method.title, what, model.device, model.dtype)
+    in_the_end = config.num_thoughts
+    config.num_thoughts = in_training = flags.run.num_train_thoughts or in_the_end
+    trained = TRAININGS[method.training](model, job)
+    config.num_thoughts = in_the_end
+    if in_training != in_the_end:
+        trained["training"] |= {"num_train_thoughts": in_training} | _validate(model, job)
+    return trained
+
+
+def _taken_over(checkpoint: str, job: Job) -> Any:
+    training = {"training_rows": len(job.rows), "validation_rows": len(job.validation), "seed": job.args.seed}
+    task = CycleCoTConfig.from_pretrained(checkpoint).task_name or "other data"
+    note = f"It started from a checkpoint that was trained on {task}. That data's credit and terms apply too."
+    return {"training": training, "notes": [note]}
+
+
+def _validate(model: Any, job: Job) -> dict[str, float | None]:
+    """The model as it is kept, which the first stage has not validated."""
+    if not job.validation:
+        return {}
+    trainer = CycleCoTTrainer(model, job.args, eval_dataset=job.validation)
+    return {"validation_loss_before": None} | validation_figures(trainer, trainer.evaluate())

@@ -1,0 +1,1 @@
+"""Flags, settings files, files that survive a kill, memory and devices."""

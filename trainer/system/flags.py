@@ -1,0 +1,108 @@
+"""Command-line flags from dataclasses. A recipe's values are checked as the flags' are."""
+
+import argparse
+import dataclasses
+import difflib
+import types
+import typing
+from collections.abc import Iterable, Sequence
+from typing import Any, Literal, NoReturn, TypeVar
+
+from ...errors_cyclecot import CycleCoTError
+from .private import actions_of
+
+T = TypeVar("T")
+
+
+def flag(default: Any, help: str, **options: Any) -> Any:
+    """A dataclass field that is also a flag. `options` go to argparse."""
+    return dataclasses.field(default=default, metadata={"help": help, **options})
+
+
+def suggestion(word: str, known: Iterable[str]) -> str:
+    known = list(known)
+    close = [name for name in known if word.startswith(f"{name}_")] or difflib.get_close_matches(word, known, n=1)
+    return f"Did you mean {close[0]}?" if close else "See --help."
+
+
+class FlagParser(argparse.ArgumentParser):
+    """Every command's parser. Its errors are short, and a dataclass's flag that is not given is left out."""
+
+    def __init__(self, command: str, description: str | None, parents: Sequence[argparse.ArgumentParser] = ()) -> None:
+        super().__init__(prog=f"cyclecot {command}", description=description, parents=parents, allow_abbrev=False)
+        taken = [action for parent in parents for action in actions_of(parent)]
+        self.actions = {action.dest: action for action in reversed(taken)}  # of those, --x and not --no_x
+        self.defaults = {name: action.default for name, action in self.actions.items()}
+        self.mappings: set[str] = set()  # settings that may be a dict
+        for action in taken:
+            action.default = argparse.SUPPRESS
+
+    def add_dataclass(self, cls: Any, skip: Iterable[str] = ()) -> None:
+        """Add a flag for each field: a str, int, float, bool, `Literal` or list, each of which may be optional."""
+        hints = typing.get_type_hints(cls)
+        for field in dataclasses.fields(cls):
+            if field.name in skip:
+                continue
+            kind = hints[field.name]
+            if typing.get_origin(kind) in (typing.Union, types.UnionType):
+                kind = typing.get_args(kind)[0]
+            options: dict[str, Any] = {"type": kind}
+            if kind is bool:
+                options = {"action": argparse.BooleanOptionalAction}
+            elif typing.get_origin(kind) is Literal:
+                options = {"choices": typing.get_args(kind)}
+            elif typing.get_origin(kind) is list:
+                options = {"nargs": "+", "type": typing.get_args(kind)[0]}
+            self.add_argument(f"--{field.name}", default=argparse.SUPPRESS, help=field.metadata.get("help"), **options)
+
+    def parse(self, argv: Sequence[str]) -> argparse.Namespace:
+        namespace, unknown = self.parse_known_args(argv)
+        if unknown:
+            word = next((word for word in unknown if word.startswith("--")), unknown[0]).split("=")[0]
+            hint = suggestion(word, (name for action in actions_of(self) for name in action.option_strings[:1]))
+            raise CycleCoTError(f"Unknown {'flag' if word.startswith('-') else 'argument'} {word}. {hint}")
+        return namespace
+
+    def takes_list(self, name: str) -> bool:
+        return name in ("report_to", "optim_target_modules") or getattr(self.actions.get(name), "nargs", 0) == "+"
+
+    def checked(self, settings: dict[str, Any], where: str) -> dict[str, Any]:
+        """The settings as their flags would have read them. None is the default."""
+        read = {}
+        for name, value in settings.items():
+            if name not in self.actions:
+                hint = suggestion(str(name), self.actions)
+                raise CycleCoTError(f"{where[0].upper()}{where[1:]} has an unknown setting {name}. {hint}")
+            try:
+                read[name] = self.defaults[name] if value is None else self._convert(self.actions[name], value)
+            except (ValueError, TypeError, argparse.ArgumentTypeError):
+                choices = self.actions[name].choices
+                hint = f"Choose from: {', '.join(map(str, choices))}." if choices else "See --help."
+                shown = "that" if name.endswith("_token") or isinstance(value, list | dict) else f"{value!r:.80}"
+                raise CycleCoTError(f"In {where}, {name} cannot be {shown}. {hint}") from None
+        return read
+
+    def _convert(self, action: Any, value: Any) -> Any:
+        def one(item: Any) -> Any:
+            if isinstance(item, list | dict):
+                raise TypeError
+            if item is False and "no" in (action.choices or ()):  # YAML reads a bare no as false
+                return "no"
+            if (item := action.type(str(item))) not in (action.choices or [item]):
+                raise ValueError
+            return item
+
+        if isinstance(value, dict) and action.dest in self.mappings:
+            return value
+        if isinstance(value, list) and self.takes_list(action.dest):
+            return list(map(one, value))
+        return [one(value)] if action.nargs == "+" else one(value)
+
+    def error(self, message: str) -> NoReturn:
+        raise CycleCoTError(f"{message}. See `{self.prog} --help`.")
+
+
+def fill(cls: type[T], namespace: argparse.Namespace) -> T:
+    """Build the dataclass from the flags that were given; the other fields keep their defaults."""
+    names = {field.name for field in dataclasses.fields(cls)}  # type: ignore[arg-type]
+    return cls(**{name: value for name, value in vars(namespace).items() if name in names})

@@ -1,0 +1,1 @@
+"""The Trainer, its arguments, the methods' ways of training, and the fast path."""

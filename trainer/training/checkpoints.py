@@ -1,0 +1,70 @@
+"""Which checkpoint a run resumes from, and whether it may."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+from ...errors_cyclecot import CycleCoTError
+
+DIFFERENCES = {
+    "validation_rows": "another number of validation rows (--max_validation_samples, or else --max_eval_samples)",
+    "examples_sha256": "other examples",
+    "reinforce_steps": "another --reinforce_steps (to reinforce its model further, use --start_from)",
+    "start_sha256": "another --start_from",
+    "base_commit": "another revision of the base (pin it with --base_revision)",
+    "base_fingerprint": "other weights in the base's folder",
+    "assistant_fingerprint": "other weights in the assistant's folder",
+}
+STAGE_FOLDER = "stage-{}"  # in a run's folder: the checkpoints of an earlier stage
+REINFORCEMENT_FOLDER = "reinforcement"  # the same, of the stage that follows
+PEFT_FOLDER = "peft"  # in a run's folder: the method lora's adapter as peft stores it
+
+
+def checkpoints(folder: Path) -> list[Path]:
+    """Whole or not, the newest first."""
+    found = [path for path in folder.glob("checkpoint-*") if path.name.partition("-")[2].isdecimal() and path.is_dir()]
+    return sorted(found, key=lambda path: -int(path.name.partition("-")[2]))
+
+
+def is_whole(checkpoint: Path) -> bool:
+    """The trainer's state is the last file that a checkpoint gets."""
+    try:
+        return "global_step" in json.loads((checkpoint / "trainer_state.json").read_bytes())
+    except (OSError, ValueError):
+        return False
+
+
+def last_checkpoint(folder: Path) -> Path | None:
+    return next(filter(is_whole, checkpoints(folder)), None)
+
+
+def asks_to_resume(resume: Any) -> bool:
+    return bool(resume) and str(resume).lower() not in ("false", "no")
+
+
+def asks_for_newest(resume: Any) -> bool:
+    return str(resume).lower() in ("last", "true", "yes")
+
+
+def find_checkpoint(resume: Any, folder: Path) -> Path | None:
+    """The one that is named, or the folder's newest whole one."""
+    checkpoint = last_checkpoint(folder) if asks_for_newest(resume) else Path(resume).expanduser()
+    if checkpoint and not is_whole(checkpoint):
+        raise CycleCoTError(f"{resume} is no whole checkpoint. Give a checkpoint's folder, or `last`.")
+    return checkpoint
+
+
+def difference(before: dict[str, Any], settings: dict[str, Any]) -> str | None:
+    """What an earlier run had otherwise, if anything."""
+    for name, now in settings.items():
+        if (was := before.get(name, now)) != now:
+            return DIFFERENCES.get(name, f"{name} {was!r:.80}, not {now!r:.80}")
+    return None
+
+
+def check_same_run(before: dict[str, Any], settings: dict[str, Any]) -> None:
+    if change := difference(before, settings):
+        raise CycleCoTError(
+            f"The run to be resumed was started with {change}. Resume it with its own settings, "
+            "or start a new run in another --output_dir."
+        )

@@ -1,0 +1,103 @@
+"""From examples to the rows of ids that are trained on, and from rows to batches."""
+
+import logging
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from torch import Tensor
+
+from ...backbones_cyclecot import context_length
+from ...batches_cyclecot import IGNORE, pad, pad_with_mask
+from ...errors_cyclecot import CycleCoTError
+from ...modeling_cyclecot import Counts
+from ...prompts_cyclecot import PromptFormat
+from ..data import Example, to_example
+from ..data.splits import cut_validation
+
+logger = logging.getLogger(__name__)
+
+Batch = dict[str, Tensor]
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Row:
+    """A prompt with its slots, then the target."""
+
+    ids: np.ndarray
+    prompt_length: int
+
+    @property
+    def labels(self) -> list[int]:
+        return [IGNORE] * self.prompt_length + self.ids[self.prompt_length :].tolist()
+
+
+class Rows(list[Row]):
+    """A dataset as the base reads it. `note` says how many examples were too long for it."""
+
+    note: str | None = None
+
+
+def encode(prompts: PromptFormat, question: str, target: str) -> Row:
+    prompt, reply = prompts.encode_target(question, target)
+    return Row(np.array(prompt + reply, dtype=np.int32), len(prompt))
+
+
+def as_examples(dataset: Iterable[Example | Mapping[str, Any]]) -> list[Example]:
+    if isinstance(dataset, str | Mapping) or not hasattr(dataset, "__len__"):
+        raise CycleCoTError(f"A {type(dataset).__name__} is no dataset here. Pass a Dataset or a list of rows.")
+    return [row if isinstance(row, Example) else to_example(row) for row in dataset]
+
+
+def with_validation(examples: list[Example]) -> tuple[list[Example], list[Example]]:
+    """The examples to train on, and those cut from them to validate on."""
+    splits = {"train": examples}
+    cut_validation(splits)
+    if examples and not splits["validation"]:
+        raise CycleCoTError("One question cannot be split. Add rows, pass eval_dataset, or set eval_strategy='no'.")
+    logger.info("Validating on %d of the %d training rows.", len(splits["validation"]), len(examples))
+    return splits["train"], splits["validation"]
+
+
+def encode_examples(model: Any, examples: Sequence[Example], max_length: int, split: str) -> Rows:
+    """Encode the examples that fit whole. Cutting one would lose its slots or its answer."""
+    if not examples:
+        raise CycleCoTError(f"The {split} set is empty. Give it at least one example.")
+    limit = min(max_length, context_length(model.base) or max_length)
+    assistant_limit = model.assistant and context_length(model.assistant)
+    rows, causes = Rows(), set()
+    for example in examples:
+        row = encode(model.prompts, example.prompt, example.target)
+        if len(row.ids) > limit:
+            causes.add(f"max_length ({limit:,} tokens)" if limit == max_length else f"the base's context ({limit:,})")
+        elif assistant_limit and len(model.assistant_ids(example.prompt, model.config.num_thoughts)) > assistant_limit:
+            causes.add(f"the assistant's context ({assistant_limit:,})")
+        else:
+            rows.append(row)
+    cause = " or ".join(sorted(causes))
+    if not rows:
+        way_out = "Raise --max_length, or shorten them" if "max_length" in cause else "Shorten them"
+        raise CycleCoTError(f"Every {split} example is longer than {cause}. {way_out}.")
+    if dropped := len(examples) - len(rows):
+        rows.note = f"Left out {dropped:,} of the {len(examples):,} {split} examples, as longer than {cause}."
+        logger.warning(rows.note)
+    return rows
+
+
+def collate(rows: Sequence[Row]) -> Batch:
+    """The arguments of `model.forward`, padded on the right."""
+    ids, labels = [row.ids.tolist() for row in rows], [row.labels for row in rows]
+    input_ids, attention_mask = pad_with_mask(ids, 0, side="right")
+    return {"input_ids": input_ids, "attention_mask": attention_mask, "labels": pad(labels, IGNORE, side="right")}
+
+
+def size_of(batches: Sequence[Batch]) -> Counts:
+    labels = [batch["labels"] for batch in batches]
+    return Counts(sum(int((one != IGNORE).sum()) for one in labels), sum(map(len, labels)))
+
+
+def select(batch: Batch, rows: slice) -> Batch:
+    """Some rows of a batch, without the columns that only the others needed."""
+    used = batch["attention_mask"][rows].any(dim=0)
+    return {name: tensor[rows] if name == "thoughts" else tensor[rows][:, used] for name, tensor in batch.items()}

@@ -1,0 +1,91 @@
+"""An adapted assistant's drafts and their loss, from one reading of each prompt."""
+
+import itertools
+import logging
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from ....backbones_cyclecot import check_fits, device_of
+from ....batches_cyclecot import IGNORE, pad
+from ....drafts_cyclecot import embed_drafts, longest_draft
+from ....prompts_cyclecot import shared_length
+from ...generation.probe import UnsupportedModelError, check_agreement, check_structure, probing
+from ..fast_path.head import head_of
+from ..fast_path.packing import Pack, Past
+from ..fast_path.path import PROBE
+from ..fast_path.prefixes import AdaptedPrefixes
+from ..fast_path.tensor_files import TensorFiles
+from .drafting import draft_loss, taught_ids
+
+logger = logging.getLogger(__name__)
+
+
+class Drafter:
+    """Gives `model.assistant_states` and `draft_loss`, up to rounding.
+
+    The pass for the loss shows how far the greedy draft agrees with the taught steps. Only the rest is decoded.
+    """
+
+    def __init__(self, model: Any) -> None:
+        self.model, self.assistant, self.slots = model, model.assistant, model.config.num_thoughts
+        shared = model.assistant_prompts.shared_prefix()
+        self.prefixes = AdaptedPrefixes(self.assistant, shared, 0, TensorFiles(model, "assistant", None))
+
+    def __call__(self, questions: Sequence[str], steps: Sequence[str]) -> tuple[Tensor, Tensor]:
+        """T, which does not depend on the steps, and their negative log-likelihood."""
+        prompts, replies = zip(*taught_ids(self.model, questions, steps), strict=True)
+        check_fits(max(map(len, prompts)) + self.slots, self.assistant, "assistant")
+        pasts = self.prefixes([tuple(prompt[:-1]) for prompt in prompts])
+        rows = [[prompt[-1], *reply[:-1]] for prompt, reply in zip(prompts, replies, strict=True)]
+        logits, past, choices = self._step(rows, pasts)
+        targets = self._tensor([reply or [IGNORE] for reply in replies])
+        nll = functional.cross_entropy(logits.float(), targets.to(logits.device), reduction="sum")
+
+        drafts, start = [], 0
+        for index, (row, chosen) in enumerate(zip(rows, choices, strict=True)):
+            drafts.append(chosen[: shared_length(row[1:], chosen) + 1])
+            pasts[index].append(past[start : start + len(drafts[-1])])
+            start += len(row)
+        return self._finish(drafts, pasts), nll
+
+    @torch.no_grad()
+    def _finish(self, drafts: list[list[int]], pasts: list[list[Past]]) -> Tensor:
+        """T, from begun drafts and what stands before the last token of each."""
+        end, most = self.model.assistant_prompts.end_id, longest_draft(self.slots)
+        while going := [index for index, draft in enumerate(drafts) if len(draft) < most and end not in draft]:
+            _, past, choices = self._step([drafts[index][-1:] for index in going], [pasts[index] for index in going])
+            for place, index in enumerate(going):
+                drafts[index] += choices[place]
+                pasts[index].append(past[place : place + 1])
+        written = [draft[: draft.index(end)] if end in draft else draft for draft in drafts]
+        return embed_drafts(self.assistant, pad(written, IGNORE, "right").to(device_of(self.assistant)), self.slots)
+
+    def _step(self, rows: list[list[int]], pasts: list[list[Past]]) -> tuple[Tensor, Past, list[list[int]]]:
+        """The logits for the rows' ids, their keys and values, and the greedy choice after each id."""
+        lengths = [len(row) for row in rows]
+        embeddings = self.assistant.get_input_embeddings()(self._tensor(rows))
+        output, past = Pack(self.assistant, lengths, pasts).step(embeddings)
+        logits = head_of(self.assistant, type(output))(output.last_hidden_state[0])
+        return logits, past, [part.tolist() for part in logits.argmax(-1).split(lengths)]
+
+    def _tensor(self, rows: list[list[int]]) -> Tensor:
+        return torch.tensor([*itertools.chain(*rows)], device=device_of(self.assistant))
+
+
+@torch.no_grad()
+def choose_drafter(model: Any, longest: int) -> Drafter | None:
+    """None for an assistant that does not run on packed rows of up to `longest` tokens."""
+    questions, steps = zip(*PROBE, strict=True)
+    try:
+        check_structure(model.assistant, longest)
+        plain = draft_loss(model, questions, steps)
+        with probing():
+            check_agreement("draft_loss", Drafter(model)(questions, steps)[1], plain, model.dtype)
+    except UnsupportedModelError as why_not:
+        logger.warning("This assistant drafts on the plain, slower path. The fast one cannot serve it: %s.", why_not)
+        return None
+    return Drafter(model)

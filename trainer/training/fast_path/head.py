@@ -1,0 +1,49 @@
+"""The language-model loss from the base's last states, with only a few positions' logits in memory at a time."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from ...system.private import with_submodule
+
+LOGITS_AT_ONCE = 2**23  # 32 MB in float32: 55 positions of Qwen's vocabulary
+
+
+class _Decoded(nn.Module):
+    """Stands in for a decoder, and returns its input as the last states."""
+
+    def __init__(self, output_class: type) -> None:
+        super().__init__()
+        self.output_class = output_class
+
+    def forward(self, *args: Any, inputs_embeds: Tensor, **kwargs: Any) -> Any:
+        return self.output_class(last_hidden_state=inputs_embeds)
+
+
+def head_of(base: Any, output_class: type) -> Callable[[Tensor], Tensor]:
+    """From (K, d_b) last states to (K, V) logits. `output_class` is what the base's decoder returns."""
+    # The base's own forward pass around a stand-in decoder is its head, with any scaling or capping of the logits.
+    head = with_submodule(base, base.base_model_prefix, _Decoded(output_class))
+    return lambda states: type(base).forward(head, inputs_embeds=states[None]).logits[0]
+
+
+def negative_log_likelihood(base: Any, output_class: type, states: Tensor, targets: Tensor) -> Tensor:
+    """The sum over (K, d_b) states and their (K,) targets."""
+    head = head_of(base, output_class)
+    size = max(1, LOGITS_AT_ONCE // base.config.get_text_config().vocab_size)
+    dtype = torch.promote_types(states.dtype, torch.float32)
+
+    total, gradients = states.new_zeros((), dtype=dtype), []
+    for chunk, wanted in zip(states.detach().split(size), targets.split(size), strict=True):
+        chunk.requires_grad_(states.requires_grad)
+        logits = head(chunk)
+        nll = functional.cross_entropy(logits.to(dtype), wanted.to(logits.device), reduction="sum")
+        if states.requires_grad:  # taken at once, which frees the logits
+            gradients.append(torch.autograd.grad(nll, chunk)[0])
+        total += nll.detach().to(total.device)
+    if gradients:  # adds zero, and gives the sum its gradient
+        total = total + ((states - states.detach()) * torch.cat(gradients)).sum()
+    return total

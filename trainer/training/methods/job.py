@@ -1,0 +1,36 @@
+"""One run's training, and the usual way to do it."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from transformers import TrainerCallback
+
+from ...data import Example
+from ..arguments import CycleCoTTrainingArguments
+from ..trainer import CycleCoTTrainer
+
+Trained = dict[str, Any]  # "training" and "notes", as the card shows them
+
+
+@dataclass
+class Job:
+    """One run's training."""
+
+    args: CycleCoTTrainingArguments
+    rows: list[Example]
+    validation: list[Example]
+    callbacks: list[TrainerCallback]
+    checkpoint: Path | None = None  # to go on from
+    goes_on: bool = False  # the output folder holds the start of this very run
+    latent_stages: int = 1
+
+    def run(self, model: Any) -> CycleCoTTrainer:
+        trainer = CycleCoTTrainer(model, self.args, self.rows, self.validation or None, callbacks=self.callbacks)
+        trainer.train(self.checkpoint or False)
+        return trainer
+
+
+def train_once(model: Any, job: Job) -> Trained:
+    trainer = job.run(model)
+    return {"training": trainer.summary(), "notes": trainer.notes}

@@ -1,0 +1,93 @@
+"""How the trainer saves and publishes. The parent class would write a pickle, and replace our card with its own."""
+
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+from transformers import Trainer
+
+from ..generation.loading import quantization_of
+from ..publishing.card import write_card
+from ..publishing.hub import check_repository, upload
+from .arguments import CycleCoTTrainingArguments
+
+
+class PublishingTrainer(Trainer):
+    args: CycleCoTTrainingArguments
+    model: Any
+    train_dataset: Any
+    eval_dataset: Any
+    hub_model_id: Any
+
+    def save_model(self, output_dir: str | None = None, _internal_call: bool = False) -> None:
+        self.model.save_pretrained(output_dir or self.args.output_dir, is_main_process=self.args.should_save)
+        if self.args.push_to_hub and not _internal_call:
+            self.push_to_hub()
+
+    def init_hf_repo(self, token: str | None = None, private: bool | None = None) -> None:
+        args = self.args
+        if self.is_world_process_zero():
+            name = args.hub_model_id or Path(args.output_dir).resolve().name
+            token, private = token or args.hub_token, private or args.hub_private_repo
+            self.hub_model_id = check_repository(name, token, private, True, args.hub_revision)
+
+    def create_model_card(self) -> None:  # type: ignore[override]
+        if self.is_world_process_zero():
+            folder = Path(self.args.output_dir)
+            self.model.save_pretrained(folder)
+            repo_id = self.hub_model_id or self.args.hub_model_id
+            about: dict[str, Any] = {"training": self.summary(), "notes": self.notes}
+            write_card(folder, config_class=type(self.model.config), task=None, repo_id=repo_id, **about)
+
+    def push_to_hub(  # type: ignore[override]
+        self, commit_message: str | None = None, *, token: str | None = None, revision: str | None = None
+    ) -> str | None:
+        """Save the model and its card in `output_dir`, upload them, and return the repository's address."""
+        args = self.args
+        if not self.is_world_process_zero():
+            return None
+        self.init_hf_repo(token)
+        self.create_model_card()
+        access = token or args.hub_token, args.hub_private_repo, revision or args.hub_revision
+        return upload(args.output_dir, self.hub_model_id, *access, message=commit_message)
+
+    @property
+    def notes(self) -> list[str]:
+        """Which examples were left out as too long."""
+        return [rows.note for rows in (self.train_dataset, self.eval_dataset) if rows is not None and rows.note]
+
+    def summary(self) -> dict[str, Any]:
+        return summarise(self, self.args, self.model.base)
+
+
+def summarise(trainer: Any, args: CycleCoTTrainingArguments, base: Any) -> dict[str, Any]:
+    """How the model was trained, as its card shows it."""
+    state = trainer.state
+    # What was evaluated after the end of training may have been other rows.
+    end = max((index for index, entry in enumerate(state.log_history) if "train_loss" in entry), default=0)
+    validations = {entry["step"]: entry for entry in state.log_history[:end] if "eval_loss" in entry}
+    kept = state.best_global_step if args.load_best_model_at_end and state.best_model_checkpoint else None
+    before, after = (validations.get(step, {}) for step in (0, kept or state.global_step))
+    return {
+        "training_rows": len(trainer.train_dataset or ()),
+        "validation_rows": len(trainer.eval_dataset or ()),
+        "learning_rate": args.learning_rate,
+        "rows_per_update": args.rows_per_update,
+        "epochs": state.epoch,
+        "updates": kept or state.global_step,
+        "seed": args.seed,
+        "base_quantization": quantization_of(base),
+        "validation_loss_before": before.get("eval_loss"),
+        **validation_figures(trainer, after),
+    }
+
+
+def validation_figures(trainer: Any, metrics: dict[str, float]) -> dict[str, float | None]:
+    """`lm` and its gap are for one token here, whatever `lm_reduction` is, so that runs can be compared."""
+    figures = {name.removeprefix("eval_"): value for name, value in metrics.items() if name.startswith("eval_")}
+    absent = [name for name in ("align", "cycle") if not figures.get(name)]  # there is no reverse projector
+    figures = {name: value for name, value in figures.items() if not name.endswith((*absent, "time", "_per_second"))}
+    if figures and getattr(trainer.model.config, "lm_reduction", "mean") == "sum":
+        tokens = fmean(len(row.ids) - row.prompt_length for row in trainer.eval_dataset)
+        figures |= {name: figures[name] / tokens for name in ("lm", "swap_gap") if name in figures}
+    return {"validation_loss": None} | {f"validation_{name}": value for name, value in figures.items()}

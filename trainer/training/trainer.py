@@ -1,0 +1,298 @@
+"""The Hugging Face Trainer with CycleCoT's loss."""
+
+import heapq
+import json
+from collections.abc import Iterator
+from dataclasses import fields
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+import torch
+from accelerate.data_loader import prepare_data_loader
+from accelerate.utils import broadcast
+from torch import Tensor
+from torch.utils.data import DataLoader
+from transformers import TrainerCallback
+from transformers.modeling_outputs import CausalLMOutputWithPast
+from transformers.trainer_utils import EvalLoopOutput
+
+from ...errors_cyclecot import CycleCoTError
+from ...modeling_cyclecot import Counts
+from ..data.splits import rank
+from ..evaluation.diagnosis import swap_thoughts
+from ..system.memory import is_out_of_memory
+from ..system.private import OwnWrapping
+from ..system.sharding import is_sharded, shard_base
+from .arguments import CycleCoTTrainingArguments
+from .checkpoints import asks_to_resume, check_same_run, find_checkpoint
+from .checks import check_setup, explained_settings
+from .encoding import Batch, Rows, as_examples, collate, encode_examples, size_of, with_validation
+from .experimental.drafting import check_drafts, draft_loss, fit_translation, questions_and_steps
+from .experimental.fast_drafts import Drafter, choose_drafter
+from .fast_path import FastPath, choose_fast_path
+from .fast_path.states import AssistantStates
+from .guards import Guarded
+from .pieces import TOKENS_AT_ONCE_ON_CPU, Pieces, Terms
+from .publishing_trainer import PublishingTrainer
+
+__all__ = ["CycleCoTTrainer", "CycleCoTTrainingArguments"]
+
+MOST_FITTED = 4096  # questions that the anchored projector takes its statistics from
+NO_LOSSES = {item.name for item in fields(CausalLMOutputWithPast)}
+INTERRUPTED = "Ctrl-C"  # travels with the terms, so that all processes hear of it
+
+
+class CycleCoTTrainer(Guarded, OwnWrapping, PublishingTrainer):
+    """Trains the projectors and any adapters of a `CycleCoTForCausalLM`.
+
+    Args:
+        model: From `CycleCoTForCausalLM.from_backbones` or `.from_pretrained`.
+        args: A [`CycleCoTTrainingArguments`].
+        train_dataset: A `datasets.Dataset` or a list. Its rows have `question`, `answer` and optionally `rationale` and
+            `choices`, or are in one of TRL's formats.
+        eval_dataset: The same. By default it is cut from the training rows.
+        processing_class: Not needed: the model has its own tokenizer.
+        callbacks, optimizers: As for `transformers.Trainer`.
+
+    Example:
+        >>> rows = [{"question": f"What is {n} + 7?", "answer": str(n + 7)} for n in range(20)]
+        >>> trainer = CycleCoTTrainer(model, CycleCoTTrainingArguments("sums", max_steps=2), rows)
+        >>> output = trainer.train()
+    """
+
+    loss_is_scaled_for_ga = True
+
+    def __init__(
+        self,
+        model: Any,
+        args: CycleCoTTrainingArguments | None = None,
+        train_dataset: Any = None,
+        eval_dataset: Any = None,
+        processing_class: Any = None,
+        callbacks: list[TrainerCallback] | None = None,
+        optimizers: tuple[Any, Any] = (None, None),
+        **others: Any,
+    ) -> None:
+        args = args or CycleCoTTrainingArguments()
+        check_setup(model, args, processing_class, others)
+        self.model, self.args = model, args
+        self._teaches_drafts = model.config.has_draft and model.config.adapts("assistant")
+        if train_dataset is not None and eval_dataset is None and args.eval_strategy != "no":
+            train_dataset, eval_dataset = with_validation(as_examples(train_dataset))
+        if args.shard_base and not is_sharded(model.base):
+            shard_base(model, args.device)
+        callbacks = self.with_guards(callbacks or [], args)
+        rows = self._encode(train_dataset, "training"), self._encode(eval_dataset, "validation")
+        if rows[0]:
+            args.fit_to(model.config, len(rows[0]))
+        if rows[0] and model.config.has_draft:
+            check_drafts(model, rows[0])
+            if not model.forward_projector.translation.any():
+                fit_translation(model, rows[0])  # before the fast path's trial, which thoughts near zero would fail
+        with explained_settings():
+            super().__init__(model, args, collate, *rows, callbacks=callbacks, optimizers=optimizers)
+            if self.optimizer is None:  # a trial: the parent builds them only after the caches are filled
+                self.create_scheduler(1000, self.create_optimizer())
+                self.optimizer, self.lr_scheduler = optimizers
+        if self.train_dataset and not args.updates_per_epoch(len(self.train_dataset)):
+            raise CycleCoTError("dataloader_drop_last leaves no batch. Leave it out, or lower the batch size.")
+        self.callback_handler.processing_class = model.tokenizer  # given to the parent, it would rewrite the stops
+        del model.config.use_cache  # the parent's own note, which is no setting of ours
+        self._trained = [weight for weight in model.parameters() if weight.requires_grad]
+        self._pieces = Pieces(self.accelerator, in_step=args.shard_base)
+        self._terms: Terms = {}  # of the last call of `compute_loss`
+        self._unlogged: list[Terms] = []  # of each optimizer step since the last log
+        self._fast_path: FastPath | None = None
+        self._drafter: Drafter | None = None
+        self._path_chosen = False
+
+    # The loss.
+
+    def compute_loss(
+        self, model: Any, inputs: Batch, return_outputs: bool = False, num_items_in_batch: Any = None
+    ) -> Any:
+        """The batch's share of the loss of `num_items_in_batch`: the counts of a whole optimizer step."""
+        counts = num_items_in_batch or size_of([inputs])
+        teaches = self._teaches_drafts and self.model.training
+        with self.accelerator.autocast():
+            if self._drafter is not None:
+                states, nll = self._drafter(*questions_and_steps(self.model, inputs))
+                inputs = inputs | {"states": states}
+            elif teaches:
+                nll = draft_loss(self.model, *questions_and_steps(self.model, inputs))
+        losses = self._losses(inputs, counts)
+        if teaches:  # divided like `lm`
+            divisor = counts.tokens if self.model.config.lm_reduction == "mean" else counts.rows
+            losses["draft_loss"] = nll.to(losses["loss"]) / divisor
+            losses["loss"] = losses["loss"] + losses["draft_loss"]
+        self._terms = {name.removesuffix("_loss"): value.detach() for name, value in losses.items()}
+        return (losses["loss"], losses) if return_outputs else losses["loss"]
+
+    def _losses(self, inputs: Batch, counts: Counts) -> dict[str, Tensor]:
+        with self.accelerator.autocast():
+            if self._fast_path is not None:
+                return self.model.named_losses(*self._fast_path(**inputs), counts)
+            output = self.model(**inputs, counts=counts)
+        return {name: value for name, value in output.items() if name == "loss" or name not in NO_LOSSES}
+
+    def get_batch_samples(self, epoch_iterator: Iterator, num_batches: int, device: Any) -> tuple[list, Any]:
+        batches, _ = super().get_batch_samples(epoch_iterator, num_batches, device)
+        self._step_terms: list[Terms] = []
+        return batches, size_of(batches)
+
+    def training_step(self, model: Any, inputs: Batch, num_items_in_batch: Any = None) -> Tensor:
+        """Add the batch's gradients. An optimizer step's last batch returns the whole loss, and the others zero."""
+        step = super().training_step
+
+        def work(piece: Batch) -> Terms:
+            step(model, piece, num_items_in_batch)
+            return self._terms
+
+        self._step_terms += self._pieces.run(inputs, work, self._trained)
+        if not self.accelerator.sync_gradients:
+            return torch.zeros((), device=self.args.device)
+        asked = {INTERRUPTED: torch.tensor(float(self._interrupt.asked))}
+        terms = self._pieces.add_up([*self._step_terms, asked], self._trained)
+        self.check_step(terms["loss"], terms.pop(INTERRUPTED))
+        self._unlogged.append(terms)
+        return terms["loss"]
+
+    @torch.no_grad()
+    def evaluation_loop(  # type: ignore[override]
+        self, dataloader: Any, description: str, metric_key_prefix: str = "eval", **_: Any
+    ) -> EvalLoopOutput:
+        """The loss of the whole set as one batch, so that it depends on no batch size."""
+        rows = dataloader.dataset
+        counts = Counts(sum(len(row.ids) - row.prompt_length for row in rows), len(rows))
+        self._choose_path()
+        self.model.eval()
+        self.callback_handler.eval_dataloader = dataloader
+
+        def work(piece: Batch) -> Terms:
+            self.compute_loss(self.model, piece, num_items_in_batch=counts)
+            return self._terms
+
+        pieces = []
+        for batch in dataloader:
+            pieces += self._pieces.run(batch, work)
+            self.control = self.callback_handler.on_prediction_step(self.args, self.state, self.control)
+        total = self._pieces.add_up(pieces)
+        self.check_finite(total["loss"], "validation loss")
+        measured = {name: float(value) for name, value in total.items()}
+        measured |= self._diagnose(dataloader, counts, measured["lm"])
+        metrics = {f"{metric_key_prefix}_{name}": value for name, value in measured.items()}
+        return EvalLoopOutput(None, None, metrics, len(rows))  # type: ignore[arg-type]
+
+    def _diagnose(self, dataloader: Any, counts: Counts, lm: float) -> dict[str, float]:
+        """How much the thoughts depend on the question, where an assistant reads it."""
+        if self.model.assistant is None or not self.model.config.num_thoughts:
+            return {}
+        questions = self._questions(dataloader.dataset)
+        if len(set(questions)) < 2:
+            return {}
+        with self.accelerator.autocast():
+            others, shares = swap_thoughts(self.model, questions, self._states)
+        swapped = []
+        for batch, thoughts in zip(
+            dataloader, others.split(self.args.eval_batch_size * self.args.world_size), strict=True
+        ):
+            swapped += self._pieces.run(batch | {"thoughts": thoughts}, lambda piece: self._losses(piece, counts))
+        return {"swap_gap": float(self._pieces.add_up(swapped)["lm_loss"]) - lm, **shares}
+
+    def log(self, logs: dict[str, float], start_time: float | None = None) -> None:
+        if "loss" in logs and (steps := self._unlogged):
+            logs = {name: fmean(float(terms.get(name, 0)) for terms in steps) for name in steps[-1]} | logs
+            steps.clear()
+        super().log(logs, start_time)
+
+    # The rows.
+
+    def _encode(self, dataset: Any, split: str) -> Any:
+        if dataset is None or isinstance(dataset, Rows):
+            return dataset
+        return encode_examples(self.model, as_examples(dataset), self.args.max_length, split)
+
+    def _questions(self, rows: Rows) -> list[str]:
+        place, count = self.model.prompts.place, self.model.config.num_thoughts
+        return [place(row.ids.tolist(), count, row.prompt_length).question for row in rows]
+
+    def _states(self, questions: list[str]) -> Tensor:
+        """The assistant's states, without a gradient."""
+        return ((self._fast_path and self._fast_path.states) or AssistantStates(self.model, None))(questions)
+
+    def _loader(self, rows: Rows, batch_size: int, **options: Any) -> Any:
+        """Every process gets the same batches, each with the rows of all processes."""
+        options["num_workers"] = self.args.dataloader_num_workers
+        loader = DataLoader(rows, batch_size * self.args.world_size, collate_fn=collate, **options)  # type: ignore[arg-type,var-annotated]
+        seed = self.args.seed if self.args.data_seed is None else self.args.data_seed
+        return prepare_data_loader(loader, num_processes=1, process_index=0, use_seedable_sampler=True, data_seed=seed)
+
+    def get_train_dataloader(self) -> Any:
+        shuffle, drop_last = self.args.train_sampling_strategy == "random", self.args.dataloader_drop_last
+        return self._loader(self.train_dataset, self.args.train_batch_size, shuffle=shuffle, drop_last=drop_last)
+
+    def get_eval_dataloader(self, eval_dataset: Any = None) -> Any:
+        rows = self.eval_dataset if eval_dataset is None else self._encode(eval_dataset, "validation")
+        if rows is None:
+            raise CycleCoTError("There are no rows to validate on. Pass eval_dataset.")
+        return self._loader(rows, self.args.eval_batch_size)
+
+    def get_test_dataloader(self, test_dataset: Any) -> Any:
+        raise CycleCoTError("The trainer keeps no logits. Use evaluate(dataset) for the loss, or model.generate.")
+
+    # The run.
+
+    def wrap_model(self) -> torch.nn.Module:
+        """A wrapper of our own keeps DistributedDataParallel away, which would copy and watch the frozen weights."""
+        for weight in self._trained:
+            broadcast(weight.data)
+        return torch.nn.Sequential(self.model)
+
+    def _choose_path(self) -> None:
+        if not self._path_chosen:
+            self._fast_path = choose_fast_path(self.model, self.args, self.args.max_length)
+            if self._fast_path is not None and self.args.device.type == "cpu":
+                self._pieces.most_tokens = TOKENS_AT_ONCE_ON_CPU
+            if self._fast_path is not None and self._teaches_drafts:
+                self._drafter = choose_drafter(self.model, self.args.max_length)
+        self._path_chosen = True
+
+    def _fill_caches(self) -> None:
+        args, rows = self.args, self.train_dataset
+        self._choose_path()
+        if self._fast_path is not None:
+            show = not args.disable_tqdm and self.is_local_process_zero()
+            if args.eval_strategy != "no":
+                self._fast_path.prepare(self.eval_dataset, True, show)
+            self._fast_path.prepare(rows, args.meets_rows_again(len(rows)), show)
+        if self.model.needs_fitting:
+            questions = heapq.nsmallest(MOST_FITTED, set(self._questions(rows)), key=lambda text: rank("fit", text))
+            self.model.fit_projector(self._states(questions))
+
+    def train(self, resume_from_checkpoint: Any = None) -> Any:  # type: ignore[override]
+        """Train, from a checkpoint's folder or, with True, from the newest whole one in `output_dir`."""
+        args = self.args
+        if self.train_dataset is None:
+            raise CycleCoTError("There are no rows to train on. Pass train_dataset.")
+        resume = args.resume_from_checkpoint if resume_from_checkpoint is None else resume_from_checkpoint
+        checkpoint = self._checkpoint_to_resume(resume) if asks_to_resume(resume) else None
+        try:
+            self._fill_caches()
+        except RuntimeError as error:
+            if not is_out_of_memory(error):
+                raise
+            raise CycleCoTError(
+                "Memory ran out before training. Lower --prefix_cache_gb, or quantise the base."
+            ) from None
+        return super().train(checkpoint)
+
+    def _checkpoint_to_resume(self, resume: Any) -> Path:
+        if (checkpoint := find_checkpoint(resume, Path(self.args.output_dir))) is None:
+            raise CycleCoTError(f"{self.args.output_dir} holds no whole checkpoint to resume from.")
+        config = self.model.config
+        stored = type(config).from_dict(json.loads((checkpoint / "config.json").read_bytes()))
+        of_copies = ("_model", "_revision", "_license", "_config", "_version")  # another copy of a backbone will do
+        names = [name for name in config.settings() if not name.endswith(of_copies)]
+        check_same_run(*({name: getattr(one, name) for name in names} for one in (stored, config)))
+        return checkpoint

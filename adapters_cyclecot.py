@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from transformers import PreTrainedModel
 from transformers.pytorch_utils import Conv1D
 
 from .backbones_cyclecot import device_of
@@ -34,7 +35,7 @@ class LowRank(nn.Module):
 class Adapter(nn.Module):
     """A `LowRank` for every linear layer but the head. The backbone's own modules and weights stay as they are."""
 
-    def __init__(self, backbone: Any, rank: int, alpha: float, dtype: torch.dtype) -> None:
+    def __init__(self, backbone: PreTrainedModel, rank: int, alpha: float, dtype: torch.dtype) -> None:
         super().__init__()
         for name, layer in backbone.named_modules():
             if isinstance(layer, nn.Linear | Conv1D) and layer is not backbone.get_output_embeddings():

@@ -43,7 +43,7 @@ class Whitening(nn.Module):
 
     @torch.no_grad()
     def fit(self, states: Tensor) -> None:
-        """From the states of distinct questions, (B, N, d_a), whose z then has an RMS of 1."""
+        """From the states of distinct questions, (B, N, d_a), which then have an RMS of 1 once whitened."""
         states = states.cpu().double()
         deviation, mean = torch.std_mean(states, dim=0, correction=0)
         varies = deviation > LEAST_SHARE * states.square().mean(0).sqrt()
@@ -62,7 +62,7 @@ class Whitening(nn.Module):
         self.rows.fill_(len(states))
 
     def forward(self, states: Tensor) -> Tensor:
-        """z, (..., N, d_a). Slots beyond those of training repeat them."""
+        """The whitened states, (..., N, d_a). Slots beyond those of training repeat them."""
         slots = torch.arange(states.shape[-2], device=self.mean.device) % len(self.mean)
         with torch.autocast(self.mean.device.type, enabled=False):  # the result is a small difference of large terms
             z = (states.to(self.mean)[..., slots, :] - self.mean[slots]) * self.scale[slots]
@@ -71,7 +71,7 @@ class Whitening(nn.Module):
 
 
 class AnchoredProjector(nn.Module):
-    """F, from (..., N, d_a) to (..., N, d_b). `skip` and `w2` start at zero, so it starts as a static prompt."""
+    """The forward projector, (..., N, d_a) to (..., N, d_b). With `skip` and `w2` at zero, it is a static prompt."""
 
     def __init__(self, anchors: Anchors, d_a: int, bottleneck: int) -> None:
         super().__init__()
@@ -90,7 +90,7 @@ class AnchoredProjector(nn.Module):
 
 
 class BottleneckProjector(nn.Module):
-    """The anchored projector's G: LayerNorm(W2 · ReLU(W1 · x)). A skip would add a third to a large checkpoint."""
+    """The reverse projector: LayerNorm(W2 · ReLU(W1 · x)). A skip would add a third to a large checkpoint."""
 
     def __init__(self, d_in: int, d_out: int, bottleneck: int) -> None:
         super().__init__()

@@ -6,7 +6,7 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, cast
 
 import torch
 from huggingface_hub import HfApi, metadata_load
@@ -28,6 +28,7 @@ from transformers import (
     Cache,
     GradientCheckpointingLayer,
     PreTrainedConfig,
+    PreTrainedModel,
 )
 from transformers.utils import cached_file
 
@@ -158,7 +159,7 @@ class Backbone:
         if len(self.tokenizer) <= len(self.tokenizer.added_tokens_decoder):
             raise CycleCoTError(f"{name} has no tokenizer files. Save its tokenizer beside it.")
 
-    def load(self, dtype: torch.dtype, is_base: bool = True) -> Any:
+    def load(self, dtype: torch.dtype, is_base: bool = True) -> PreTrainedModel:
         options: dict[str, Any] = {"output_loading_info": True, "ignore_mismatched_sizes": True}
         if is_base and self.options.quantization_config is not None:
             options["quantization_config"] = self.options.quantization_config
@@ -209,33 +210,37 @@ def check_decoder_only(name: str, config: PreTrainedConfig) -> None:
         )
 
 
-def accepts(model: Any, argument: str) -> bool:
+def accepts(model: PreTrainedModel, argument: str) -> bool:
     return argument in inspect.signature(model.forward).parameters
 
 
-def accepted(model: Any, **options: Any) -> dict[str, Any]:
+def accepted(model: PreTrainedModel, **options: Any) -> dict[str, Any]:
     """Those of the options that the model's `forward` names."""
     return {name: value for name, value in options.items() if accepts(model, name)}
 
 
-def device_of(model: Any) -> torch.device:
+def embeddings_of(model: PreTrainedModel) -> torch.nn.Embedding:
+    return cast(torch.nn.Embedding, model.get_input_embeddings())
+
+
+def device_of(model: PreTrainedModel) -> torch.device:
     """Where its inputs go. A model whose first weights are offloaded says "meta", and runs where its hook says."""
     if model.device.type != "meta":
         return model.device
     return torch.device("cpu" if (device := execution_device(model.get_input_embeddings())) is None else device)
 
 
-def context_length(model: Any) -> int | None:
+def context_length(model: PreTrainedModel) -> int | None:
     return getattr(model.config.get_text_config(), "max_position_embeddings", None)
 
 
-def check_fits(length: int, model: Any, role: str) -> None:
+def check_fits(length: int, model: PreTrainedModel, role: str) -> None:
     limit = context_length(model)
     if limit is not None and length > limit:
         raise CycleCoTError(f"The prompt has {length} tokens, and the {role} reads at most {limit}. Shorten it.")
 
 
-def checkpoint_layers(model: Any, every_n_layers: int | None, **options: Any) -> None:
+def checkpoint_layers(model: PreTrainedModel, every_n_layers: int | None, **options: Any) -> None:
     """Recompute every n-th layer in the backward pass, or none.
 
     The built-in switch acts only in training mode, which would also turn a frozen model's dropout on.
@@ -246,10 +251,10 @@ def checkpoint_layers(model: Any, every_n_layers: int | None, **options: Any) ->
     for index, layer in enumerate(layers):
         forward = layer.forward
         if getattr(forward, "func", None) is _checkpointed:
-            layer.forward = forward = forward.args[0]  # type: ignore[attr-defined,method-assign]
+            layer.forward = forward = forward.args[0]  # type: ignore[attr-defined]
         if every_n_layers and index % every_n_layers == 0:
             config = model.config.get_text_config()
-            layer.forward = functools.partial(_checkpointed, forward, config, options)  # type: ignore[method-assign]
+            layer.forward = functools.partial(_checkpointed, forward, config, options)
 
 
 def _checkpointed(forward: Any, config: PreTrainedConfig, options: dict[str, Any], /, *args: Any, **kwargs: Any) -> Any:

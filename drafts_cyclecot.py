@@ -1,11 +1,11 @@
 """The assistant's draft: the first tokens that it writes in reply to a question."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import torch
 from torch import Tensor
 from torch.nn import functional
+from transformers import PreTrainedModel
 
 from .backbones_cyclecot import accepted, accepts, device_of
 from .batches_cyclecot import IGNORE, pad_with_mask
@@ -16,18 +16,18 @@ def longest_draft(slots: int) -> int:
     return slots - slots // 4
 
 
-def draft_states(assistant: Any, prompts: Sequence[list[int]], slots: int, end_id: int | None) -> Tensor:
-    """T, (B, N, d_a): the embeddings of each draft's tokens, and then zeros."""
+def draft_states(assistant: PreTrainedModel, prompts: Sequence[list[int]], slots: int, end_id: int | None) -> Tensor:
+    """The assistant's states, (B, N, d_a): the embeddings of each draft's tokens, and then zeros."""
     return embed_drafts(assistant, write_drafts(assistant, prompts, longest_draft(slots), end_id), slots)
 
 
-def embed_drafts(assistant: Any, drafts: Tensor, slots: int) -> Tensor:
+def embed_drafts(assistant: PreTrainedModel, drafts: Tensor, slots: int) -> Tensor:
     drafts = functional.pad(drafts, (0, slots - drafts.shape[1]), value=IGNORE)
     return assistant.get_input_embeddings()(drafts.clamp(min=0)) * (drafts != IGNORE)[..., None]
 
 
 @torch.no_grad()
-def write_drafts(assistant: Any, prompts: Sequence[list[int]], count: int, end_id: int | None) -> Tensor:
+def write_drafts(assistant: PreTrainedModel, prompts: Sequence[list[int]], count: int, end_id: int | None) -> Tensor:
     """(B, count) ids, with IGNORE from the end of the turn on. Greedy, whatever the assistant's own settings are."""
     ids, mask = (tensor.to(device_of(assistant)) for tensor in pad_with_mask(prompts, 0))
     cache_name = "cache" if accepts(assistant, "cache") else "past_key_values"

@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from transformers import GenerationConfig, LogitsProcessorList, StoppingCriteriaList
+from transformers import GenerationConfig, LogitsProcessorList, PreTrainedModel, StoppingCriteriaList
 
 from .backbones_cyclecot import context_length, device_of
 from .batches_cyclecot import SlottedBatch, insert_thoughts
@@ -36,7 +36,7 @@ def refuse_unsupported(kwargs: dict[str, Any], defaults: GenerationConfig) -> No
 
 
 def count_thoughts(thoughts: Any, rows: int, wanted: int | None, width: int | None) -> int:
-    """N, of thoughts that a caller gives."""
+    """The number of thoughts for each row in a tensor that a caller gives."""
     shape = tuple(thoughts.shape) if isinstance(thoughts, Tensor) else ()
     if len(shape) != 3 or shape != (rows, shape[1] if wanted is None else wanted, width):
         needed = f"({rows}, {'N' if wanted is None else wanted}, {width})"
@@ -44,9 +44,9 @@ def count_thoughts(thoughts: Any, rows: int, wanted: int | None, width: int | No
     return shape[1]
 
 
-def with_thoughts(base: Any, defaults: GenerationConfig, thoughts: Tensor, slots: Tensor) -> Any:
+def with_thoughts(base: PreTrainedModel, defaults: GenerationConfig, thoughts: Tensor, slots: Tensor) -> Any:
     """A view of the base for one call. It shares the weights and holds the call's state, so threads do not meet."""
-    view = copy.copy(base)
+    view: Any = copy.copy(base)
     view.forward, view.generation_config = base.forward, defaults
     prepare = view.prepare_inputs_for_generation
     slots_end = int(slots.max()) + 1 if slots.numel() else 0
@@ -120,7 +120,12 @@ def within_context(kwargs: dict[str, Any], defaults: GenerationConfig, length: i
 
 
 def generate(
-    base: Any, defaults: GenerationConfig, given: Tensor, batch: SlottedBatch, thoughts: Tensor, kwargs: dict[str, Any]
+    base: PreTrainedModel,
+    defaults: GenerationConfig,
+    given: Tensor,
+    batch: SlottedBatch,
+    thoughts: Tensor,
+    kwargs: dict[str, Any],
 ) -> Any:
     """Continue the batch, and return the `given` ids followed by the new ones."""
     batch.refuse_if_rewritten(

@@ -8,12 +8,20 @@ import dataclasses
 import os
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
-from transformers import AutoConfig, AutoModel, AutoModelForCausalLM, GenerationMixin, PreTrainedModel
+from transformers import (
+    AutoConfig,
+    AutoModel,
+    AutoModelForCausalLM,
+    GenerationConfig,
+    GenerationMixin,
+    PreTrainedModel,
+    PreTrainedTokenizerBase,
+)
 from transformers.modeling_outputs import CausalLMOutputWithPast
 from transformers.utils import logging
 
@@ -75,6 +83,7 @@ class CycleCoTForCausalLM(PreTrainedModel, GenerationMixin):
     checkpoint_revision: str | None = None  # the commit that `from_pretrained` read
     base_origin: str | None = None  # of an export: the model that its folder `base` is a copy of
     backbone_class = Backbone
+    base: PreTrainedModel
     # Each of these is None where the method has no such part.
     assistant: Any
     assistant_tokenizer: Any
@@ -113,8 +122,8 @@ class CycleCoTForCausalLM(PreTrainedModel, GenerationMixin):
 
         self.generation_config = self.prompts.stopping(self.base.generation_config)
         leave_out_of_checkpoints(self, {key for key in self.state_dict() if key.startswith(("base.", "assistant."))})
-        if hasattr(self.base, "hf_device_map"):
-            self.hf_device_map = {f"base.{name}".rstrip("."): place for name, place in self.base.hf_device_map.items()}
+        if (places := getattr(self.base, "hf_device_map", None)) is not None:
+            self.hf_device_map = {f"base.{name}".rstrip("."): place for name, place in places.items()}
         self.eval()
 
     def _start_trained_parts(self, dtype: torch.dtype) -> None:
@@ -146,7 +155,7 @@ class CycleCoTForCausalLM(PreTrainedModel, GenerationMixin):
     # Loading and saving.
 
     @classmethod
-    def from_backbones(cls, base: str | os.PathLike, assistant: str | os.PathLike | None = None, **kwargs: Any) -> Any:
+    def from_backbones(cls, base: str | os.PathLike, assistant: str | os.PathLike | None = None, **kwargs: Any) -> Self:
         """An untrained model.
 
         Args:
@@ -169,7 +178,7 @@ class CycleCoTForCausalLM(PreTrainedModel, GenerationMixin):
     @classmethod
     def from_pretrained(  # type: ignore[override]
         cls, pretrained_model_name_or_path: str | os.PathLike, *, config: CycleCoTConfig | None = None, **kwargs: Any
-    ) -> Any:
+    ) -> Self:
         """A trained model, with the backbones that it names. None of the checkpoint's code is run.
 
         Args:
@@ -212,7 +221,7 @@ class CycleCoTForCausalLM(PreTrainedModel, GenerationMixin):
     # The prompts.
 
     @property
-    def tokenizer(self) -> Any:
+    def tokenizer(self) -> PreTrainedTokenizerBase:
         """The base's tokenizer, with the chat template that adds the instruction and the slots."""
         return self.prompts.tokenizer
 
@@ -231,7 +240,7 @@ class CycleCoTForCausalLM(PreTrainedModel, GenerationMixin):
         base += (check_count("num_thoughts", config.num_thoughts), config.slot_position)  # type: ignore[assignment]
         assistant = (config.assistant_chat_template, config.assistant_instruction)
         if self._formats is None or self._formats[0] != (base, assistant):
-            formats = [
+            formats: list[Any] = [
                 args[0] and PromptFormat(*args)
                 for args in ((self._tokenizer, *base), (self.assistant_tokenizer, *assistant))
             ]
@@ -262,7 +271,7 @@ class CycleCoTForCausalLM(PreTrainedModel, GenerationMixin):
     # The method.
 
     def assistant_states(self, questions: list[str], num_thoughts: int) -> Tensor:
-        """T, (B, N, d_a): by default, the assistant's last states at its placeholders."""
+        """The assistant's states, (B, N, d_a): by default, its last hidden states at its placeholders."""
         if num_thoughts == 0:
             return torch.empty(len(questions), 0, self.config.assistant_width or 0)
         rows = [self.assistant_ids(question, num_thoughts) for question in questions]
@@ -277,7 +286,7 @@ class CycleCoTForCausalLM(PreTrainedModel, GenerationMixin):
         return take(output.hidden_states[-1], last)
 
     def states_and_thoughts(self, batch: SlottedBatch) -> tuple[Tensor, Tensor]:
-        """T, and what goes into the slots. Without an assistant, T has no width."""
+        """The assistant's states, and the thoughts for the slots. Without an assistant, the states have no width."""
         rows, count = batch.slots.shape
         if self.assistant is not None:
             states = self.assistant_states(batch.questions, count)
@@ -326,7 +335,7 @@ class CycleCoTForCausalLM(PreTrainedModel, GenerationMixin):
         return [part for part in parts if isinstance(part, Whitening)]
 
     def as_compared(self, states: Tensor, thoughts: Tensor, slot_states: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """T, F(T) and H as `align` and `cycle` see them. The anchored projector brings all to an RMS of 1."""
+        """The states and thoughts as `align` and `cycle` see them. The anchored projector gives all an RMS of 1."""
         states, slot_states = states.to(thoughts), slot_states.to(thoughts)
         if whitenings := self._whitenings():
             return whitenings[0](states), unit_rms(thoughts), unit_rms(slot_states)
@@ -499,10 +508,10 @@ class CycleCoTForCausalLM(PreTrainedModel, GenerationMixin):
         return self.base(ids, attention_mask=mask, **options, **kwargs)
 
     @torch.no_grad()
-    def generate(  # type: ignore[override]
+    def generate(
         self,
         inputs: Tensor | None = None,
-        generation_config: Any = None,
+        generation_config: GenerationConfig | None = None,
         *,
         num_thoughts: int | None = None,
         thoughts: Tensor | None = None,
@@ -551,7 +560,7 @@ class CycleCoTForCausalLM(PreTrainedModel, GenerationMixin):
     def dtype(self) -> torch.dtype:
         return self.base.dtype
 
-    def train(self, mode: bool = True) -> Any:
+    def train(self, mode: bool = True) -> Self:
         super().train(mode)
         for backbone in filter(None, (self.base, self.assistant)):
             backbone.eval()
@@ -573,7 +582,7 @@ class CycleCoTForCausalLM(PreTrainedModel, GenerationMixin):
         for backbone in filter(None, (self.base, self.assistant)):
             backbone.set_attn_implementation(attn_implementation, *args, **kwargs)
 
-    def activation_checkpointing_enable(  # type: ignore[override]
+    def activation_checkpointing_enable(
         self, activation_checkpointing_kwargs: dict | None = None, every_n_layers: int = 1, offload: bool = False
     ) -> None:
         if offload or (activation_checkpointing_kwargs or {}).get("use_reentrant"):
@@ -583,7 +592,7 @@ class CycleCoTForCausalLM(PreTrainedModel, GenerationMixin):
     def activation_checkpointing_disable(self) -> None:
         checkpoint_layers(self.base, None)
 
-    def gradient_checkpointing_enable(self, gradient_checkpointing_kwargs: dict | None = None, **kwargs: Any) -> None:  # type: ignore[override]
+    def gradient_checkpointing_enable(self, gradient_checkpointing_kwargs: dict | None = None, **kwargs: Any) -> None:
         self.activation_checkpointing_enable(gradient_checkpointing_kwargs, **kwargs)
 
     gradient_checkpointing_disable = activation_checkpointing_disable

@@ -1,8 +1,8 @@
 """What a new model's config takes from its backbones, and what a trained one's backbones must agree with."""
 
-from typing import Any
+from transformers import PreTrainedModel
 
-from .backbones_cyclecot import Backbone, LoadOptions
+from .backbones_cyclecot import Backbone, LoadOptions, embeddings_of
 from .configuration_cyclecot import CycleCoTConfig
 from .errors_cyclecot import CycleCoTError
 from .template_cyclecot import own_template, spare_token, special_tokens
@@ -18,8 +18,8 @@ def find_backbone(config: CycleCoTConfig, role: str, options: LoadOptions, kind:
         raise CycleCoTError(f"{error} {way_out}") from error
 
 
-def record_base(config: CycleCoTConfig, backbone: Backbone, model: Any) -> None:
-    size, width = model.get_input_embeddings().weight.shape
+def record_base(config: CycleCoTConfig, backbone: Backbone, model: PreTrainedModel) -> None:
+    size, width = embeddings_of(model).weight.shape
     template = _record(config, "base", backbone, width)
     config.base_config = model.config.to_diff_dict()
     config.base_config.pop("quantization_config", None)  # chosen on each loading
@@ -38,8 +38,8 @@ def record_base(config: CycleCoTConfig, backbone: Backbone, model: Any) -> None:
     config.slot_token = token
 
 
-def record_assistant(config: CycleCoTConfig, backbone: Backbone, model: Any) -> None:
-    size = len(model.get_input_embeddings().weight)
+def record_assistant(config: CycleCoTConfig, backbone: Backbone, model: PreTrainedModel) -> None:
+    size = len(embeddings_of(model).weight)
     template = _record(config, "assistant", backbone, model.get_output_embeddings().in_features)
     if config.placeholder_token_id is None:
         unknown = backbone.tokenizer.unk_token_id

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from torch import nn
-from transformers import GenerationConfig, PreTrainedConfig
+from transformers import GenerationConfig, PreTrainedConfig, PreTrainedModel
 from transformers.utils import cached_file
 
 # What the Auto classes and pipelines pass on to `from_pretrained` after they have used it.
@@ -48,6 +48,6 @@ def detach_from_model_config(settings: GenerationConfig) -> None:
     settings._from_model_config = False
 
 
-def leave_out_of_checkpoints(model: Any, keys: set[str]) -> None:
+def leave_out_of_checkpoints(model: PreTrainedModel, keys: set[str]) -> None:
     """So that the Trainer does not miss these weights when it loads one."""
     model._keys_to_ignore_on_save = keys

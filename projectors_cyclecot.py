@@ -1,10 +1,9 @@
-"""The two trained networks: F from the assistant's width to the base's, and G back."""
-
-from typing import Any
+"""The two trained networks: the forward projector, from the assistant's width to the base's, and the reverse one."""
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
+from transformers import PreTrainedModel
 
 from .anchored_cyclecot import AnchoredProjector, BottleneckProjector
 from .configuration_cyclecot import CycleCoTConfig
@@ -37,7 +36,7 @@ class LinearProjector(nn.Linear):
 
 
 class DraftProjector(nn.Module):
-    """F for a draft's embeddings, from (..., N, d_a): the base's own for the same tokens, with a small correction.
+    """Projects a draft's embeddings, (..., N, d_a), to the base's own for the same tokens, with a small correction.
 
     A slot that the draft leaves empty, where the state is zero, gets a learned vector. Those teach the base to use it.
     """
@@ -64,8 +63,8 @@ class DraftProjector(nn.Module):
         return torch.where(states.any(-1, keepdim=True), written, self.shared.weight[:count])
 
 
-def new_projectors(config: CycleCoTConfig, base: Any) -> tuple[nn.Module | None, nn.Module | None]:
-    """F and G, where the method has them, for a config that its backbones have completed."""
+def new_projectors(config: CycleCoTConfig, base: PreTrainedModel) -> tuple[nn.Module | None, nn.Module | None]:
+    """The forward and reverse projectors, where the method has them, for a config that its backbones have completed."""
     if not config.has_assistant:
         return None, None
     d_a, d_b, size = config.assistant_width, config.base_width, config.bottleneck_size

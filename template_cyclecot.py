@@ -2,10 +2,9 @@
 
 import datetime
 import json
-from typing import Any
 
 from tokenizers import Tokenizer
-from transformers import PreTrainedTokenizerFast
+from transformers import PreTrainedTokenizerBase, PreTrainedTokenizerFast
 
 from .errors_cyclecot import CycleCoTError
 
@@ -60,11 +59,11 @@ PRELUDE = """\
 POSTLUDE = "{{ cyclecot.before_answer if add_generation_prompt and messages[-1]['role'] == 'user' else '' }}"
 
 
-def own_template(tokenizer: Any) -> str:
+def own_template(tokenizer: PreTrainedTokenizerBase) -> str:
     return tokenizer.get_chat_template() if tokenizer.chat_template else PLAIN_TEMPLATE
 
 
-def special_tokens(tokenizer: Any) -> dict[int, str]:
+def special_tokens(tokenizer: PreTrainedTokenizerBase) -> dict[int, str]:
     return {index: token.content for index, token in sorted(tokenizer.added_tokens_decoder.items()) if token.special}
 
 
@@ -73,14 +72,16 @@ def instruction_block(instruction: str) -> str:
     return f"{instruction.strip()}\n\n" if instruction.strip() else ""
 
 
-def escape(text: str, tokenizer: Any) -> str:
+def escape(text: str, tokenizer: PreTrainedTokenizerBase) -> str:
     """Keep special tokens in `text` from being read as such, as the template does for every message."""
     for token in special_tokens(tokenizer).values():
         text = text.replace(token, token[0] + BREAK + token[1:])
     return text
 
 
-def chat_template(tokenizer: Any, own: str, instruction: str, slots: str, slot_position: str) -> str:
+def chat_template(
+    tokenizer: PreTrainedTokenizerBase, own: str, instruction: str, slots: str, slot_position: str
+) -> str:
     """The backbone's `own` template, with the instruction and the `slots` text added to the last question."""
     values = {
         "instruction": escape(instruction_block(instruction), tokenizer),
@@ -95,7 +96,7 @@ def chat_template(tokenizer: Any, own: str, instruction: str, slots: str, slot_p
     return f"{{%- set cyclecot = {values!a} -%}}\n" + PRELUDE + own.removesuffix("\n") + POSTLUDE
 
 
-def adapt(tokenizer: Any) -> Any:
+def adapt(tokenizer: PreTrainedTokenizerBase) -> PreTrainedTokenizerBase:
     """A tokenizer with the same vocabulary that pads on the left and removes `BREAK`."""
     if hasattr(tokenizer, "backend_tokenizer"):  # without one, `BREAK` stays in the text and does the same job
         spec = json.loads(tokenizer.backend_tokenizer.to_str())
@@ -118,7 +119,7 @@ def adapt(tokenizer: Any) -> Any:
     return tokenizer
 
 
-def spare_token(tokenizer: Any, own: str, num_embeddings: int) -> int:
+def spare_token(tokenizer: PreTrainedTokenizerBase, own: str, num_embeddings: int) -> int:
     """A special token with an embedding and, where there is one, no other use."""
     tokens = {index: text for index, text in special_tokens(tokenizer).items() if index < num_embeddings}
     if not tokens:

@@ -1,12 +1,11 @@
 """Thoughts that need no assistant, and how large thoughts are. Shapes are as in `modeling_cyclecot`."""
 
-from typing import Any
-
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
+from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
-from .backbones_cyclecot import accepted, accepts, device_of
+from .backbones_cyclecot import accepted, accepts, device_of, embeddings_of
 from .batches_cyclecot import SlottedBatch, pad_with_mask
 from .configuration_cyclecot import CycleCoTConfig
 from .errors_cyclecot import CycleCoTError
@@ -17,15 +16,15 @@ ANCHOR_RMS = 0.006
 PROBE = "Tom has 12 apples and gives 5 of them to his sister. How many are left?"
 
 
-def embedding_rms(model: Any) -> float:
+def embedding_rms(model: PreTrainedModel) -> float:
     """Through the module, not its weight, since some scale their rows. A few thousand rows tell enough."""
-    embed = model.get_input_embeddings()
+    embed = embeddings_of(model)
     ids = torch.arange(0, len(embed.weight), max(1, len(embed.weight) // 4096), device=device_of(model))
     return float(embed(ids).float().square().mean().sqrt())
 
 
 @torch.no_grad()
-def hidden_rms(model: Any, tokenizer: Any) -> float:
+def hidden_rms(model: PreTrainedModel, tokenizer: PreTrainedTokenizerBase) -> float:
     """A usual token's RMS between the layers. A thought of that size is still heard in the deep ones."""
     ids = torch.tensor([tokenizer(PROBE)["input_ids"][:24]], device=device_of(model))
     layers = model(ids, output_hidden_states=True, use_cache=False).hidden_states[:-1]  # the last is normalised
@@ -34,7 +33,7 @@ def hidden_rms(model: Any, tokenizer: Any) -> float:
     return sum(sizes) / len(sizes)
 
 
-def thought_size(config: CycleCoTConfig, base: Any, tokenizer: Any) -> float:
+def thought_size(config: CycleCoTConfig, base: PreTrainedModel, tokenizer: PreTrainedTokenizerBase) -> float:
     """The RMS that `initial_gain` asks for, to two digits, so that devices and precisions agree on it."""
     if config.initial_gain == "one":
         return 1.0
@@ -44,11 +43,11 @@ def thought_size(config: CycleCoTConfig, base: Any, tokenizer: Any) -> float:
 class Anchors(nn.Module):
     """N learned directions, which start as random tokens' embeddings. Their thoughts have the RMS `thought_size`."""
 
-    def __init__(self, config: CycleCoTConfig, base: Any) -> None:
+    def __init__(self, config: CycleCoTConfig, base: PreTrainedModel) -> None:
         super().__init__()
         assert config.thought_size
         config.num_static_thoughts = count = config.num_static_thoughts or config.num_thoughts or 1
-        self.size, embed = config.thought_size, base.get_input_embeddings()
+        self.size, embed = config.thought_size, embeddings_of(base)
         tokens = embed(torch.randint(len(embed.weight), (count,)).to(device_of(base))).float()
         tokens = torch.randn(tokens.shape) if tokens.is_meta else tokens  # a dry run has no weights
         self.weight = nn.Parameter(ANCHOR_RMS * functional.rms_norm(tokens, tokens.shape[-1:], eps=1e-20))
@@ -66,10 +65,10 @@ class Anchors(nn.Module):
 class StaticThoughts(nn.Module):
     """N learned vectors, the same for every question. They start as random tokens' embeddings, or as noise of RMS 1."""
 
-    def __init__(self, config: CycleCoTConfig, base: Any) -> None:
+    def __init__(self, config: CycleCoTConfig, base: PreTrainedModel) -> None:
         super().__init__()
         config.num_static_thoughts = count = config.num_static_thoughts or config.num_thoughts
-        embed = base.get_input_embeddings()
+        embed = embeddings_of(base)
         if config.initial_gain == "embedding":
             self.weight = nn.Parameter(embed(torch.randint(len(embed.weight), (count,)).to(device_of(base))))
         else:
@@ -81,7 +80,7 @@ class StaticThoughts(nn.Module):
         return self.weight[:count].expand(rows, -1, -1)
 
 
-def latent_thoughts(base: Any, batch: SlottedBatch) -> Tensor:
+def latent_thoughts(base: PreTrainedModel, batch: SlottedBatch) -> Tensor:
     """Coconut's, (B, N, d_b): each is the base's last state at the position before its slot."""
     real, starts = batch.attention_mask.bool(), batch.slots[:, 0].tolist()
     rows = [ids[:start][kept[:start]].tolist() for ids, kept, start in zip(batch.input_ids, real, starts, strict=True)]

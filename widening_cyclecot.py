@@ -55,6 +55,6 @@ class _WideProduct(torch.autograd.Function):
             return functional.linear(x.float(), weight.float(), None if bias is None else bias.float()).to(x.dtype)
 
     @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None]:  # type: ignore[override]
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
         with torch.autocast("cpu", enabled=False):
             return (gradient.float() @ ctx.saved_tensors[0].float()).to(gradient.dtype), None, None

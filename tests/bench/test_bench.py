@@ -31,7 +31,7 @@ def test_all_cases_run_on_the_same_rows_and_a_second_run_goes_on(backbones, tmp_
 
     assert main(["bench", *flags, "--parts", "evaluation", "draft"]) == 0
     text = capsys.readouterr().out
-    assert "3 of 3 texts equal" in text and "3 of 3 drafted answers equal" in text and "precision: float32" in text
+    assert "3 of 3 texts equal" in text and "3 of 3 answers are the same" in text and "precision: float32" in text
     assert json.loads((tmp_path / "bench.json").read_text())["cases"].items() > first.items()
     assert str(tmp_path) not in (tmp_path / "bench.json").read_text()
     assert main(["bench", *flags, "--steps=2"]) == 2

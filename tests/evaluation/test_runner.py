@@ -1,4 +1,4 @@
-"""Evaluating tiny models: decoding, the files, and going on after a kill."""
+"""Evaluating tiny models: decoding, the files, and resuming after a kill."""
 
 import json
 import shutil

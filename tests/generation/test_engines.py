@@ -23,7 +23,7 @@ def load(folder, dtype="float32"):
 
 
 def ending_often(reasoner):
-    """A random model seldom writes its end token. With many of them, chains leave the batch at different times."""
+    """A random model seldom writes its end token. With many of them, samples leave the batch at different times."""
     reasoner.model.generation_config.eos_token_id = list(range(10, 380, 11))
     return reasoner
 
@@ -70,7 +70,7 @@ def test_the_same_texts_as_the_plain_engine(base, assistant, kind, make_model, b
         reasoner = ending_often(Reasoner(make_model(base, assistant, num_thoughts=4 * (kind == "thoughts"))))
     assert_same(reasoner)
     assert len({tokens for _, tokens, _ in assert_same(reasoner, SAMPLED).values()}) > 1
-    assert_same(reasoner, SAMPLED, copies=5, questions=QUESTIONS[:3])  # more chains of a prompt than rows
+    assert_same(reasoner, SAMPLED, copies=5, questions=QUESTIONS[:3])  # more samples of a prompt than rows
     assert "padded batches" not in caplog.text
 
 
@@ -113,10 +113,10 @@ def test_no_token_is_run_twice_and_none_is_padding(checkpoint, monkeypatch):
 def test_a_resumed_run_has_the_unbroken_ones_logits_to_the_bit(dtype, checkpoint, monkeypatch):
     reasoner, choose, seen = load(checkpoint, dtype), fast_engine._Engine._choose, []
 
-    def noting(self, scores, chains):
-        rows = zip(chains.values(), scores, strict=True)
-        seen[-1] |= {(chain.index, len(chain.tokens)): row for chain, row in rows if chain.known_length is None}
-        return choose(self, scores, chains)
+    def noting(self, scores, samples):
+        rows = zip(samples.values(), scores, strict=True)
+        seen[-1] |= {(sample.index, len(sample.tokens)): row for sample, row in rows if sample.known_length is None}
+        return choose(self, scores, samples)
 
     monkeypatch.setattr(fast_engine._Engine, "_choose", noting)
     requests, passes = requests_for(reasoner, copies=2), watch_passes(reasoner.base)
@@ -223,7 +223,7 @@ def test_the_batch_shrinks_when_memory_runs_out(error, plain, checkpoint, caplog
         assert index not in got
         got[index], room = (answer.text, answer.tokens, answer.cut_off), 2
     assert got == expected
-    assert "Going on with 4" in caplog.text and "Going on with 2" in caplog.text
+    assert "Continuing with 4" in caplog.text and "Continuing with 2" in caplog.text
     assert args.batch_size == 8
 
     room = 0

@@ -123,7 +123,7 @@ def test_a_file_named_like_a_benchmark_is_not_that_benchmark(card_of):
 
 def test_a_vote_is_not_shown_as_one_answer(card_of):
     card = card_of(results=results(generation={"temperature": 0.7, "num_samples": 5}))
-    assert "sampling at temperature 0.7, a vote of 5 chains" in card.text
+    assert "sampling at temperature 0.7, a vote of 5 samples" in card.text
 
 
 def test_the_dates_model_is_trained_on_gsm8k_and_scored_on_dates(card_of):

@@ -80,4 +80,4 @@ def test_a_dry_run_shows_what_the_run_then_does_and_loads_no_weights(command, tm
     assert "Rows of word_problems: 19 to train on, 5 to validate on." in text and "GB  the frozen models" in text
     assert main(["train", *command(tmp_path / "out", "--num_thoughts", 3)]) == 0
     updates = json.loads((tmp_path / "out" / "run.json").read_text())["finished"]["training"]["updates"]
-    assert f"Updates: {updates} of 8 rows" in text
+    assert f"Optimizer steps: {updates} of 8 rows" in text

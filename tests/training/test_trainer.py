@@ -161,7 +161,7 @@ def test_long_examples_are_left_out_whole_and_counted(make_model, tmp_path, capl
 def test_a_loss_that_is_not_finite_stops_the_run_and_the_checkpoint_stays(make_model, tmp_path):
     model = make_model()
     spoil = After(3, lambda: model.forward_projector.w1.weight.data.fill_(torch.nan))
-    with pytest.raises(CycleCoTError, match=r"loss is not finite after 3 updates.*checkpoint-2"):
+    with pytest.raises(CycleCoTError, match=r"loss is not finite after 3 steps.*checkpoint-2"):
         make_trainer(model, tmp_path, callbacks=[spoil], num_train_epochs=3).train()
     assert weights(CycleCoTForCausalLM.from_pretrained(tmp_path / "checkpoint-2")).isfinite().all()
 

@@ -7,6 +7,7 @@ from typing import Any
 
 from tqdm.auto import tqdm
 
+from ...modeling_cyclecot import CycleCoTForCausalLM
 from ..generation.arguments import GenerationArguments
 from ..generation.decoding import Request
 from ..generation.engines import generate_completions
@@ -47,7 +48,7 @@ def _answer(reasoner: Reasoner, question: str, thoughts: bool, **options: Any) -
 class _Bare:
     """The model with its base's own `generate`."""
 
-    def __init__(self, model: Any) -> None:
+    def __init__(self, model: CycleCoTForCausalLM) -> None:
         self.model, self.generate = model, model.base.generate
 
     def __getattr__(self, name: str) -> Any:
@@ -70,7 +71,7 @@ def answer(setup: Setup, reasoner: Reasoner) -> dict[str, Any]:
 
 
 def draft(setup: Setup, reasoner: Reasoner) -> dict[str, Any]:
-    """Seconds for each token of answers that end by themselves: text that is forced on repeats, and drafts too well."""
+    """Speculative decoding's seconds per token. The answers end by themselves: forced text repeats, and is easy."""
     drafting, limit = draft_options(reasoner), {"max_new_tokens": setup.args.max_new_tokens}
     _answer(reasoner, setup.test[0].prompt, True, max_new_tokens=2)
     runs: dict[str, list[tuple[float, list[int]]]] = {"bare_seconds": [], "undrafted_seconds": [], "seconds": []}

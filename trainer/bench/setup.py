@@ -28,8 +28,8 @@ class BenchArguments(BackboneArguments):
     parts: list[str] | None = flag(None, f"Some of: {', '.join(PARTS)}. By default, all but the last.")
     dataset: str = flag("gsm8k", "A benchmark, or your own data (default gsm8k).")
     data_dir: str | None = flag(None, "Read a benchmark from this folder instead of the Hub.")
-    steps: int = flag(4, "Updates in each epoch of training (default 4).")
-    train_batch_size: int = flag(8, "Rows in an update (default 8).")
+    steps: int = flag(4, "Optimizer steps in each epoch of training (default 4).")
+    train_batch_size: int = flag(8, "Rows in an optimizer step (default 8).")
     questions: int = flag(128, "Questions to evaluate (default 128).")
     batch_sizes: list[int] | None = flag(None, "Batch sizes to try in evaluation. By default, 16 32 64 128.")
     max_new_tokens: int = flag(

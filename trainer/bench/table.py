@@ -44,7 +44,7 @@ def _lines(cases: Cases) -> Iterator[Line]:
         what = f"Evaluation, at batch {our_size}"
         yield what, "one at a time", cases["generate 1"].get("seconds"), ours.get("seconds"), "s"
         yield what, f"`generate` at its best batch, {size}", batched.get("seconds"), ours.get("seconds"), "s"
-    for name, what in (("answer", "One answer"), ("draft", "One token, with the assistant's drafts")):
+    for name, what in (("answer", "One answer"), ("draft", "One token, with speculative decoding")):
         if name in cases:
             yield what, "the bare base", cases[name].get("bare_seconds"), cases[name].get("seconds"), "s"
 
@@ -52,7 +52,7 @@ def _lines(cases: Cases) -> Iterator[Line]:
 def _remarks(cases: Cases) -> Iterator[str]:
     """Whether the fast paths gave the same results, and what the table cannot show."""
     if (plain := cases.get("plain training")) and (ours := cases["cached training"]):
-        yield f"- The first update's loss: {plain['first_loss']:.6f} plain, {ours['first_loss']:.6f} ours."
+        yield f"- The first step's loss: {plain['first_loss']:.6f} plain, {ours['first_loss']:.6f} ours."
     if (plain := cases.get("generate 1")) and (ours := _fastest(cases, "engine")[1]):
         same = sum(a == b for a, b in zip(plain["texts"], ours["texts"], strict=True))
         yield f"- {same} of {len(ours['texts'])} texts equal those made one at a time ({plain['tokens']:,} tokens)."
@@ -61,6 +61,6 @@ def _remarks(cases: Cases) -> Iterator[str]:
         share = 100 * (first - bare) / answer["bare_seconds"]
         yield f"- The first token takes {first:.3g} s against {bare:.3g} s, which adds {share:.1f} % to the answer."
     if draft := cases.get("draft"):
-        yield f"- {draft['same']} of {draft['answers']} drafted answers equal the undrafted ones."
+        yield f"- {draft['same']} of {draft['answers']} answers are the same with and without speculative decoding."
     if failed := [name for name, case in cases.items() if not case]:
         yield f"- Memory ran out in: {', '.join(failed)}."

@@ -1,4 +1,4 @@
-"""Timed training runs. All take the same rows in the same batches, with the optimiser's step included."""
+"""Timed training runs. All take the same rows in the same batches, with the optimizer step included."""
 
 import tempfile
 from typing import Any
@@ -69,7 +69,7 @@ def tune_prompt(setup: Setup, reasoner: Reasoner) -> dict[str, Any]:
     from ..training.methods.sft import QuietSFTTrainer, as_dataset
 
     _warm_up(setup, reasoner)
-    reasoner.base.train = lambda mode=True: reasoner.base  # its dropout stays off, as it does for us
+    reasoner.base.train = lambda mode=True: reasoner.base  # its dropout stays off, as it does for us  # type: ignore[method-assign]
     with reasoner.with_settings(num_thoughts=0):
         rows = encode_examples(reasoner.model, setup.train, MAX_LENGTH, "training")
     prompt = PromptTuningConfig(task_type="CAUSAL_LM", num_virtual_tokens=reasoner.config.num_thoughts)

@@ -1,6 +1,6 @@
 """Run a grid of methods, datasets and seeds from one YAML file, and write its tables and plots.
 
-Every other flag is one of `cyclecot train`, and beats the file. Started again, it goes on where it stopped.
+Every other flag is one of `cyclecot train`, and beats the file. Started again, it resumes where it stopped.
 """
 
 import argparse
@@ -45,7 +45,7 @@ def main(argv: list[str]) -> None:
             logger.warning("A run that was trained again came out otherwise, which leaves more steps to do.")
             plan = Plan(grid, plan.steps)
     except KeyboardInterrupt:
-        raise KeyboardInterrupt("What has finished is kept. Run the same command to go on.") from None
+        raise KeyboardInterrupt("What has finished is kept. Run the same command to resume.") from None
     print(write_report(grid), end="")
     logger.info("The tables and plots are in %s.", args.output_dir / grid.study.name)
     if failures:

@@ -52,7 +52,7 @@ class Control:
 
     @torch.no_grad()
     def thoughts(self, reasoner: Reasoner, examples: Sequence[Example], always: bool = False) -> dict[str, Tensor]:
-        """(N, d_b) for each example's id or, unless `always`, nothing where the model is left to itself."""
+        """Thoughts for each example's id or, unless `always`, nothing where the model is left to itself."""
         if self.name in ("own", "none") and not always:
             return {}
         questions, config = _questions(examples), reasoner.config

@@ -5,6 +5,7 @@ from typing import Any
 
 from torch import Tensor
 
+from ...modeling_cyclecot import CycleCoTForCausalLM
 from ..data.splits import rank
 
 LEAST_GAP = 0.01  # as a share of `lm`
@@ -23,7 +24,7 @@ def share_between_questions(vectors: Tensor) -> float:
 
 
 def swap_thoughts(
-    model: Any, questions: Sequence[str], states_of: Callable[[list[str]], Tensor]
+    model: CycleCoTForCausalLM, questions: Sequence[str], states_of: Callable[[list[str]], Tensor]
 ) -> tuple[Tensor, dict[str, float]]:
     """Another question's thoughts for each one, and the shares of variance before and after the projector."""
     order = in_swap_order(questions)

@@ -1,4 +1,4 @@
-"""An evaluation's files in its output folder, kept so that a killed run goes on and two runs never mix."""
+"""An evaluation's files in its output folder, kept so that a killed run resumes and two runs never mix."""
 
 import json
 import os

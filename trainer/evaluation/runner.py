@@ -47,7 +47,7 @@ def evaluate_model(
 ) -> dict[str, Any]:
     """Answer and score a split under the reasoner's instructions as they are, and return the results.
 
-    It writes `EVALUATION_FILES` in `output_dir`, and nothing else. Called again, it goes on where it stopped.
+    It writes `EVALUATION_FILES` in `output_dir`, and nothing else. Called again, it resumes where it stopped.
     In a process group, every process must call it: each answers a shard, the first writes, and all get the results.
     """
     with control.applied_to(reasoner):
@@ -98,7 +98,7 @@ def _evaluate(
         has_work = any(key not in finished for key in keys)
         thoughts = control.thoughts(reasoner, examples, always=bool(args.thought_noise)) if has_work else {}
         answers = _answers(reasoner, prompts, thoughts, [key for key in keys if key[0] in shard], finished, args)
-        lines = (_line(shard[name], data.task.kind, seed, chains) for (name, seed), chains in answers)
+        lines = (_line(shard[name], data.task.kind, seed, samples) for (name, seed), samples in answers)
         return processes.pool((line for line in lines if not (together and processes.index)), write)
 
 
@@ -161,7 +161,7 @@ def examples_digest(examples: Sequence[Example]) -> str:
 
 
 def _settings(data: Data, examples: Sequence[Example], args: GenerationArguments) -> Settings:
-    """What must stay the same for a run to go on. The batch size may change, and the data's file may move."""
+    """What must stay the same for a run to resume. The batch size may change, and the data's file may move."""
     return {
         "data": {"kind": data.task.kind, "rows": len(examples), "examples_sha256": examples_digest(examples)},
         "generation": {name: value for name, value in args.describe().items() if name != "batch_size"},
@@ -185,7 +185,7 @@ def _record(folder: Path, keys: list[Key], earlier: dict[Key, Line], new_lines: 
                 progress.update()
         except KeyboardInterrupt:
             raise KeyboardInterrupt(
-                f"{len(finished)} of {len(keys)} answers are in {folder}. Run the same command to go on."
+                f"{len(finished)} of {len(keys)} answers are in {folder}. Run the same command to resume."
             ) from None
     return [finished[key] for key in keys]
 
@@ -198,34 +198,34 @@ def _answers(
     finished: dict[Key, Line],
     args: GenerationArguments,
 ) -> Iterator[tuple[Key, list[Completion]]]:
-    """Yield each unfinished answer's chains as soon as all of them are there."""
-    chains = [(key, sample) for key in keys for sample in range(args.num_samples)]
+    """Yield each unfinished answer's samples as soon as all of them are there."""
+    places = [(key, sample) for key in keys for sample in range(args.num_samples)]
     requests = []
-    for key, sample in chains:
+    for key, sample in places:
         seed, given = int.from_bytes(_digest([*key, sample])[:7]), thoughts.get(key[0])
         if given is not None and args.thought_noise:
             given = given + args.thought_noise * noise_like(given, str(seed))
         requests.append(Request(prompts[key[0]], seed, given))
-    done = {index: _length(finished[key], sample) for index, (key, sample) in enumerate(chains) if key in finished}
+    done = {index: _length(finished[key], sample) for index, (key, sample) in enumerate(places) if key in finished}
     waiting: dict[Key, dict[int, Completion]] = defaultdict(dict)
     for index, completion in generate_completions(reasoner, requests, args, done):
-        key, sample = chains[index]
+        key, sample = places[index]
         waiting[key][sample] = completion
         if len(waiting[key]) == args.num_samples:
-            yield key, [chain for _, chain in sorted(waiting.pop(key).items())]
+            yield key, [one for _, one in sorted(waiting.pop(key).items())]
 
 
-def _line(example: Example, kind: str, seed: int | None, chains: list[Completion]) -> Line:
-    line = {"id": example.id, **example.to_dict(), "kind": kind, "completion": chains[0].text}
+def _line(example: Example, kind: str, seed: int | None, samples: list[Completion]) -> Line:
+    line = {"id": example.id, **example.to_dict(), "kind": kind, "completion": samples[0].text}
     if seed is not None:
         line["seed"] = seed
-    if len(chains) > 1:
-        line["samples"] = [chain.text for chain in chains]
-        line["sample_tokens"] = [chain.tokens for chain in chains]
+    if len(samples) > 1:
+        line["samples"] = [sample.text for sample in samples]
+        line["sample_tokens"] = [sample.tokens for sample in samples]
     return score_predictions([line])[0] | {
-        "cut_off": any(chain.cut_off for chain in chains),
-        "tokens": sum(chain.tokens for chain in chains),
-        "seconds": round(sum(chain.seconds for chain in chains), 6),
+        "cut_off": any(sample.cut_off for sample in samples),
+        "tokens": sum(sample.tokens for sample in samples),
+        "seconds": round(sum(sample.seconds for sample in samples), 6),
     }
 
 
@@ -234,7 +234,7 @@ def _key(line: Line) -> Key:
 
 
 def _length(line: Line, sample: int) -> int:
-    """The tokens of a finished chain, or 0 where the line does not say."""
+    """The tokens of a finished sample, or 0 where the line does not say."""
     lengths = line.get("sample_tokens") if "samples" in line else [line.get("tokens")]
     length = lengths[sample] if isinstance(lengths, list) and sample < len(lengths) else 0
     return length if isinstance(length, int) else 0

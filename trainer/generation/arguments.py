@@ -18,11 +18,11 @@ class GenerationArguments:
         None, "0 is greedy. The default is 0, or 0.7 with --num_samples, --sampling_seeds or --top_p."
     )
     top_p: float = flag(1.0, "Sample among the likeliest tokens that add up to this.")
-    num_samples: int = flag(1, "Sample this many chains for each answer, and let them vote.")
+    num_samples: int = flag(1, "Sample this many completions for each question, and let them vote.")
     sampling_seeds: list[int] | None = flag(
         None, "Answer every question once per seed, and report the mean and standard deviation."
     )
-    thought_noise: float = flag(0.0, "Move each chain's thoughts in a random direction, by this share of their length.")
+    thought_noise: float = flag(0.0, "Add noise to each sample's thoughts, with this share of their norm.")
 
     def __post_init__(self) -> None:
         for name in ("max_new_tokens", "batch_size", "num_samples"):

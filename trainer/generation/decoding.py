@@ -36,7 +36,7 @@ PLAIN_DECODING: dict[str, Any] = {
 @dataclass(frozen=True)
 class Request:
     prompt: list[int]
-    seed: int  # of this chain's own random numbers; greedy decoding draws none
+    seed: int  # of this sample's own random numbers; greedy decoding draws none
     thoughts: Tensor | None = None  # (N, d_b), in place of the model's own
 
 
@@ -56,7 +56,7 @@ def with_noise(scores: Tensor, generators: Sequence[torch.Generator], temperatur
     """
     scores = (scores - scores.amax(dim=-1, keepdim=True)) / temperature
     if top_p < 1:
-        scores = TopPLogitsWarper(top_p)(None, scores)  # type: ignore[arg-type]
+        scores = TopPLogitsWarper(top_p)(None, scores)
     waits = torch.empty_like(scores)
     for row, generator in zip(waits, generators, strict=True):
         row.exponential_(generator=generator)
@@ -86,6 +86,6 @@ def to_completion(reasoner: Reasoner, tokens: list[int], seconds: float) -> Comp
     """The answer in a row's new tokens, which ends at the first end token."""
     ends = end_tokens(reasoner)
     end = next((position for position, token in enumerate(tokens) if token in ends), None)
-    text = reasoner.tokenizer.decode(tokens[:end], skip_special_tokens=True)
+    text = str(reasoner.tokenizer.decode(tokens[:end], skip_special_tokens=True))
     ids = tokens if end is None else tokens[: end + 1]
     return Completion(text, len(ids), end is None, seconds, ids)

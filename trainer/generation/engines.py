@@ -24,7 +24,7 @@ def generate_completions(
 ) -> Iterator[tuple[int, Completion]]:
     """Yield `(index, completion)` for every request whose index is not in `done`, as they finish.
 
-    Give `done` as a mapping to each finished chain's number of tokens, and the others round as in an unbroken run.
+    Give `done` as a mapping to each finished sample's number of tokens, and the others round as in an unbroken run.
     """
     if reasoner.completions:
         yield from reasoner.completions(requests, args, done)
@@ -51,7 +51,7 @@ def generate_completions(
                     "Memory ran out even with one answer at a time. Lower --max_new_tokens, or try --dtype bfloat16 "
                     "or --device_map auto."
                 ) from None
-            logger.warning("Memory ran out at a batch size of %d. Going on with %d.", size, size // 2)
+            logger.warning("Memory ran out at a batch size of %d. Continuing with %d.", size, size // 2)
             args = dataclasses.replace(args, batch_size=size // 2)
         # Only here, past the handlers, has the traceback let go of the failed engine's tensors.
         clear_device_cache(garbage_collection=True)

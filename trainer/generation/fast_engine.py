@@ -1,8 +1,8 @@
 """The fast engine: continuous batching over a preallocated cache.
 
-Each forward pass takes one token of every running chain, packed together with the prompts of chains that enter. The
-schedule depends only on the prompts, the settings and the chains' lengths, and no chain's values reach another's. So a
-resumed run, which knows the lengths of its finished chains, can repeat the schedule and round as an unbroken run does.
+Each forward pass takes one token of every running sample, packed together with the prompts of samples that enter. The
+schedule depends only on the prompts, the settings and the samples' lengths, and samples never affect each other. So a
+resumed run, which knows its finished samples' lengths, can repeat the schedule and round as an unbroken run does.
 """
 
 import time
@@ -30,10 +30,10 @@ PROBE_TOKENS = 3
 
 
 @dataclass
-class _Chain:
+class _Sample:
     index: int  # of its request
     prompt: int  # which of the distinct prompts it continues
-    known_length: int | None = None  # of a finished chain, which only keeps its place in the schedule
+    known_length: int | None = None  # of a finished sample, which only keeps its place in the schedule
     cached: int = 0  # positions that its row of the cache holds
     tokens: list[int] = field(default_factory=list)
     generator: torch.Generator | None = None
@@ -56,9 +56,9 @@ def generate_fast(
         running, finished = engine.step()
         if running:
             seconds = time.perf_counter() - clock
-            for chain in running:
-                chain.seconds += seconds / len(running)
-            yield from ((chain.index, to_completion(reasoner, chain.tokens, chain.seconds)) for chain in finished)
+            for sample in running:
+                sample.seconds += seconds / len(running)
+            yield from ((sample.index, to_completion(reasoner, sample.tokens, sample.seconds)) for sample in finished)
             clock = time.perf_counter()
 
 
@@ -76,10 +76,12 @@ class _Engine:
         distinct = sorted(by_prompt, key=lambda key: len(key[0]), reverse=True)  # so that a lack of memory shows early
         self.prompts = [_placed(reasoner, list(ids)) for ids, _ in distinct]
         self.waiting = deque(
-            _Chain(index, prompt, lengths.get(index)) for prompt, key in enumerate(distinct) for index in by_prompt[key]
+            _Sample(index, prompt, lengths.get(index))
+            for prompt, key in enumerate(distinct)
+            for index in by_prompt[key]
         )
-        self.wanted = {chain.prompt for chain in self.waiting if chain.known_length is None}
-        self.rows: list[_Chain | None] = [None] * min(args.batch_size, len(self.waiting))
+        self.wanted = {sample.prompt for sample in self.waiting if sample.known_length is None}
+        self.rows: list[_Sample | None] = [None] * min(args.batch_size, len(self.waiting))
         self.latest = (-1, 0)  # the prompt that entered last, and a row of the cache that holds it
 
         self.given = [thoughts for key in distinct if (thoughts := requests[by_prompt[key][0]].thoughts) is not None]
@@ -101,49 +103,49 @@ class _Engine:
         options: dict[str, Any] = {"thoughts": self.given[shortest][None]} if self.given else {}
         options |= {"max_new_tokens": count, "return_dict_in_generate": True, "output_logits": True}
         plain = call_generate(reasoner, [ids], **options)
-        chains = {row: _Chain(-1, shortest, cached=self.base.prefix_length) for row in range(2)}
-        self.base.reserve(len(chains), len(ids) + count)
+        samples = {row: _Sample(-1, shortest, cached=self.base.prefix_length) for row in range(2)}
+        self.base.reserve(len(samples), len(ids) + count)
         for token, logits in zip(plain.sequences[0, len(ids) :].tolist(), plain.logits, strict=True):
-            check_agreement("prediction", self._logits(chains), logits.expand(len(chains), -1), reasoner.base.dtype)
-            for chain in chains.values():
-                self._append(chain, token)
+            check_agreement("prediction", self._logits(samples), logits.expand(len(samples), -1), reasoner.base.dtype)
+            for sample in samples.values():
+                self._append(sample, token)
 
     @torch.no_grad()
-    def step(self) -> tuple[list[_Chain], list[_Chain]]:
-        """Give every chain in the batch one more token. Returns the wanted ones, and those of them that ended."""
+    def step(self) -> tuple[list[_Sample], list[_Sample]]:
+        """Give every sample in the batch one more token. Returns the wanted ones, and those of them that ended."""
         self._admit()
-        chains = {row: chain for row, chain in enumerate(self.rows) if chain}
-        self.base.reserve(len(self.rows), max(map(self._length, chains.values())))
-        running = [chain for chain in chains.values() if chain.known_length is None]
-        prefills_wanted = any(not chain.tokens and chain.prompt in self.wanted for chain in chains.values())
-        tokens = self._choose(self._logits(chains), chains) if running or prefills_wanted else [0] * len(chains)
+        samples = {row: sample for row, sample in enumerate(self.rows) if sample}
+        self.base.reserve(len(self.rows), max(map(self._length, samples.values())))
+        running = [sample for sample in samples.values() if sample.known_length is None]
+        prefills_wanted = any(not sample.tokens and sample.prompt in self.wanted for sample in samples.values())
+        tokens = self._choose(self._logits(samples), samples) if running or prefills_wanted else [0] * len(samples)
 
         finished = []
-        for (row, chain), token in zip(chains.items(), tokens, strict=True):
-            self._append(chain, token)
-            ended = token in self.ends and chain.known_length is None
-            if ended or len(chain.tokens) in (chain.known_length, self.args.max_new_tokens):
+        for (row, sample), token in zip(samples.items(), tokens, strict=True):
+            self._append(sample, token)
+            ended = token in self.ends and sample.known_length is None
+            if ended or len(sample.tokens) in (sample.known_length, self.args.max_new_tokens):
                 self.rows[row] = None
-                finished += [chain] if chain.known_length is None else []
+                finished += [sample] if sample.known_length is None else []
         return running, finished
 
     def _admit(self) -> None:
-        """Fill free rows with waiting chains or, once none waits, with the chains of the last rows."""
+        """Fill free rows with waiting samples or, once none waits, with the samples of the last rows."""
         budget, prefilling = PREFILL_TOKENS_PER_ROW * self.args.batch_size, False
         shared = self.base.prefix_length
-        for row in [row for row, chain in enumerate(self.rows) if chain is None]:
+        for row in [row for row, sample in enumerate(self.rows) if sample is None]:
             if not self.waiting:
                 break
-            chain, (prompt, source) = self.waiting[0], self.latest
-            length = self._length(chain)
-            if chain.prompt != prompt and budget > 0:
-                chain.cached, budget, prefilling = shared, budget - (length - shared), True
-            elif chain.prompt == prompt and not prefilling:
-                chain.cached = length - 1  # it runs the last token again, for logits of its own
-                self.base.cache.copy_row(source, row, slice(shared, chain.cached))
+            sample, (prompt, source) = self.waiting[0], self.latest
+            length = self._length(sample)
+            if sample.prompt != prompt and budget > 0:
+                sample.cached, budget, prefilling = shared, budget - (length - shared), True
+            elif sample.prompt == prompt and not prefilling:
+                sample.cached = length - 1  # it runs the last token again, for logits of its own
+                self.base.cache.copy_row(source, row, slice(shared, sample.cached))
             else:
                 break
-            self.rows[row], self.latest = self.waiting.popleft(), (chain.prompt, row)
+            self.rows[row], self.latest = self.waiting.popleft(), (sample.prompt, row)
 
         while not self.waiting and None in self.rows:
             if (last := self.rows.pop()) is not None:
@@ -151,39 +153,39 @@ class _Engine:
                 self.base.cache.copy_row(len(self.rows), row, slice(shared, last.cached))
                 self.rows[row] = last
 
-    def _logits(self, chains: dict[int, _Chain]) -> Tensor:
-        """(chains, V), from one pass over all that the chains' rows do not hold yet."""
+    def _logits(self, samples: dict[int, _Sample]) -> Tensor:
+        """The next logits, (samples, vocabulary), from one pass over all that the samples' rows do not hold yet."""
         ids: list[int] = []
         pieces, thoughts = [], []
-        for row, chain in chains.items():
-            prompt = self.prompts[chain.prompt]
-            new = chain.tokens[-1:] or prompt.ids[chain.cached :]
-            slots = range(max(prompt.slots.start, chain.cached), prompt.slots.stop)
+        for row, sample in samples.items():
+            prompt = self.prompts[sample.prompt]
+            new = sample.tokens[-1:] or prompt.ids[sample.cached :]
+            slots = range(max(prompt.slots.start, sample.cached), prompt.slots.stop)
             if slots:
-                thoughts.append((len(ids) + slots.start - chain.cached, self.think(chain.prompt)[-len(slots) :]))
-            pieces.append(Piece(row, chain.cached, len(new)))
+                thoughts.append((len(ids) + slots.start - sample.cached, self.think(sample.prompt)[-len(slots) :]))
+            pieces.append(Piece(row, sample.cached, len(new)))
             ids += new
         embeddings = self.base.embed(ids)
         for start, vectors in thoughts:
             embeddings[start : start + len(vectors)] = vectors
         return self.base.logits(embeddings, pieces)
 
-    def _choose(self, scores: Tensor, chains: dict[int, _Chain]) -> list[int]:
+    def _choose(self, scores: Tensor, samples: dict[int, _Sample]) -> list[int]:
         if temperature := self.args.effective_temperature:
             generators = []
-            for chain in chains.values():
-                if chain.generator is None:
-                    chain.generator = torch.Generator(scores.device).manual_seed(self.requests[chain.index].seed)
-                generators.append(chain.generator)
+            for sample in samples.values():
+                if sample.generator is None:
+                    sample.generator = torch.Generator(scores.device).manual_seed(self.requests[sample.index].seed)
+                generators.append(sample.generator)
             scores = with_noise(scores, generators, temperature, self.args.top_p)
         return scores.argmax(dim=-1).tolist()
 
-    def _length(self, chain: _Chain) -> int:
-        return len(self.prompts[chain.prompt].ids) + len(chain.tokens)
+    def _length(self, sample: _Sample) -> int:
+        return len(self.prompts[sample.prompt].ids) + len(sample.tokens)
 
-    def _append(self, chain: _Chain, token: int) -> None:
-        chain.cached = self._length(chain)
-        chain.tokens.append(token)
+    def _append(self, sample: _Sample, token: int) -> None:
+        sample.cached = self._length(sample)
+        sample.tokens.append(token)
 
 
 def _placed(reasoner: Reasoner, ids: list[int]) -> Prompt:

@@ -10,7 +10,7 @@ from typing import Any, Literal
 
 import torch
 from accelerate.utils import align_module_device
-from transformers import BitsAndBytesConfig, PreTrainedConfig
+from transformers import BitsAndBytesConfig, PreTrainedConfig, PreTrainedModel, PreTrainedTokenizerBase
 from transformers.utils import cached_file
 
 from ...backbones_cyclecot import Backbone, LoadOptions, check_fits, context_length, explained, pin
@@ -100,7 +100,7 @@ def fingerprint(model: torch.nn.Module) -> str:
     return digest.hexdigest()[:16]
 
 
-def quantization_of(model: Any) -> str | None:
+def quantization_of(model: PreTrainedModel) -> str | None:
     if getattr(model, "is_loaded_in_8bit", False):
         return "8-bit"
     return "4-bit" if getattr(model, "is_loaded_in_4bit", False) else None
@@ -115,11 +115,14 @@ def _identity(role: str, name: str | None, revision: str | None, model: torch.nn
 class Reasoner:
     """A model with its prompt. An ordinary model gets the prompt of a CycleCoT base, without slots."""
 
+    model: Any  # an ordinary model if there is a backbone, and else a CycleCoTForCausalLM
     completions: Any = None  # an engine of its own, where the base runs elsewhere
 
-    def __init__(self, model: Any, backbone: Backbone | None = None) -> None:
+    def __init__(self, model: PreTrainedModel, backbone: Backbone | None = None) -> None:
         self.model, self._backbone = model, backbone
-        self.config: CycleCoTConfig = CycleCoTConfig(num_thoughts=0, **FORMER_DEFAULTS) if backbone else model.config
+        self.config: CycleCoTConfig = (
+            CycleCoTConfig(num_thoughts=0, **FORMER_DEFAULTS) if backbone else self.model.config
+        )
         if backbone:
             self._template, self._tokenizer = own_template(backbone.tokenizer), adapt(backbone.tokenizer)
             self._formats: dict[str, PromptFormat] = {}
@@ -135,11 +138,11 @@ class Reasoner:
         return self._formats[instruction]
 
     @property
-    def base(self) -> Any:
+    def base(self) -> PreTrainedModel:
         return self.model if self._backbone else self.model.base
 
     @property
-    def tokenizer(self) -> Any:
+    def tokenizer(self) -> PreTrainedTokenizerBase:
         return self.prompts.tokenizer
 
     @property

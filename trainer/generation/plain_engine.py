@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from typing import Any
 
 import torch
-from transformers import LogitsProcessorList
+from transformers import LogitsProcessorList, PreTrainedModel
 
 from ...batches_cyclecot import pad_with_mask
 from .arguments import GenerationArguments
@@ -53,7 +53,7 @@ def call_generate(reasoner: Reasoner, prompts: Sequence[list[int]], **options: A
 
 
 @contextmanager
-def evaluating(model: Any) -> Iterator[None]:
+def evaluating(model: PreTrainedModel) -> Iterator[None]:
     """Turn dropout off, and give each module its own mode back afterwards."""
     training = [module for module in model.modules() if module.training]
     for module in training:

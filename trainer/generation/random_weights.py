@@ -1,16 +1,14 @@
 """A model whose backbones are built from their configs alone. With `device_map="meta"` they take no memory."""
 
-from typing import Any
-
 import torch
-from transformers import AutoModelForCausalLM
+from transformers import AutoModelForCausalLM, PreTrainedModel
 
 from ...backbones_cyclecot import Backbone
 from ...modeling_cyclecot import CycleCoTForCausalLM
 
 
 class RandomBackbone(Backbone):
-    def load(self, dtype: torch.dtype, is_base: bool = True) -> Any:
+    def load(self, dtype: torch.dtype, is_base: bool = True) -> PreTrainedModel:
         options = self.options.model
         with torch.device(options["device_map"]):
             model = AutoModelForCausalLM.from_config(

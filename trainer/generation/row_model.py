@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from transformers import PreTrainedModel
 
 from ...backbones_cyclecot import accepts, device_of
 from ...private_cyclecot import attention_set_to
@@ -21,7 +22,7 @@ GROWTH = 128  # the least number of positions by which the cache grows
 class RowModel:
     """Every row starts with `prefix`, which is run once, and grows to at most `limit` positions."""
 
-    def __init__(self, model: Any, prefix: list[int], limit: int, prepack: bool = False) -> None:
+    def __init__(self, model: PreTrainedModel, prefix: list[int], limit: int, prepack: bool = False) -> None:
         self.model, self.config, self.limit = model, model.config.get_text_config(), limit
         check_structure(model, limit)
         self.linears = PrepackedLinears(model, prepack)
@@ -39,7 +40,7 @@ class RowModel:
             raise UnsupportedModelError("it does not tell its attention about its sliding window")
 
     def embed(self, ids: list[int]) -> Tensor:
-        """(T, d)"""
+        """The embeddings, (tokens, width)."""
         return self.model.get_input_embeddings()(torch.tensor(ids, device=device_of(self.model)))
 
     def reserve(self, rows: int, length: int) -> None:
@@ -50,11 +51,11 @@ class RowModel:
             cache.resize(max(rows, cache.rows), max(capacity, cache.capacity))
 
     def logits(self, embeddings: Tensor, pieces: Sequence[Piece]) -> Tensor:
-        """(pieces, V), in float32: the logits after each piece, for the (T, d) embeddings of all of them."""
+        """The float32 logits after each piece, (pieces, vocabulary), from all their embeddings, (tokens, width)."""
         return self._forward(embeddings, Step(self.cache, pieces))[0].float()
 
     def states(self, embeddings: Tensor, pieces: Sequence[Piece]) -> Tensor:
-        """(T, d): the last layer's states."""
+        """The last layer's states, (tokens, width)."""
         return self._forward(embeddings, Step(self.cache, pieces), output_hidden_states=True)[1].hidden_states[-1][0]
 
     def _forward(self, embeddings: Tensor, step: Step, **options: Any) -> tuple[Tensor, Any]:

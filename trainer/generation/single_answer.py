@@ -20,7 +20,7 @@ class AskArguments:
     max_new_tokens: int = flag(512, "The longest answer, in tokens (default 512).")
     temperature: float = flag(0.0, "Above 0, sample a new answer each time (default 0).")
     draft: bool = flag(
-        False, "Let the checkpoint's assistant draft tokens for the base to check. The text is the same."
+        False, "Speculative decoding: the assistant proposes tokens, and the base checks them. The text is the same."
     )
 
     def __post_init__(self) -> None:
@@ -46,7 +46,7 @@ def answer(reasoner: Reasoner, question: str, args: AskArguments, streamer: Any 
 
 
 def draft_options(reasoner: Reasoner, length: int = 0) -> dict[str, Any]:
-    """The arguments of `generate` that make the assistant the draft model, for up to `length` tokens in all."""
+    """The arguments of `generate` for speculative decoding with the assistant, for up to `length` tokens in all."""
     model = reasoner.model
     if not isinstance(model, CycleCoTForCausalLM):
         raise CycleCoTError("--draft needs a CycleCoT checkpoint: an ordinary model has no assistant. Leave it out.")

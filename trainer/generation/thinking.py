@@ -47,7 +47,7 @@ class Thinker:
             logger.info("The assistant runs on padded batches: %s.", reason)
 
     def __call__(self, index: int) -> Tensor:
-        """F(T), (N, d_b)"""
+        """The prompt's thoughts, (thoughts, the base's width)."""
         if index not in self._thoughts:
             start = index - index % self.group_size
             group = range(start, min(start + self.group_size, len(self.prompts)))

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.nn import functional
+from transformers import PreTrainedTokenizerBase
 
 from ...batches_cyclecot import SlottedBatch
 from ...private_cyclecot import attention_set_to
@@ -25,7 +26,7 @@ class Thought:
     nearest: list[tuple[str, float]]  # tokens, with their cosines
     length: float
     from_mean: float  # |thought - mean| / |thought|
-    round_trip: tuple[float, float] | None  # cos(G(F(T)), T), and |G(F(T)) - T| / |T|
+    round_trip: tuple[float, float] | None  # cosine and relative error of a state after both projectors
 
 
 @dataclass(frozen=True)
@@ -95,11 +96,11 @@ def attention_to_slots(reasoner: Reasoner, question: str, tokens: list[int]) -> 
     return torch.stack(shares).mean(0), float((len(slots) / torch.arange(len(ids), len(ids) + len(tokens))).mean())
 
 
-def pieces_of(tokenizer: Any, tokens: list[int]) -> list[str]:
+def pieces_of(tokenizer: PreTrainedTokenizerBase, tokens: list[int]) -> list[str]:
     """The text that each token adds. A character that takes several tokens goes to the last of them."""
     pieces, shown = [], 0
     for count in range(1, len(tokens) + 1):
-        text = tokenizer.decode(tokens[:count], skip_special_tokens=True)
+        text = str(tokenizer.decode(tokens[:count], skip_special_tokens=True))
         text = text.rstrip("\ufffd") if count < len(tokens) else text
         pieces.append(text[shown:])
         shown = max(shown, len(text))

@@ -109,7 +109,7 @@ def _decoding(generation: dict[str, Any]) -> str:
     if noise := generation.get("thought_noise"):
         parts.append(f"noise of {noise:g} times their length on the thoughts")
     if generation.get("num_samples", 1) > 1:
-        parts.append(f"a vote of {generation['num_samples']} chains")
+        parts.append(f"a vote of {generation['num_samples']} samples")
     if len(seeds := generation.get("sampling_seeds") or []) > 1:
         parts.append(f"the mean of {len(seeds)} seeds (the counts add up over them)")
     if limit := generation.get("max_new_tokens"):

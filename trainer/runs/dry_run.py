@@ -3,9 +3,9 @@
 import math
 from collections.abc import Sequence
 from statistics import median
-from typing import Any
 
 from ...drafts_cyclecot import longest_draft
+from ...modeling_cyclecot import CycleCoTForCausalLM
 from ..data import Example
 from ..training.encoding import Row, encode_examples
 from ..training.experimental.drafting import check_drafts, taught_draft
@@ -16,7 +16,9 @@ from ..training.pieces import TOKENS_AT_ONCE_ON_CPU
 from .settings import Flags
 
 
-def describe(model: Any, flags: Flags, examples: Sequence[Example], validation: Sequence[Example]) -> str:
+def describe(
+    model: CycleCoTForCausalLM, flags: Flags, examples: Sequence[Example], validation: Sequence[Example]
+) -> str:
     """`model` needs no weights."""
     args = flags.training
     model.config.num_thoughts = flags.run.num_train_thoughts or model.config.num_thoughts
@@ -36,7 +38,7 @@ def describe(model: Any, flags: Flags, examples: Sequence[Example], validation: 
     if run.reinforce_steps:
         answers = f"{run.reinforce_samples} answers of up to {run.reinforce_max_tokens} tokens"
         reinforcement = [
-            f"Reinforcement: {run.reinforce_steps:,} updates, each with {answers} to {args.rows_per_update} questions. "
+            f"Reinforcement: {run.reinforce_steps:,} steps, each with {answers} to {args.rows_per_update} questions. "
             "Its memory is not estimated."
         ]
     if run.start_from:
@@ -53,7 +55,7 @@ def describe(model: Any, flags: Flags, examples: Sequence[Example], validation: 
             ),
             f"Prompts: {spread([row.prompt_length for row in rows])}.",
             f"Targets: {spread([len(row.ids) - row.prompt_length for row in rows])}.",
-            f"Updates: {updates:,} of {args.rows_per_update} rows, {per_epoch:,} in an epoch.",
+            f"Optimizer steps: {updates:,} of {args.rows_per_update} rows, {per_epoch:,} in an epoch.",
             f"Expected memory in each process, in {model.dtype} on {args.device}:",
             *(f"  {size / 1e9:7.2f} GB  {name}" for name, size in (memory | {"in all": sum(memory.values())}).items()),
             "The libraries and the allocator come on top. On a CPU they took 1 to 2 GB.",
@@ -62,7 +64,7 @@ def describe(model: Any, flags: Flags, examples: Sequence[Example], validation: 
     )
 
 
-def _prompts(model: Any, row: Row) -> list[str]:
+def _prompts(model: CycleCoTForCausalLM, row: Row) -> list[str]:
     count, ids = model.config.num_thoughts, row.ids.tolist()
     prompt = model.prompts.place(ids, count, row.prompt_length)
     decode, parts = model.tokenizer.decode, {}
@@ -86,7 +88,9 @@ def _prompts(model: Any, row: Row) -> list[str]:
     return lines
 
 
-def expected_memory(model: Any, flags: Flags, rows: Sequence[Row], cached: Sequence[Row]) -> dict[str, float]:
+def expected_memory(
+    model: CycleCoTForCausalLM, flags: Flags, rows: Sequence[Row], cached: Sequence[Row]
+) -> dict[str, float]:
     """Bytes, for a batch of the longest rows. Layers are taken to be like Llama's."""
     args, config, size = flags.training, model.base.config.get_text_config(), model.dtype.itemsize
     adapted = model.config.adapts("base")
@@ -114,7 +118,7 @@ def expected_memory(model: Any, flags: Flags, rows: Sequence[Row], cached: Seque
     logits = 3 * 4 * (LOGITS_AT_ONCE if fast else run * config.vocab_size)
 
     frozen = sum(weight.nbytes for weight in model.parameters() if not weight.requires_grad)
-    matrices = model.base.base_model.num_parameters(exclude_embeddings=True)
+    matrices = model.base.base_model.num_parameters(exclude_embeddings=True)  # type: ignore[operator]
     if bits := flags.backbones.quantization_bits:
         frozen -= matrices * (size - bits / 8)
     elif args.shard_base:

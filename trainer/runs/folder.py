@@ -31,7 +31,7 @@ BASE_FOLDER = "base"  # the evaluation of the base alone
 CHECK_FOLDER = "validation"  # the evaluations of --check_rows
 FORMAT_VERSION = 1
 
-# The training arguments that decide the updates. How long a run is may change when it is resumed.
+# The training arguments that decide the optimizer steps. A run's length may change when it is resumed.
 DECISIVE = (
     *("learning_rate", "lr_scheduler_type", "lr_scheduler_kwargs", "warmup_steps", "max_grad_norm", "weight_decay"),
     *("optim", "optim_args", "adam_beta1", "adam_beta2", "adam_epsilon", "seed", "data_seed", "max_length"),
@@ -50,7 +50,7 @@ UNRECORDED = {
 
 
 def settings_of(flags: Flags, task: Task, splits: Sequence[Sequence[Example]]) -> dict[str, Any]:
-    """What must stay the same for a run to go on."""
+    """What must stay the same for a run to resume."""
     training = flags.training
     examples = hashlib.sha256()
     for split in splits:
@@ -83,7 +83,7 @@ def settings_of(flags: Flags, task: Task, splits: Sequence[Sequence[Example]]) -
 
 
 def length_of(flags: Flags) -> dict[str, float]:
-    """Apart from the other settings, since a run may go on to a greater one."""
+    """Apart from the other settings, since a run may resume with a greater one."""
     return {"num_train_epochs": flags.training.num_train_epochs, "max_steps": flags.training.max_steps}
 
 
@@ -98,7 +98,7 @@ class RunFolder:
         training = flags.training
         self.path, self.settings = Path(training.output_dir), settings
         self.length = length_of(flags)
-        self.checkpoint: Path | None = None  # to go on from
+        self.checkpoint: Path | None = None  # to resume from
         self.finished: dict[str, Any] | None = None  # the trainer's summary, if only scoring and pushing are left
         self.goes_on = False  # with the run that began here, at its length
         self._before: dict[str, Any] = {}  # the settings of the run that is resumed
@@ -116,7 +116,7 @@ class RunFolder:
                 raise CycleCoTError(f"{self.path} already holds {held[0].name}. {way_out} it with --overwrite.")
             raise CycleCoTError(
                 f"{self.path} already holds a run. {way_out} that run with --overwrite, "
-                "or go on with it with --resume_from_checkpoint."
+                "or resume it with --resume_from_checkpoint."
             )
 
     @property
@@ -147,7 +147,7 @@ class RunFolder:
         self.goes_on = here and same_length
         if stored.asks_for_newest(resume) and same_length:
             self.finished = record.get("finished")
-        # Going on from an earlier point replaces what came after it, and only the same run would write that again.
+        # Resuming from an earlier point replaces what came after it, and only the same run would write that again.
         last = last_checkpoint(self.path)
         from_last = self.checkpoint and last and self.checkpoint.samefile(last)
         if here and (last or self.stages() or record.get("finished")) and not (same_length or from_last or overwrite):

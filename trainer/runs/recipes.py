@@ -57,9 +57,10 @@ def with_recipe(name: str | os.PathLike | None, given: dict[str, Any]) -> dict[s
 def flags_from(settings: dict[str, Any], model_class: type[CycleCoTForCausalLM] = CycleCoTForCausalLM) -> Flags:
     """From settings that `FlagParser` has read or checked."""
     try:
-        flags = Flags(*(fill(group, Namespace(**settings)) for group in GROUPS.values()), model_class)
+        flags = Flags(*(fill(group, Namespace(**settings)) for group in GROUPS.values()))
     except (ValueError, TypeError) as error:  # from the checks of TrainingArguments
         raise CycleCoTError(" ".join(str(error).split())) from None
+    flags.model_class = model_class
     flags.custom = {name: settings.get(name, default) for name, default in custom_defaults(model_class).items()}
     flags.model.adapters = None if flags.model.adapters == "none" else flags.model.adapters
     check_count("num_thoughts", flags.model.num_thoughts, 1)

@@ -140,7 +140,7 @@ def describe_run(flags: Flags) -> str:
     return dry_run.describe(new_model(kind, flags, data, options), flags, rows, validation)
 
 
-def _check_test_prompts(model: Any, flags: Flags, data: Data) -> None:
+def _check_test_prompts(model: CycleCoTForCausalLM, flags: Flags, data: Data) -> None:
     reasoner, examples = Reasoner(model), data.split("test", flags.run.max_eval_samples)
     with reasoner.with_instructions(*reasoner.instructions_of(data)):
         encode_questions(reasoner, examples, flags.generation, "Test question")
@@ -149,12 +149,14 @@ def _check_test_prompts(model: Any, flags: Flags, data: Data) -> None:
 
 
 def _for_base(flags: Flags) -> GenerationArguments:
-    """The base alone has no thoughts to vary, so its chains differ by sampling."""
+    """The base alone has no thoughts to vary, so its completions differ by sampling."""
     args = flags.generation
     return replace(args, thought_noise=0.0, temperature=args.temperature or None) if args.thought_noise else args
 
 
-def _check_against_base(model: Any, flags: Flags, data: Data, validation: list[Example], folder: Path) -> str | None:
+def _check_against_base(
+    model: CycleCoTForCausalLM, flags: Flags, data: Data, validation: list[Example], folder: Path
+) -> str | None:
     """A warning, if the model answers fewer of some validation rows than its base alone."""
     reasoner, data = Reasoner(model), replace(data, task=data.train_task)
     count = min(flags.run.check_rows, len(validation))
@@ -183,7 +185,7 @@ def _check_against_base(model: Any, flags: Flags, data: Data, validation: list[E
 
 
 def _score(
-    model: Any, flags: Flags, data: Data, rows: list[Example], folder: Path
+    model: CycleCoTForCausalLM, flags: Flags, data: Data, rows: list[Example], folder: Path
 ) -> tuple[dict[str, Any], dict[str, Any] | None]:
     """The model's results on the test rows and, if asked, those of its base alone. Controls go to their folders."""
     reasoner, baseline = Reasoner(model), None

@@ -50,7 +50,9 @@ class RunArguments(StageArguments):
     controls: list[str] | None = flag(
         None, "Also score with these in the slots, into the subfolder controls.", choices=tuple(CONTROLS)[1:]
     )
-    dry_run: bool = flag(False, "Show a prompt, the lengths, the updates and the expected memory. Loads no weights.")
+    dry_run: bool = flag(
+        False, "Show a prompt, the lengths, the optimizer steps and the expected memory. Loads no weights."
+    )
     overwrite: bool = flag(False, "Replace an earlier run in --output_dir, and a model in the Hub repository.")
     format_version: int = flag(
         RECIPE_FORMAT,

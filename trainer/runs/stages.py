@@ -17,6 +17,7 @@ from ..system.sharding import shard_base
 from ..training.callbacks import AtStart
 from ..training.experimental.rationales import self_written
 from ..training.methods import TRAININGS, Job
+from ..training.methods.job import Trained
 from ..training.publishing_trainer import validation_figures
 from ..training.trainer import CycleCoTTrainer
 from .folder import RunFolder
@@ -45,7 +46,9 @@ def _of_task(data: Data) -> dict[str, Any]:
     }
 
 
-def new_model(kind: type[CycleCoTForCausalLM], flags: Flags, data: Data, options: dict[str, Any]) -> Any:
+def new_model(
+    kind: type[CycleCoTForCausalLM], flags: Flags, data: Data, options: dict[str, Any]
+) -> CycleCoTForCausalLM:
     settings = {name: value for name, value in flags.model_settings().items() if name != "base_model"}
     if flags.config().traits.thoughts == "static":
         settings["num_static_thoughts"] = max(flags.model.num_thoughts, flags.run.num_train_thoughts or 0)
@@ -56,7 +59,7 @@ def new_model(kind: type[CycleCoTForCausalLM], flags: Flags, data: Data, options
     return kind.from_backbones(flags.model.base_model, assistant, **settings | _of_task(data) | options)
 
 
-def load_model(flags: Flags, data: Data, folder: RunFolder) -> Any:
+def load_model(flags: Flags, data: Data, folder: RunFolder) -> CycleCoTForCausalLM:
     training = flags.training
     options = flags.backbones.loading_options(training.device)
     if training.shard_base:  # it waits on the CPU, in the device's precision
@@ -78,8 +81,13 @@ def load_model(flags: Flags, data: Data, folder: RunFolder) -> Any:
 
 
 def train_model(
-    model: Any, flags: Flags, data: Data, rows: list[Example], validation: list[Example], folder: RunFolder
-) -> Any:
+    model: CycleCoTForCausalLM,
+    flags: Flags,
+    data: Data,
+    rows: list[Example],
+    validation: list[Example],
+    folder: RunFolder,
+) -> Trained:
     """Train and save. Returns what the card says about that."""
     run, training = flags.run, flags.training
     callbacks: list[Any] = [AtStart(folder.begin_training)]
@@ -99,7 +107,7 @@ def train_model(
             if run.reinforce_steps:
                 trained["training"] |= second_stage.train(job) | _validate(model, job)
     except KeyboardInterrupt as interrupt:
-        advice = "To go on, add --resume_from_checkpoint to the command." if folder.can_be_resumed else ""
+        advice = "To resume, add --resume_from_checkpoint to the command." if folder.can_be_resumed else ""
         raise KeyboardInterrupt(f"{interrupt} {advice}".strip()) from None
     if training.should_save:
         model.save_pretrained(folder.path)
@@ -108,9 +116,9 @@ def train_model(
     return trained
 
 
-def _first_stage(model: Any, flags: Flags, job: Job) -> Any:
+def _first_stage(model: CycleCoTForCausalLM, flags: Flags, job: Job) -> Trained:
     config, method = model.config, model.config.traits
-    what = f"{len(job.rows):,} rows of {config.task_name}, {job.args.rows_per_update} in an update"
+    what = f"{len(job.rows):,} rows of {config.task_name}, {job.args.rows_per_update} per optimizer step"
     logger.info("Training %s on %s, on %s in %s.", method.title, what, model.device, model.dtype)
     in_the_end = config.num_thoughts
     config.num_thoughts = in_training = flags.run.num_train_thoughts or in_the_end
@@ -121,14 +129,14 @@ def _first_stage(model: Any, flags: Flags, job: Job) -> Any:
     return trained
 
 
-def _taken_over(checkpoint: str, job: Job) -> Any:
+def _taken_over(checkpoint: str, job: Job) -> Trained:
     training = {"training_rows": len(job.rows), "validation_rows": len(job.validation), "seed": job.args.seed}
     task = CycleCoTConfig.from_pretrained(checkpoint).task_name or "other data"
     note = f"It started from a checkpoint that was trained on {task}. That data's credit and terms apply too."
     return {"training": training, "notes": [note]}
 
 
-def _validate(model: Any, job: Job) -> dict[str, float | None]:
+def _validate(model: CycleCoTForCausalLM, job: Job) -> dict[str, float | None]:
     """The model as it is kept, which the first stage has not validated."""
     if not job.validation:
         return {}

@@ -5,9 +5,9 @@ import os
 import shutil
 from fnmatch import fnmatchcase
 from pathlib import Path
-from typing import Any
 
 from huggingface_hub import snapshot_download
+from transformers import PreTrainedModel
 
 from ...backbones_cyclecot import explained
 
@@ -20,7 +20,7 @@ COPIED = (
 )
 
 
-def copy_backbone(name: str, revision: str | None, loaded: Any, folder: Path) -> list[str]:
+def copy_backbone(name: str, revision: str | None, loaded: PreTrainedModel, folder: Path) -> list[str]:
     """Copy its own files, in their own precision. Returns the names of those that hold licence terms."""
     source = Path(name)
     if not source.is_dir():

@@ -8,7 +8,7 @@ import torch
 from accelerate import init_empty_weights
 from safetensors import safe_open
 from torch import Tensor, nn
-from transformers import AutoModelForCausalLM, GenerationConfig
+from transformers import AutoModelForCausalLM, GenerationConfig, PreTrainedModel
 from transformers.utils import GENERATION_CONFIG_NAME, SAFE_WEIGHTS_INDEX_NAME, SAFE_WEIGHTS_NAME
 
 from ...backbones_cyclecot import Backbone, explained
@@ -21,7 +21,7 @@ from ...private_cyclecot import optional_file
 class EmbeddingsOnly(Backbone):
     loads_whole_base = False
 
-    def load(self, dtype: torch.dtype, is_base: bool = True) -> Any:
+    def load(self, dtype: torch.dtype, is_base: bool = True) -> PreTrainedModel:
         if not is_base:
             return super().load(dtype, is_base)
         with explained(self.name):

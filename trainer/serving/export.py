@@ -5,6 +5,7 @@ import logging
 from pathlib import Path
 from typing import Any
 
+from ...modeling_cyclecot import CycleCoTForCausalLM
 from ..publishing.markdown import inline
 from ..system.names import short_name
 from ..system.storage import write_json, write_text
@@ -36,7 +37,7 @@ Where the checkpoint had a card, it is `MODEL_CARD.md`, with the training data's
 """
 
 
-def write_export(model: Any, stored: dict[str, Any], folder: Path, cost: str) -> None:
+def write_export(model: CycleCoTForCausalLM, stored: dict[str, Any], folder: Path, cost: str) -> None:
     """`stored` is the checkpoint's own config, whose precision and provenance are kept."""
     model.save_pretrained(folder)
     config = json.loads((folder / "config.json").read_bytes()) | {"bundled": {}}

@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from transformers import PreTrainedModel
 
 from ...backbones_cyclecot import Backbone
 from ...errors_cyclecot import CycleCoTError
@@ -31,12 +32,16 @@ class ServerArguments:
 
 
 class ServedReasoner(Reasoner):
-    def __init__(self, model: Any, backbone: Backbone | None, server: Server, served_model: str | None) -> None:
+    def __init__(
+        self, model: PreTrainedModel, backbone: Backbone | None, server: Server, served_model: str | None
+    ) -> None:
         super().__init__(model, backbone)
         self.server = server
         if not backbone:
-            model.reverse_projector = None
-        server.choose(backbone.name if backbone else model.base_origin or model.config.base_model, served_model)
+            self.model.reverse_projector = None
+        server.choose(
+            backbone.name if backbone else self.model.base_origin or self.model.config.base_model, served_model
+        )
         ids = self.prompts.encode(PROBE)
         server.check(ids, self._embed(ids))
 
@@ -48,7 +53,7 @@ class ServedReasoner(Reasoner):
 
     @torch.no_grad()
     def embed(self, ids: list[int], thoughts: Tensor | None = None) -> Tensor:
-        """(L, d_b): the prompt, with its own thoughts in the slots unless others are given."""
+        """The prompt's embeddings, (tokens, width), with its own thoughts in the slots unless others are given."""
         if not self.config.num_thoughts:
             return self._embed(ids)
         prompt = self.prompts.place(ids, self.config.num_thoughts)
@@ -93,7 +98,7 @@ class ServedReasoner(Reasoner):
         finally:
             pool.shutdown(wait=False, cancel_futures=True)
         if failure:
-            raise CycleCoTError(f"{failure} The finished answers are kept, and the same command goes on from them.")
+            raise CycleCoTError(f"{failure} The finished answers are kept, and the same command resumes from them.")
 
     def _thoughts(self, requests: Sequence[Request]) -> Iterator[Tensor | None]:
         """For each request in turn. A prompt's samples share theirs."""

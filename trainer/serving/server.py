@@ -49,7 +49,7 @@ class Server:
         try:
             import openai
         except ImportError:
-            raise CycleCoTError("A server needs another package: pip install 'cyclecot[vllm]'") from None
+            raise CycleCoTError("A server needs another package: pip install openai") from None
         self.url, self._key = _checked_url(url), os.environ.get(KEY_VARIABLE, "").strip()
         if not re.fullmatch(r"[!-~]*", self._key):  # the HTTP client's own refusal would quote it
             raise CycleCoTError(f"{KEY_VARIABLE} holds a space or another character that no key has. Set it again.")
@@ -77,7 +77,7 @@ class Server:
         )
 
     def check(self, ids: list[int], embeddings: Tensor) -> None:
-        """The same prompt as ids and as our embeddings must give the same next token's odds."""
+        """The same prompt as ids and as our embeddings must give the same log-probabilities for the next token."""
         with self._explained():
             prompts: list[dict[str, Any]] = [
                 {"prompt": None, "prompt_embeds": encode_tensor(embeddings)},

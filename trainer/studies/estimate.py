@@ -5,9 +5,9 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import fmean
-from typing import Any
 
 import torch
+from transformers import PreTrainedTokenizerBase
 
 from ...backbones_cyclecot import LoadOptions
 from ...widening_cyclecot import cpu_needs_widening
@@ -30,7 +30,7 @@ LAYER_ON_GPU = 1e-3  # seconds for each token, however few rows there are
 class Size:
     operations: float  # for one token, forwards
     layers: int
-    tokenizer: Any
+    tokenizer: PreTrainedTokenizerBase
 
     def tokens(self, examples: Sequence[Example], part: str) -> float:
         texts = [getattr(example, part) for example in sample(list(examples), 64)]
@@ -61,8 +61,8 @@ class Estimator:
             operations += (len(rows) + len(validation)) * question * self._size(flags, "assistant").operations
         seconds = LOADING + operations / (TRAINING * self._speed(flags))
         if writes_rationales:
-            chains = GenerationArguments(flags.run.rationale_max_tokens, num_samples=flags.run.rationale_samples)
-            seconds += self.scoring(flags, chains, [*rows, *validation], ())
+            sampling = GenerationArguments(flags.run.rationale_max_tokens, num_samples=flags.run.rationale_samples)
+            seconds += self.scoring(flags, sampling, [*rows, *validation], ())
         return seconds
 
     def scoring(

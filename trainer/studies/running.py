@@ -19,7 +19,7 @@ logger = logging.getLogger(__name__)
 
 
 def run_steps(plan: Plan) -> list[str]:
-    """Do each step that is not done, and go on past those that fail. Returns what went wrong."""
+    """Do each step that is not done, and continue past those that fail. Returns what went wrong."""
     grid, failures, expected = plan.grid, [], [seconds or 0 for seconds in plan.seconds]
     started, estimated = time.perf_counter(), 0.0
     for index, step in enumerate(plan.steps):

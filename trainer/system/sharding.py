@@ -4,20 +4,19 @@ A layer is gathered for each pass through it, so all processes must make the sam
 head, the assistant and the projectors stay whole in each process.
 """
 
-from typing import Any
-
 import torch
 from torch import distributed
-from transformers import GradientCheckpointingLayer
+from transformers import GradientCheckpointingLayer, PreTrainedModel
 
 from ...errors_cyclecot import CycleCoTError
+from ...modeling_cyclecot import CycleCoTForCausalLM
 
 
-def is_sharded(base: Any) -> bool:
+def is_sharded(base: PreTrainedModel) -> bool:
     return getattr(base, "cyclecot_sharded", False)
 
 
-def shard_base(model: Any, device: torch.device) -> None:
+def shard_base(model: CycleCoTForCausalLM, device: torch.device) -> None:
     """Move a model from the CPU to `device`, with only this process's part of each of the base's layers."""
     from torch.distributed.fsdp import fully_shard
 
@@ -27,5 +26,5 @@ def shard_base(model: Any, device: torch.device) -> None:
     mesh = distributed.device_mesh.init_device_mesh(device.type, (distributed.get_world_size(),))
     for layer in layers:
         fully_shard(layer, mesh=mesh, reshard_after_forward=True)
-    model.base.cyclecot_sharded = True
+    model.base.cyclecot_sharded = True  # type: ignore[assignment]
     model.to(device)

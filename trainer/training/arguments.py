@@ -26,7 +26,7 @@ REFUSED: dict[str, tuple[tuple, str]] = {
     "do_train": ((True,), "to score a model without training it, there is `cyclecot eval`"),
     "bf16_full_eval": ((False,), "the projectors stay in float32"),
     "fp16_full_eval": ((False,), "the projectors stay in float32"),
-    "average_tokens_across_devices": ((True,), "an update does not depend on the number of processes"),
+    "average_tokens_across_devices": ((True,), "an optimizer step does not depend on the number of processes"),
     "train_sampling_strategy": (("random", "sequential"), "rows are not padded, so grouping them gains nothing"),
     "hub_strategy": (("end",), "only the finished model is uploaded"),
     "deepspeed": ((None,), SHARDING),
@@ -81,20 +81,23 @@ class CycleCoTTrainingArguments(TrainingArguments):
     save_strategy: str | None = flag(  # type: ignore[assignment]
         None, "When to save: each epoch, unless --save_steps is set.", choices=("no", "steps", "epoch", "best")
     )
-    save_steps: float | None = flag(None, "Save a checkpoint after this many updates.")  # type: ignore[assignment]
+    save_steps: float | None = flag(None, "Save a checkpoint after this many optimizer steps.")  # type: ignore[assignment]
     save_total_limit: int | None = flag(2, "Checkpoints to keep. The best and the last always stay.")
     load_best_model_at_end: bool | None = flag(  # type: ignore[assignment]
         None, "End with the best checkpoint. On where a run validates and saves.", nargs="?", const=True
     )
     eval_on_start: bool | None = flag(  # type: ignore[assignment]
-        None, "Validate before the first update. On where a run validates.", nargs="?", const=True
+        None, "Validate before the first optimizer step. On where a run validates.", nargs="?", const=True
     )
-    logging_steps: float = flag(10, "Log the loss and its terms after this many updates.")
+    logging_steps: float = flag(10, "Log the loss and its terms after this many optimizer steps.")
     do_train: bool = flag(True, "A run always trains.")
     hub_strategy: str = flag("end", "Only the finished model is uploaded.")
     restore_callback_states_from_checkpoint: bool = flag(True, "A resumed run remembers its early stopping.")
     resume_from_checkpoint: str | None = flag(
-        None, "Go on from `last`, the newest whole checkpoint in --output_dir, or from a path.", nargs="?", const="last"
+        None,
+        "Resume from `last`, the newest whole checkpoint in --output_dir, or from a path.",
+        nargs="?",
+        const="last",
     )
 
     def __post_init__(self) -> None:
@@ -114,7 +117,7 @@ class CycleCoTTrainingArguments(TrainingArguments):
         self.eval_on_start = validates and self.eval_on_start is not False
         self._metric_is_default = validates and not self.metric_for_best_model
         self.metric_for_best_model = self.metric_for_best_model or ("loss" if validates else None)
-        self.auto_find_batch_size = False  # the trainer always splits a batch that does not fit, and keeps the update
+        self.auto_find_batch_size = False  # the trainer always splits a batch that does not fit, with the same gradient
         self.use_cpu |= not torch.accelerator.is_available()  # several processes on a CPU need this said
 
         # The parent asks for equal strategies. Our trainer saves after each validation instead.
@@ -141,7 +144,7 @@ class CycleCoTTrainingArguments(TrainingArguments):
         is_papers = config.traits.has("projector") and not config.is_anchored
         if isinstance(self.num_train_epochs, DefaultEpochs):
             self.num_train_epochs = DefaultEpochs(2 if is_papers else min(math.ceil(ROWS_TO_SEE / rows), MOST_EPOCHS))
-        if self._metric_is_default and config.is_anchored:  # align and cycle go on falling while lm overfits
+        if self._metric_is_default and config.is_anchored:  # align and cycle keep falling while lm overfits
             self.metric_for_best_model = "lm"
 
     def updates_per_epoch(self, rows: int) -> int:

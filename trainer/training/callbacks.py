@@ -18,7 +18,7 @@ def has_ended(state: TrainerState, callbacks: list[Any]) -> bool:
 
 
 class AtStart(TrainerCallback):
-    """Acts just before the first update, when nothing is left to be refused."""
+    """Acts just before the first optimizer step, when nothing is left to be refused."""
 
     def __init__(self, action: Callable[[], None]) -> None:
         self.action = action
@@ -36,18 +36,18 @@ class SaveAfterValidation(TrainerCallback):
 
 
 class SaveOnInterrupt(TrainerCallback):
-    """Ctrl-C lets the update finish and saves it before the run stops. A second Ctrl-C stops it at once."""
+    """Ctrl-C lets the optimizer step finish and saves it before the run stops. A second Ctrl-C stops it at once."""
 
     def __init__(self) -> None:
         self.asked = False  # in this process
-        self.agreed = False  # by all processes, at the end of an update
+        self.agreed = False  # by all processes, at the end of an optimizer step
 
     @contextmanager
     def listening(self) -> Iterator[None]:
         def note(*_: Any) -> None:
             self.asked = True
             with suppress(OSError):  # not through the logger, whose lock the interrupted code may hold
-                os.write(2, b"\nStopping once this update is saved. Press Ctrl-C again to stop now.\n")
+                os.write(2, b"\nStopping once this step is saved. Press Ctrl-C again to stop now.\n")
             signal.signal(signal.SIGINT, signal.default_int_handler)
 
         self.asked = self.agreed = False
@@ -71,4 +71,4 @@ class SaveOnInterrupt(TrainerCallback):
 
     def on_step_begin(self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **_: Any) -> None:
         if self.agreed:
-            raise KeyboardInterrupt(f"Update {state.global_step} of {state.max_steps} is saved.")
+            raise KeyboardInterrupt(f"Step {state.global_step} of {state.max_steps} is saved.")

@@ -5,12 +5,16 @@ from contextlib import contextmanager
 from typing import Any
 
 import torch
+from transformers import PreTrainedTokenizerBase
 
 from ...errors_cyclecot import CycleCoTError
+from ...modeling_cyclecot import CycleCoTForCausalLM
 from .arguments import CycleCoTTrainingArguments
 
 
-def check_setup(model: Any, args: Any, tokenizer: Any, others: dict[str, Any]) -> None:
+def check_setup(
+    model: CycleCoTForCausalLM, args: Any, tokenizer: PreTrainedTokenizerBase | None, others: dict[str, Any]
+) -> None:
     if given := [name for name, value in others.items() if value is not None]:
         raise CycleCoTError(f"CycleCoTTrainer takes no {given[0]}: it has its own batches, loss and metrics.")
     if not isinstance(args, CycleCoTTrainingArguments):
@@ -32,7 +36,7 @@ def check_setup(model: Any, args: Any, tokenizer: Any, others: dict[str, Any]) -
 
 @contextmanager
 def explained_settings() -> Iterator[None]:
-    """Trackers, optimisers and schedules check their settings and packages only as they are built."""
+    """Trackers, optimizers and schedules check their settings and packages only as they are built."""
     try:
         yield
     except (CycleCoTError, torch.OutOfMemoryError):

@@ -11,7 +11,7 @@ from torch import Tensor
 from ...backbones_cyclecot import context_length
 from ...batches_cyclecot import IGNORE, pad, pad_with_mask
 from ...errors_cyclecot import CycleCoTError
-from ...modeling_cyclecot import Counts
+from ...modeling_cyclecot import Counts, CycleCoTForCausalLM
 from ...prompts_cyclecot import PromptFormat
 from ..data import Example, to_example
 from ..data.splits import cut_validation
@@ -60,7 +60,7 @@ def with_validation(examples: list[Example]) -> tuple[list[Example], list[Exampl
     return splits["train"], splits["validation"]
 
 
-def encode_examples(model: Any, examples: Sequence[Example], max_length: int, split: str) -> Rows:
+def encode_examples(model: CycleCoTForCausalLM, examples: Sequence[Example], max_length: int, split: str) -> Rows:
     """Encode the examples that fit whole. Cutting one would lose its slots or its answer."""
     if not examples:
         raise CycleCoTError(f"The {split} set is empty. Give it at least one example.")

@@ -43,7 +43,7 @@ class Guarded:
         if not values.isfinite().all():
             last = last_checkpoint(Path(self.args.output_dir))
             raise DivergedError(
-                f"The {what} is not finite after {self.state.global_step} updates. Lower the learning rate, or use "
+                f"The {what} is not finite after {self.state.global_step} steps. Lower the learning rate, or use "
                 "bfloat16 or float32 in place of float16." + (f" The last good checkpoint is {last}." if last else "")
             )
 

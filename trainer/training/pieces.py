@@ -1,6 +1,6 @@
 """Working through one batch in pieces: a share for each process, and smaller pieces when memory runs out.
 
-Every process sees the whole batch, so the loss's denominators, and with them the update, do not depend on the cuts.
+Every process sees the whole batch, so the loss's denominators, and with them the gradient, do not depend on the cuts.
 """
 
 import logging
@@ -58,7 +58,7 @@ class Pieces:
             _set_gradients(trained, gradients)
             clear_device_cache(garbage_collection=True)
             self.most_rows = (size + 1) // 2
-            logger.warning("Memory ran out. Going on with %d rows at a time, and the same updates.", self.most_rows)
+            logger.warning("Memory ran out. Continuing with %d rows at a time, and the same gradient.", self.most_rows)
         return results
 
     def _size(self, lengths: list[int]) -> int:

@@ -4,8 +4,9 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
-from transformers import Trainer
+from transformers import PreTrainedModel, Trainer
 
+from ...modeling_cyclecot import CycleCoTForCausalLM
 from ..generation.loading import quantization_of
 from ..publishing.card import write_card
 from ..publishing.hub import check_repository, upload
@@ -14,7 +15,7 @@ from .arguments import CycleCoTTrainingArguments
 
 class PublishingTrainer(Trainer):
     args: CycleCoTTrainingArguments
-    model: Any
+    model: CycleCoTForCausalLM
     train_dataset: Any
     eval_dataset: Any
     hub_model_id: Any
@@ -60,7 +61,7 @@ class PublishingTrainer(Trainer):
         return summarise(self, self.args, self.model.base)
 
 
-def summarise(trainer: Any, args: CycleCoTTrainingArguments, base: Any) -> dict[str, Any]:
+def summarise(trainer: Any, args: CycleCoTTrainingArguments, base: PreTrainedModel) -> dict[str, Any]:
     """How the model was trained, as its card shows it."""
     state = trainer.state
     # What was evaluated after the end of training may have been other rows.

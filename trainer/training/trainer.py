@@ -13,12 +13,12 @@ from accelerate.data_loader import prepare_data_loader
 from accelerate.utils import broadcast
 from torch import Tensor
 from torch.utils.data import DataLoader
-from transformers import TrainerCallback
+from transformers import PreTrainedTokenizerBase, TrainerCallback
 from transformers.modeling_outputs import CausalLMOutputWithPast
 from transformers.trainer_utils import EvalLoopOutput
 
 from ...errors_cyclecot import CycleCoTError
-from ...modeling_cyclecot import Counts
+from ...modeling_cyclecot import Counts, CycleCoTForCausalLM
 from ..data.splits import rank
 from ..evaluation.diagnosis import swap_thoughts
 from ..system.memory import is_out_of_memory
@@ -65,11 +65,11 @@ class CycleCoTTrainer(Guarded, OwnWrapping, PublishingTrainer):
 
     def __init__(
         self,
-        model: Any,
+        model: CycleCoTForCausalLM,
         args: CycleCoTTrainingArguments | None = None,
         train_dataset: Any = None,
         eval_dataset: Any = None,
-        processing_class: Any = None,
+        processing_class: PreTrainedTokenizerBase | None = None,
         callbacks: list[TrainerCallback] | None = None,
         optimizers: tuple[Any, Any] = (None, None),
         **others: Any,
@@ -110,7 +110,7 @@ class CycleCoTTrainer(Guarded, OwnWrapping, PublishingTrainer):
     # The loss.
 
     def compute_loss(
-        self, model: Any, inputs: Batch, return_outputs: bool = False, num_items_in_batch: Any = None
+        self, model: torch.nn.Module, inputs: Batch, return_outputs: bool = False, num_items_in_batch: Any = None
     ) -> Any:
         """The batch's share of the loss of `num_items_in_batch`: the counts of a whole optimizer step."""
         counts = num_items_in_batch or size_of([inputs])
@@ -141,7 +141,7 @@ class CycleCoTTrainer(Guarded, OwnWrapping, PublishingTrainer):
         self._step_terms: list[Terms] = []
         return batches, size_of(batches)
 
-    def training_step(self, model: Any, inputs: Batch, num_items_in_batch: Any = None) -> Tensor:
+    def training_step(self, model: torch.nn.Module, inputs: Batch, num_items_in_batch: Any = None) -> Tensor:
         """Add the batch's gradients. An optimizer step's last batch returns the whole loss, and the others zero."""
         step = super().training_step
 

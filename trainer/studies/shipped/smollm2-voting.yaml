@@ -1,4 +1,4 @@
-# One trained model, decoded in three ways. Its answers are one equation, so five chains take about as many tokens either way.
+# One trained model, decoded in three ways. Its answers are one equation, so five samples take about as many tokens either way.
 title: Voting over varied thoughts on SVAMP, SmolLM2 135M + 360M
 config: smollm2-svamp
 settings: {learning_rate: 1.0e-2, max_new_tokens: 64}  # the rate as chosen in the study smollm2-svamp

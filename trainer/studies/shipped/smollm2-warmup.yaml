@@ -9,4 +9,4 @@ methods:
     method: cyclecot
   Warm-up:
     method: cyclecot
-    warmup_steps: 16  # a tenth of the updates
+    warmup_steps: 16  # a tenth of the optimizer steps

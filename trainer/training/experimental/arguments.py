@@ -11,12 +11,12 @@ from ...system.flags import flag
 @dataclass
 class StageArguments:
     rationales: str = flag(
-        "given", "Train on the data's steps, or on the base's own right chains.", choices=("given", "self")
+        "given", "Train on the data's steps, or on the base's own correct samples.", choices=("given", "self")
     )
-    rationale_samples: int = flag(4, "Chains that the base writes for each question, with --rationales self.")
-    rationale_max_tokens: int = flag(320, "The longest of those chains.")
-    reinforce_steps: int = flag(0, "Then take this many updates of GRPO, which rewards a right answer.")
-    reinforce_samples: int = flag(8, "The answers to each question that such an update compares.")
+    rationale_samples: int = flag(4, "Rationales that the base samples for each question, with --rationales self.")
+    rationale_max_tokens: int = flag(320, "The most tokens in such a rationale.")
+    reinforce_steps: int = flag(0, "Then take this many optimizer steps of GRPO, which rewards a right answer.")
+    reinforce_samples: int = flag(8, "The answers to each question that such a step compares.")
     reinforce_learning_rate: float = flag(1e-4, "Its learning rate at the start.")
     reinforce_max_tokens: int = flag(256, "The longest of those answers. One that is cut off is wrong.")
 

@@ -4,16 +4,16 @@ import logging
 import re
 from collections import Counter
 from collections.abc import Sequence
-from typing import Any
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
-from ....backbones_cyclecot import accepted, device_of
+from ....backbones_cyclecot import accepted, device_of, embeddings_of
 from ....batches_cyclecot import IGNORE, SlottedBatch, pad, pad_with_mask
 from ....drafts_cyclecot import longest_draft
 from ....errors_cyclecot import CycleCoTError
+from ....modeling_cyclecot import CycleCoTForCausalLM
 from ...data.statements import stated_answer
 from ..encoding import Batch, Row, Rows
 
@@ -44,11 +44,11 @@ def _before_last_sentence(line: str) -> str:
     return line[: max((stop.end(1) for stop in _STOP.finditer(line) if stop[1]), default=0)]
 
 
-def taught_draft(model: Any, row: Row) -> str:
+def taught_draft(model: CycleCoTForCausalLM, row: Row) -> str:
     return early_steps(model.prompts.decode_target(row.ids[row.prompt_length :].tolist()))
 
 
-def check_drafts(model: Any, rows: Rows) -> None:
+def check_drafts(model: CycleCoTForCausalLM, rows: Rows) -> None:
     if not model.config.adapts("assistant"):
         logger.warning("The assistant's drafts stay untrained. To teach it, add --adapters assistant.")
         return
@@ -69,20 +69,22 @@ def check_drafts(model: Any, rows: Rows) -> None:
         )
 
 
-def questions_and_steps(model: Any, batch: Batch) -> tuple[list[str], list[str]]:
+def questions_and_steps(model: CycleCoTForCausalLM, batch: Batch) -> tuple[list[str], list[str]]:
     rows = batch["input_ids"], batch["attention_mask"], batch["labels"]
     questions = SlottedBatch(model.prompts, model.config.num_thoughts, *rows).questions
     targets = (model.prompts.decode_target(row[row != IGNORE].tolist()) for row in batch["labels"])
     return questions, list(map(early_steps, targets))
 
 
-def taught_ids(model: Any, questions: Sequence[str], steps: Sequence[str]) -> list[tuple[list[int], list[int]]]:
+def taught_ids(
+    model: CycleCoTForCausalLM, questions: Sequence[str], steps: Sequence[str]
+) -> list[tuple[list[int], list[int]]]:
     """The assistant's prompts, each with its steps and the end of the turn, as far as a draft goes."""
     pairs = (model.assistant_prompts.encode_target(*pair) for pair in zip(questions, steps, strict=True))
     return [(prompt, reply[: longest_draft(model.config.num_thoughts)]) for prompt, reply in pairs]
 
 
-def draft_loss(model: Any, questions: Sequence[str], steps: Sequence[str]) -> Tensor:
+def draft_loss(model: CycleCoTForCausalLM, questions: Sequence[str], steps: Sequence[str]) -> Tensor:
     """The assistant's negative log-likelihood of the taught ids, summed over the rows."""
     pairs = taught_ids(model, questions, steps)
     inputs = pad_with_mask([(prompt + reply)[:-1] for prompt, reply in pairs], 0)
@@ -95,11 +97,11 @@ def draft_loss(model: Any, questions: Sequence[str], steps: Sequence[str]) -> Te
 
 
 @torch.no_grad()
-def fit_translation(model: Any, rows: Rows) -> None:
+def fit_translation(model: CycleCoTForCausalLM, rows: Rows) -> None:
     """On tokens that both vocabularies have: the targets' by their frequency, and a little on a sample of all."""
     counts = Counter(token for row in rows for token in row.ids[row.prompt_length :].tolist())
     ours, theirs = model.assistant_tokenizer.get_vocab(), model.tokenizer.get_vocab()
-    sizes = [len(backbone.get_input_embeddings().weight) for backbone in (model.assistant, model.base)]
+    sizes = [len(embeddings_of(backbone).weight) for backbone in (model.assistant, model.base)]
     twins = {
         token: ours[name] for name, token in theirs.items() if ours.get(name, sizes[0]) < sizes[0] and token < sizes[1]
     }
@@ -117,7 +119,7 @@ def fit_translation(model: Any, rows: Rows) -> None:
         torch.tensor, zip(*((twins[token], token, weight) for token, weight in weighted if token in twins), strict=True)
     )
     embeddings = (
-        backbone.get_input_embeddings()(tokens.to(device_of(backbone))).cpu() * weights[:, None].sqrt()
+        embeddings_of(backbone)(tokens.to(device_of(backbone))).cpu() * weights[:, None].sqrt()
         for backbone, tokens in zip((model.assistant, model.base), ids, strict=True)
     )
     model.forward_projector.fit(*embeddings)

@@ -3,7 +3,6 @@
 import itertools
 import logging
 from collections.abc import Sequence
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -12,6 +11,7 @@ from torch.nn import functional
 from ....backbones_cyclecot import check_fits, device_of
 from ....batches_cyclecot import IGNORE, pad
 from ....drafts_cyclecot import embed_drafts, longest_draft
+from ....modeling_cyclecot import CycleCoTForCausalLM
 from ....prompts_cyclecot import shared_length
 from ...generation.probe import UnsupportedModelError, check_agreement, check_structure, probing
 from ..fast_path.head import head_of
@@ -30,13 +30,13 @@ class Drafter:
     The pass for the loss shows how far the greedy draft agrees with the taught steps. Only the rest is decoded.
     """
 
-    def __init__(self, model: Any) -> None:
+    def __init__(self, model: CycleCoTForCausalLM) -> None:
         self.model, self.assistant, self.slots = model, model.assistant, model.config.num_thoughts
         shared = model.assistant_prompts.shared_prefix()
         self.prefixes = AdaptedPrefixes(self.assistant, shared, 0, TensorFiles(model, "assistant", None))
 
     def __call__(self, questions: Sequence[str], steps: Sequence[str]) -> tuple[Tensor, Tensor]:
-        """T, which does not depend on the steps, and their negative log-likelihood."""
+        """The assistant's states, which do not depend on the steps, and the steps' negative log-likelihood."""
         prompts, replies = zip(*taught_ids(self.model, questions, steps), strict=True)
         check_fits(max(map(len, prompts)) + self.slots, self.assistant, "assistant")
         pasts = self.prefixes([tuple(prompt[:-1]) for prompt in prompts])
@@ -54,7 +54,7 @@ class Drafter:
 
     @torch.no_grad()
     def _finish(self, drafts: list[list[int]], pasts: list[list[Past]]) -> Tensor:
-        """T, from begun drafts and what stands before the last token of each."""
+        """The assistant's states, from begun drafts and what stands before the last token of each."""
         end, most = self.model.assistant_prompts.end_id, longest_draft(self.slots)
         while going := [index for index, draft in enumerate(drafts) if len(draft) < most and end not in draft]:
             _, past, choices = self._step([drafts[index][-1:] for index in going], [pasts[index] for index in going])
@@ -77,7 +77,7 @@ class Drafter:
 
 
 @torch.no_grad()
-def choose_drafter(model: Any, longest: int) -> Drafter | None:
+def choose_drafter(model: CycleCoTForCausalLM, longest: int) -> Drafter | None:
     """None for an assistant that does not run on packed rows of up to `longest` tokens."""
     questions, steps = zip(*PROBE, strict=True)
     try:

@@ -1,4 +1,4 @@
-"""Self-written rationales: the base's own chains that reach the right answer, in place of the data's."""
+"""Self-written rationales: the base's own samples that reach the right answer, in place of the data's."""
 
 import hashlib
 import json
@@ -10,6 +10,7 @@ from typing import Any
 from accelerate import PartialState
 
 from ....errors_cyclecot import CycleCoTError
+from ....modeling_cyclecot import CycleCoTForCausalLM
 from ...data import Data, Example
 from ...evaluation.folder import finished_lines
 from ...evaluation.predictions import PREDICTIONS_FILE, Line
@@ -25,13 +26,13 @@ logger = logging.getLogger(__name__)
 
 class _Base(Reasoner):
     def describe(self) -> dict[str, Any]:
-        """Nothing that is trained, so that every method and seed finds the same chains."""
+        """Nothing that is trained, so that every method and seed finds the same samples."""
         described = super().describe()
         return {name: described[name] for name in described if name.startswith(("base_", "dtype", "quantization"))}
 
 
 def self_written(
-    model: Any,
+    model: CycleCoTForCausalLM,
     run: StageArguments,
     training: CycleCoTTrainingArguments,
     batch_size: int,
@@ -39,15 +40,15 @@ def self_written(
     split: str,
     examples: list[Example],
 ) -> tuple[list[Example], str]:
-    """The split's examples for which the base found a right chain, with that chain, and a note on how many they are.
+    """The split's examples for which the base sampled a correct rationale, with it, and a note on their number.
 
-    The chains are an evaluation of the bare base, and so are stored, resumed and shared between processes like one.
+    The samples are an evaluation of the bare base, so they are stored, resumed and shared between processes like one.
     """
     base = _Base(model)
     args = GenerationArguments(
         run.rationale_max_tokens, batch_size, SAMPLING_TEMPERATURE, num_samples=run.rationale_samples
     )
-    logger.info("The base writes chains for %d %s rows, %d for each.", len(examples), split, args.num_samples)
+    logger.info("The base samples rationales for %d %s rows, %d for each.", len(examples), split, args.num_samples)
     with base.as_bare_base():
         identity = [
             base.describe(),
@@ -67,7 +68,7 @@ def self_written(
         other = "set --eval_strategy no" if split == "validation" else "take a stronger base"
         raise CycleCoTError(
             f"The base reached the right answer on none of the {len(examples):,} {split} rows. Raise "
-            f"--rationale_samples or --rationale_max_tokens, or {other}. Its chains are in {folder}."
+            f"--rationale_samples or --rationale_max_tokens, or {other}. Its samples are in {folder}."
         )
     note = f"The base wrote the rationales. It solved {len(kept):,} of the {len(examples):,} {split} rows"
     note += f" in {args.num_samples} {'try' if args.num_samples == 1 else 'tries'}, and the others were left out."

@@ -15,6 +15,7 @@ from trl import GRPOConfig, GRPOTrainer
 
 from ....batches_cyclecot import IGNORE
 from ....errors_cyclecot import CycleCoTError
+from ....modeling_cyclecot import CycleCoTForCausalLM
 from ...data import Example
 from ...data.splits import rank
 from ...generation.arguments import SAMPLING_TEMPERATURE, GenerationArguments
@@ -40,7 +41,7 @@ SHARED = ("seed", "data_seed", "max_grad_norm", "use_cpu", "bf16", "fp16", "disa
 class Reinforcement:
     """Making one encodes the questions, so that nothing is refused after the first stage."""
 
-    def __init__(self, model: Any, run: StageArguments, job: Job, batch_size: int, kind: str) -> None:
+    def __init__(self, model: CycleCoTForCausalLM, run: StageArguments, job: Job, batch_size: int, kind: str) -> None:
         examples = job.rows
         self.reasoner, self.run, self.kind = Reasoner(model), run, kind
         self.decoding = GenerationArguments(run.reinforce_max_tokens, batch_size, SAMPLING_TEMPERATURE)
@@ -58,10 +59,10 @@ class Reinforcement:
             logger.warning("Reinforcement leaves out %d questions with no room for an answer. %s", dropped, way_out)
 
     def train(self, job: Job) -> dict[str, Any]:
-        """Returns the mean reward of the first and the last quarter of the updates, as a card shows them."""
+        """Returns the mean reward of the first and the last quarter of the optimizer steps, as a card shows them."""
         folder = Path(job.args.output_dir, REINFORCEMENT_FOLDER)
         steps, samples = self.run.reinforce_steps, self.run.reinforce_samples
-        logger.info("Reinforcement: %d updates, with %d answers to each question.", steps, samples)
+        logger.info("Reinforcement: %d optimizer steps, with %d answers to each question.", steps, samples)
         trainer, checkpoint = AnswerTrainer(self, job, folder), last_checkpoint(folder) if job.goes_on else None
         trainer.train(str(checkpoint) if checkpoint else None)
         rewards = [entry["reward"] for entry in trainer.state.log_history if "reward" in entry]
@@ -126,7 +127,7 @@ class AnswerTrainer(GuardedSteps, Quiet, OwnLogProbabilities, GRPOTrainer):  # t
             max_completion_length=run.reinforce_max_tokens,
             temperature=SAMPLING_TEMPERATURE,
             beta=0.0,
-            loss_type="dapo",  # it divides by the update's tokens, so answers may be left out of a batch
+            loss_type="dapo",  # it divides by the step's tokens, so answers may be left out of a batch
             activation_checkpointing=False,
             gradient_checkpointing=None,
             logging_steps=1,
@@ -150,7 +151,7 @@ class AnswerTrainer(GuardedSteps, Quiet, OwnLogProbabilities, GRPOTrainer):  # t
                 rollout_func=stage.sample,
             )
 
-    def compute_loss(self, model: Any, inputs: dict[str, Tensor], *args: Any, **kwargs: Any) -> Any:
+    def compute_loss(self, model: torch.nn.Module, inputs: dict[str, Tensor], *args: Any, **kwargs: Any) -> Any:
         """Leaves out the answers without an advantage, which add nothing to the loss. TRL needs one to remain."""
         kept = inputs["advantages"] != 0
         kept[0] |= not kept.any()
@@ -176,4 +177,4 @@ class AnswerTrainer(GuardedSteps, Quiet, OwnLogProbabilities, GRPOTrainer):  # t
         return zeros.masked_scatter(places, chosen), zeros.masked_scatter(places, entropy)
 
     def save_model(self, output_dir: str | None = None, _internal_call: bool = False) -> None:
-        self._ours.save_pretrained(output_dir or self.args.output_dir)
+        self._ours.save_pretrained(output_dir or str(self.args.output_dir))

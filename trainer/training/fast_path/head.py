@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
+from transformers import PreTrainedModel
 
 from ...system.private import with_submodule
 
@@ -23,14 +24,14 @@ class _Decoded(nn.Module):
         return self.output_class(last_hidden_state=inputs_embeds)
 
 
-def head_of(base: Any, output_class: type) -> Callable[[Tensor], Tensor]:
+def head_of(base: PreTrainedModel, output_class: type) -> Callable[[Tensor], Tensor]:
     """From (K, d_b) last states to (K, V) logits. `output_class` is what the base's decoder returns."""
     # The base's own forward pass around a stand-in decoder is its head, with any scaling or capping of the logits.
     head = with_submodule(base, base.base_model_prefix, _Decoded(output_class))
     return lambda states: type(base).forward(head, inputs_embeds=states[None]).logits[0]
 
 
-def negative_log_likelihood(base: Any, output_class: type, states: Tensor, targets: Tensor) -> Tensor:
+def negative_log_likelihood(base: PreTrainedModel, output_class: type, states: Tensor, targets: Tensor) -> Tensor:
     """The sum over (K, d_b) states and their (K,) targets."""
     head = head_of(base, output_class)
     size = max(1, LOGITS_AT_ONCE // base.config.get_text_config().vocab_size)

@@ -14,7 +14,7 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.nn import functional
-from transformers import AttentionInterface, PreTrainedConfig
+from transformers import AttentionInterface, PreTrainedConfig, PreTrainedModel
 
 from ....backbones_cyclecot import device_of
 from ....private_cyclecot import attention_of, attention_set_to
@@ -57,7 +57,7 @@ def pads_attention(device: torch.device) -> bool:
 class Pack:
     """Rows of `lengths` new tokens, each of which follows its `pasts`."""
 
-    def __init__(self, base: Any, lengths: Sequence[int], pasts: Sequence[Sequence[Past]]) -> None:
+    def __init__(self, base: PreTrainedModel, lengths: Sequence[int], pasts: Sequence[Sequence[Past]]) -> None:
         self.base, self.config = base, base.config.get_text_config()
         self.eager = attention_of(self.config) == "eager"
         self.kept: dict[tuple[int, int], Tensor] | None = None

@@ -11,6 +11,7 @@ from torch import Tensor
 from tqdm.auto import tqdm
 
 from ....batches_cyclecot import IGNORE, SlottedBatch, insert_thoughts
+from ....modeling_cyclecot import CycleCoTForCausalLM
 from ...generation.probe import UnsupportedModelError, check_agreement, check_structure, probing
 from ..arguments import CycleCoTTrainingArguments
 from ..encoding import Row, collate, encode, size_of
@@ -29,9 +30,9 @@ class _Pass(NamedTuple):
     output_class: type  # of the base's decoder
     sources: Tensor  # (K, d_b): the last states that predict the targets
     targets: Tensor
-    states: Tensor | None  # T, unless the thoughts were given
+    states: Tensor | None  # the assistant's, unless the thoughts were given
     thoughts: Tensor
-    at_slots: Tensor  # H
+    at_slots: Tensor  # the base's last hidden states
 
 
 class FastPath:
@@ -39,7 +40,7 @@ class FastPath:
 
     def __init__(
         self,
-        model: Any,
+        model: CycleCoTForCausalLM,
         prefix_cache_bytes: float = 0,
         states_folder: Path | None = None,
         prefix_folder: Path | None = None,
@@ -65,7 +66,7 @@ class FastPath:
         return nll, {} if ran.states is None else self.model.loss_terms(ran.states, ran.thoughts, ran.at_slots)
 
     def logits(self, input_ids: Tensor, attention_mask: Tensor, labels: Tensor) -> Tensor:
-        """(K, V): those that predict the K labels, row by row."""
+        """The logits that predict the labels, (labels, vocabulary), row by row."""
         ran = self._run(input_ids, attention_mask, labels, None, None)
         return head_of(self.model.base, ran.output_class)(ran.sources)
 
@@ -152,7 +153,7 @@ def wants_fast_path(adapts_base: bool, args: CycleCoTTrainingArguments) -> bool:
     return args.fast_path and not (adapts_base and args.activation_checkpointing)
 
 
-def choose_fast_path(model: Any, args: CycleCoTTrainingArguments, longest: int) -> FastPath | None:
+def choose_fast_path(model: CycleCoTForCausalLM, args: CycleCoTTrainingArguments, longest: int) -> FastPath | None:
     if not wants_fast_path(model.config.adapts("base"), args):
         return None
     if why_not := why_not_fast(model, longest):
@@ -163,7 +164,7 @@ def choose_fast_path(model: Any, args: CycleCoTTrainingArguments, longest: int) 
 
 
 @torch.no_grad()
-def why_not_fast(model: Any, longest: int) -> str | None:
+def why_not_fast(model: CycleCoTForCausalLM, longest: int) -> str | None:
     """What keeps the fast path from serving this model on rows of up to `longest` tokens, if anything does."""
     try:
         check_structure(model.base, longest)

@@ -3,9 +3,9 @@
 import itertools
 import json
 from collections.abc import Iterable, Sequence
-from typing import Any
 
 import torch
+from transformers import PreTrainedModel
 
 from ....backbones_cyclecot import device_of
 from ....prompts_cyclecot import shared_length
@@ -19,7 +19,7 @@ TOKENS_AT_ONCE = 1024
 class Prefixes:
     """Runs the start that all prompts share once, and keeps rows' own parts in the CPU's memory, up to a budget."""
 
-    def __init__(self, base: Any, shared: Sequence[int], budget_bytes: float, files: TensorFiles) -> None:
+    def __init__(self, base: PreTrainedModel, shared: Sequence[int], budget_bytes: float, files: TensorFiles) -> None:
         self.base, self.shared, self.budget_bytes, self.files = base, tuple(shared), budget_bytes, files
         self.used_bytes = 0
         self._kept: dict[Prefix, Past] = {}
@@ -84,7 +84,7 @@ class Prefixes:
 
 
 class AdaptedPrefixes(Prefixes):
-    """Under an adapter they carry a gradient and change with every update, so only a batch's rows share them."""
+    """Under an adapter they carry a gradient and change with every step, so only a batch's rows share them."""
 
     def __call__(self, prefixes: Sequence[Prefix]) -> list[list[Past]]:
         self._run_shared()

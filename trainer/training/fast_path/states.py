@@ -4,11 +4,11 @@ import hashlib
 from array import array
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 import torch
 from torch import Tensor
 
+from ....modeling_cyclecot import CycleCoTForCausalLM
 from .tensor_files import TensorFiles
 
 ROWS_PER_FILE = 256
@@ -16,14 +16,14 @@ TOKENS_AT_ONCE = 1024
 
 
 class AssistantStates:
-    """Looks states up by the ids that the assistant reads, which hold the instruction, the question and N."""
+    """Looks states up by the ids that the assistant reads, which hold its instruction and the question."""
 
-    def __init__(self, model: Any, folder: Path | None) -> None:
+    def __init__(self, model: CycleCoTForCausalLM, folder: Path | None) -> None:
         self.model, self.files = model, TensorFiles(model, "assistant", folder)
         self._kept: dict[bytes, tuple[Tensor, int]] = {}
 
     def __call__(self, questions: Sequence[str]) -> Tensor:
-        """T, (B, N, d_a)."""
+        """The assistant's states, (batch, thoughts, its width)."""
         keys = [self._key(question) for question in questions]
         if missing := {key: question for key, question in zip(keys, questions, strict=True) if key not in self._kept}:
             states = self._compute(list(missing.values()))

@@ -6,13 +6,13 @@ import logging
 import zlib
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
 import torch
 import transformers
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
 from torch import Tensor
+from transformers import PreTrainedModel
 
 from ....private_cyclecot import attention_of
 from ...generation.loading import fingerprint
@@ -24,7 +24,7 @@ logger = logging.getLogger(__name__)
 class TensorFiles:
     """Those of one backbone. A file is named by all that decides its tensor, and a damaged one is never read."""
 
-    def __init__(self, model: Any, role: str, folder: Path | None) -> None:
+    def __init__(self, model: PreTrainedModel, role: str, folder: Path | None) -> None:
         self.folder = folder
         self._identity = _identity(model, role) if folder else b""
 
@@ -60,7 +60,7 @@ def _checksum(tensor: Tensor) -> str:
     return str(zlib.crc32(tensor.contiguous().view(torch.uint8).numpy().data))
 
 
-def _identity(model: Any, role: str) -> bytes:
+def _identity(model: PreTrainedModel, role: str) -> bytes:
     """All that decides the backbone's output, apart from its input."""
     backbone, config = getattr(model, role), model.config
     source = [getattr(config, f"{role}_{part}") for part in ("model", "revision")]

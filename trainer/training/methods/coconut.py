@@ -1,7 +1,7 @@
 """Coconut (Hao et al. 2024), with the base trained through LoRA.
 
 Stage k replaces the first k written steps by k · c latent ones, where c = num_thoughts / latent_stages. Stage 0 is
-ordinary fine-tuning. The stages share the run's updates equally, and each has a new optimiser and schedule.
+ordinary fine-tuning. The stages share the optimizer steps equally, and each has a new optimizer and schedule.
 """
 
 import copy
@@ -10,8 +10,8 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
+from ....modeling_cyclecot import CycleCoTForCausalLM
 from ...data import Example
 from ..checkpoints import STAGE_FOLDER, last_checkpoint
 from .job import Job, Trained
@@ -41,7 +41,7 @@ def stage_of(job: Job, stage: int) -> Job:
     return replace(job, args=args, rows=rows, validation=validation, checkpoint=checkpoint)
 
 
-def train(model: Any, job: Job) -> Trained:
+def train(model: CycleCoTForCausalLM, job: Job) -> Trained:
     last = job.latent_stages
     per_stage = model.config.num_thoughts // last
     for stage in [last] if job.checkpoint else range(last + 1):

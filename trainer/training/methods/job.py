@@ -6,6 +6,7 @@ from typing import Any
 
 from transformers import TrainerCallback
 
+from ....modeling_cyclecot import CycleCoTForCausalLM
 from ...data import Example
 from ..arguments import CycleCoTTrainingArguments
 from ..trainer import CycleCoTTrainer
@@ -21,16 +22,16 @@ class Job:
     rows: list[Example]
     validation: list[Example]
     callbacks: list[TrainerCallback]
-    checkpoint: Path | None = None  # to go on from
+    checkpoint: Path | None = None  # to resume from
     goes_on: bool = False  # the output folder holds the start of this very run
     latent_stages: int = 1
 
-    def run(self, model: Any) -> CycleCoTTrainer:
+    def run(self, model: CycleCoTForCausalLM) -> CycleCoTTrainer:
         trainer = CycleCoTTrainer(model, self.args, self.rows, self.validation or None, callbacks=self.callbacks)
         trainer.train(self.checkpoint or False)
         return trainer
 
 
-def train_once(model: Any, job: Job) -> Trained:
+def train_once(model: CycleCoTForCausalLM, job: Job) -> Trained:
     trainer = job.run(model)
     return {"training": trainer.summary(), "notes": trainer.notes}

@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from transformers.pytorch_utils import Conv1D
 
+from ....modeling_cyclecot import CycleCoTForCausalLM
 from ..checkpoints import PEFT_FOLDER
 from ..encoding import encode_examples
 from ..fast_path import choose_fast_path
@@ -16,7 +17,7 @@ from .job import Job, Trained
 
 
 @contextmanager
-def through_peft(model: Any) -> Iterator[Any]:
+def through_peft(model: CycleCoTForCausalLM) -> Iterator[Any]:
     """The base as a `PeftModel` that starts from the model's adapter, and hands its weights back at the end."""
     from peft import LoraConfig, get_peft_model
 
@@ -24,7 +25,7 @@ def through_peft(model: Any) -> Iterator[Any]:
     lora = LoraConfig(
         task_type="CAUSAL_LM",
         r=config.lora_rank,
-        lora_alpha=config.lora_alpha,
+        lora_alpha=config.lora_alpha,  # type: ignore[arg-type]
         target_modules=list(ours),
         fan_in_fan_out=any(isinstance(base.get_submodule(name), Conv1D) for name in ours),
     )
@@ -52,14 +53,14 @@ def through_peft(model: Any) -> Iterator[Any]:
         vars(base).update({"forward": forward} if forward else {})
 
 
-def train(model: Any, job: Job) -> Trained:
+def train(model: CycleCoTForCausalLM, job: Job) -> Trained:
     from .sft import LoraTrainer
 
     args = job.args
     rows = encode_examples(model, job.rows, args.max_length, "training")
     validation = encode_examples(model, job.validation, args.max_length, "validation") if job.validation else None
     if args.activation_checkpointing:
-        model.activation_checkpointing_enable(args.activation_checkpointing_kwargs)
+        model.activation_checkpointing_enable(args.activation_checkpointing_kwargs)  # type: ignore[arg-type]
     with through_peft(model) as wrapped:
         # Several processes share their gradients only where the loss comes through their wrapper's own forward.
         fast_path = choose_fast_path(model, args, args.max_length) if args.world_size == 1 else None

@@ -6,7 +6,8 @@ from typing import Any
 import torch
 from accelerate.utils import send_to_device
 from datasets import Dataset
-from transformers import TrainerCallback, TrainingArguments
+from peft import PeftModel
+from transformers import PreTrainedTokenizerBase, TrainerCallback, TrainingArguments
 from transformers.trainer_utils import EvalLoopOutput
 from trl import SFTConfig, SFTTrainer
 
@@ -22,7 +23,7 @@ def as_dataset(rows: list[Row]) -> Dataset:
     return Dataset.from_dict({"input_ids": [row.ids.tolist() for row in rows], "labels": [row.labels for row in rows]})
 
 
-class QuietSFTTrainer(Quiet, SFTTrainer):  # type: ignore[misc]
+class QuietSFTTrainer(Quiet, SFTTrainer):
     pass
 
 
@@ -40,11 +41,11 @@ def sft_config(args: CycleCoTTrainingArguments) -> SFTConfig:
 class LoraTrainer(GuardedSteps, Quiet, SFTTrainer):  # type: ignore[misc]
     def __init__(
         self,
-        model: Any,
+        model: PeftModel,
         args: CycleCoTTrainingArguments,
         rows: Rows,
         validation: Rows | None,
-        tokenizer: Any,
+        tokenizer: PreTrainedTokenizerBase,
         callbacks: list[TrainerCallback],
         fast_path: FastPath | None = None,
     ) -> None:
@@ -55,7 +56,7 @@ class LoraTrainer(GuardedSteps, Quiet, SFTTrainer):  # type: ignore[misc]
             super().__init__(model, sft_config(args), processing_class=tokenizer, callbacks=callbacks, **datasets)
 
     def compute_loss(
-        self, model: Any, inputs: Any, return_outputs: bool = False, num_items_in_batch: Any = None
+        self, model: torch.nn.Module, inputs: Any, return_outputs: bool = False, num_items_in_batch: Any = None
     ) -> Any:
         if self._fast_path is None:
             return super().compute_loss(model, inputs, return_outputs, num_items_in_batch)
@@ -64,7 +65,7 @@ class LoraTrainer(GuardedSteps, Quiet, SFTTrainer):  # type: ignore[misc]
         return nll / (size_of([inputs]).tokens if num_items_in_batch is None else num_items_in_batch)
 
     @torch.no_grad()
-    def evaluation_loop(self, *args: Any, metric_key_prefix: str = "eval", **_: Any) -> EvalLoopOutput:  # type: ignore[override]
+    def evaluation_loop(self, *args: Any, metric_key_prefix: str = "eval", **_: Any) -> EvalLoopOutput:
         """The mean over all target tokens. The parent's mean over batches could not be compared with other methods."""
         model: Any = self.model.eval()  # type: ignore[union-attr]
         share, size = self._validation[self.args.process_index :: self.args.world_size], self.args.eval_batch_size

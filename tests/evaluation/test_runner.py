@@ -16,7 +16,8 @@ from cyclecot.trainer.evaluation import runner
 from cyclecot.trainer.evaluation.folder import EVALUATION_FILES
 from cyclecot.trainer.evaluation.runner import evaluate_model
 from cyclecot.trainer.generation.arguments import GenerationArguments
-from cyclecot.trainer.generation.engines import Completion, Request, SeededSampler, generate_completions
+from cyclecot.trainer.generation.decoding import Completion, Request, SeededSampler
+from cyclecot.trainer.generation.engines import generate_completions
 from cyclecot.trainer.generation.loading import LoadArguments, load_reasoner
 
 ROWS = [{"question": "Tom has 12 apples. " * (n % 3) + f"What is {n} + 1?", "answer": str(n + 1)} for n in range(5)]

@@ -112,6 +112,17 @@ def subclasses(kind: type) -> list[type]:
     return [one for one in kind.__mro__ if hasattr(one, "from_backbones") and not one.__module__.startswith(ours)]
 
 
+def answers_like_ours(model: Any, weights: dict[str, torch.Tensor]) -> bool:
+    """Whether our own class can load it, as it can a subclass that changes only the loss."""
+    members = (member for one in subclasses(type(model)) for member in vars(one).items())
+    modules = {type(part).__module__ for name in TRAINED_PARTS if (part := getattr(model, name)) is not None}
+    return (
+        {name for name, value in members if inspect.isfunction(value)} <= LOSS_HOOKS
+        and all(name.endswith("_cyclecot") and not name.endswith(CUSTOM_MODULE) for name in modules)
+        and all(key.startswith(TRAINED_PARTS) for key in weights)
+    )
+
+
 def custom_code(model: Any) -> str | None:
     """The module that lets AutoModel build a subclass. Without it, only a program that has the class can."""
     try:
@@ -129,12 +140,7 @@ def save(model: Any, folder: Path) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     config = copy.deepcopy(model.config)
     weights = {key: value.cpu().contiguous().clone() for key, value in trained_weights(model).items()}
-    # Our own class can answer for a subclass that changes only the loss.
-    changed = {
-        name for one in subclasses(type(model)) for name, value in vars(one).items() if inspect.isfunction(value)
-    }
-    is_ours = changed <= LOSS_HOOKS and all(key.startswith(TRAINED_PARTS) for key in weights)
-    code = custom_code(model)
+    is_ours, code = answers_like_ours(model, weights), custom_code(model)
     names = type(config).__name__, type(model).__name__
     classes = [f"{CUSTOM_MODULE}.{name}" for name in names] if code else OUR_CLASSES
     auto_map = {"AutoConfig": classes[0], "AutoModel": classes[1], "AutoModelForCausalLM": classes[1]}

@@ -39,10 +39,6 @@ def execution_device(module: nn.Module) -> Any:
     return getattr(getattr(module, "_hf_hook", None), "execution_device", None)
 
 
-def is_recurrent(model: nn.Module) -> bool:
-    return getattr(model, "_is_stateful", False)
-
-
 def detach_from_model_config(settings: GenerationConfig) -> None:
     """Keep `generate` from deriving these settings anew."""
     settings._from_model_config = False

@@ -1,6 +1,6 @@
 """The anchored projector without one part at a time, on SVAMP's validation rows. Started again, it skips what it has.
 
-    python experiments/ablations.py --data_dir DATA
+python experiments/ablations.py --data_dir DATA
 """
 
 import argparse

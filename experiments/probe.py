@@ -1,6 +1,6 @@
 """A linear classifier on the states that CycleCoT reads, with the rows of the study smollm2-banking77.
 
-    python experiments/probe.py --data_dir DATA
+python experiments/probe.py --data_dir DATA
 """
 
 import argparse

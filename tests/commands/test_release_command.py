@@ -11,7 +11,7 @@ from hub_fixtures import model_folder
 
 from cyclecot import CycleCoTError
 from cyclecot.trainer.cli import main
-from cyclecot.trainer.data import BENCHMARKS
+from cyclecot.trainer.commands.release import USUAL
 
 hub = hub_fixtures.hub
 TWO = ("--benchmarks", "gsm8k", "asdiv_aug")
@@ -43,11 +43,11 @@ def release(hub, train, tmp_path):
 
 def test_it_trains_every_benchmark_and_uploads_only_when_asked(release, train, hub):
     assert release("--seed", "3", "--hub_namespace", "lab") == 0
-    assert [(call.dataset, call.seed) for call in train.calls] == [(name, "3") for name in BENCHMARKS]
+    assert [(call.dataset, call.seed) for call in train.calls] == [(name, "3") for name in USUAL]
     assert hub.requests == []
 
     assert release("--seed=3", "--hub_namespace", "lab", "--push_to_hub", "--hub-private-repo") == 0
-    assert len(train.calls) == len(hub.repos) == len(BENCHMARKS)
+    assert len(train.calls) == len(hub.repos) == len(USUAL)
     assert hub.files("lab/cyclecot-date-understanding")["model.safetensors"] == b"date_understanding"
     assert all(repo.private for repo in hub.repos.values())
 

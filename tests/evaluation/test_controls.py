@@ -81,7 +81,7 @@ def test_eval_runs_each_control_and_none_is_the_bare_base(checkpoint, backbones,
     assert all(completions(tmp_path / name) != completions(tmp_path / "own") for name in names[1:4])
 
     reasoner, data = load_reasoner(str(checkpoint), LoadArguments()), load_data(DataArguments())
-    with reasoner.with_instructions(data.task.base_instruction, data.task.assistant_instruction):
+    with reasoner.on_task(data):
         examples = data.split("test", 6)
         for example, thoughts, text in zip(
             examples, given(reasoner, "swapped", examples), completions(tmp_path / "swapped"), strict=True

@@ -260,7 +260,7 @@ def test_bad_flags_are_named_before_the_model_is_loaded(run_eval, flags, tmp_pat
     assert flags.split()[0] in run_eval(tmp_path / "no such model", *flags.split())
 
 
-def test_which_instructions_a_checkpoint_gets(run_eval, checkpoint, data, tmp_path):
+def test_which_instructions_a_checkpoint_gets(run_eval, checkpoint, make_model, data, tmp_path):
     def instructions(task_name, *flags):
         folder = shutil.copytree(checkpoint, tmp_path / "model", dirs_exist_ok=True)
         stored = {"task_name": task_name, "base_instruction": "Base.", "assistant_instruction": "Assistant."}
@@ -271,6 +271,8 @@ def test_which_instructions_a_checkpoint_gets(run_eval, checkpoint, data, tmp_pa
     assert instructions("word_problems", "--dataset", "word_problems") == ("Base.", "Assistant.")
     assert instructions("my_file") == ("Base.", "Assistant.")
     assert instructions("my_file", "--base_instruction", "Mine.") == ("Mine.", "Assistant.")
+    assert instructions("aqua") == (data.task.base_instruction, "Assistant.")  # its statistics hold for that one
+    make_model(projector="residual").save_pretrained(checkpoint := tmp_path / "residual")
     assert instructions("aqua") == (data.task.base_instruction, data.task.assistant_instruction)
 
 

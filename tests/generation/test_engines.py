@@ -186,7 +186,7 @@ def test_the_probe_finds_a_base_that_mixes_tokens_outside_attention(backbones, c
     reasoner = load(backbones["llama"])
     reasoner.base.model.layers[0].mlp.register_forward_hook(lambda _, args, out: out + out.cumsum(dim=1) / 100)
     assert_same(reasoner, questions=QUESTIONS[:1], engine=generate_completions)
-    assert "a probe gave other results" in caplog.text
+    assert "a probe gave another prediction" in caplog.text
 
 
 def test_a_base_that_is_partly_offloaded(backbones, tmp_path):

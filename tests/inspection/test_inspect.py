@@ -57,7 +57,7 @@ def test_the_measures_are_those_of_the_model(make_model, family):
     )
     table, states = (
         model.get_input_embeddings()(torch.arange(len(model.tokenizer))),
-        model.assistant_states(["Why?"], 4)[0],
+        model.forward_projector.whiten(model.assistant_states(["Why?"], 4)[0]),
     )
     thoughts, lengths = measures.thoughts_about(reasoner, "Why?", others)
     assert lengths[1] == pytest.approx(float(table.norm(dim=-1).median()), rel=0.01)
@@ -67,7 +67,10 @@ def test_the_measures_are_those_of_the_model(make_model, family):
         )
         assert thought.from_mean == pytest.approx(float((vector - mean).norm() / vector.norm()), rel=1e-3)
         assert thought.round_trip[0] == pytest.approx(
-            float(torch.cosine_similarity(model.reverse_projector(vector), state, dim=0)), abs=1e-4
+            float(
+                torch.cosine_similarity(model.reverse_projector(vector / vector.square().mean().sqrt()), state, dim=0)
+            ),
+            abs=1e-4,
         )
 
     shares, _ = measures.attention_to_slots(reasoner, "Why?", [40, 41])

@@ -142,8 +142,8 @@ def test_another_reading_of_the_assistant_is_never_ignored(copied, name, same, o
 
 @LOADERS
 def test_a_newer_format_is_refused(copied, loader):
-    edit_config(copied, format_version=3, projector="of the future")
-    with pytest.raises(CycleCoTError, match=r"format_version 3.*Upgrade"):
+    edit_config(copied, format_version=4, projector="of the future")
+    with pytest.raises(CycleCoTError, match=r"format_version 4.*Upgrade"):
         loader.from_pretrained(copied)
 
 

@@ -46,15 +46,15 @@ def test_each_kind_saves_what_it_trains_and_loads_the_same(make, tmp_path, kind)
         "adapted": {"forward_projector", "reverse_projector", "base_adapter", "assistant_adapter"},
     }
     assert parts == expected.get(kind, {"base_adapter"})
-    assert json.loads((tmp_path / "config.json").read_text())["format_version"] == 2
+    assert json.loads((tmp_path / "config.json").read_text())["format_version"] == 2 + (kind in ("static", "adapted"))
 
 
-def test_the_papers_method_is_still_stored_as_format_1_and_its_first_files_load(checkpoint, tmp_path):
-    model = CycleCoTForCausalLM.from_pretrained(checkpoint)
+def test_the_papers_method_is_still_stored_as_format_1_and_its_first_files_load(make_model, tmp_path):
+    model = make_model(projector="residual")
     model.save_pretrained(tmp_path)
     config = json.loads((tmp_path / "config.json").read_text())
     assert config["format_version"] == 1
-    for name in ("method", "adapters", "lora_rank", "lora_alpha", "num_static_thoughts"):
+    for name in ("method", "adapters", "lora_rank", "lora_alpha", "num_static_thoughts", "projector", "initial_gain"):
         del config[name]
     (tmp_path / "config.json").write_text(json.dumps(config))
     inputs = chat(model.tokenizer, *QUESTIONS)
@@ -81,8 +81,8 @@ def test_softcot_is_one_linear_layer_and_lm_alone(make):
     assert output.loss == output.lm_loss > 0
 
 
-def test_a_static_prompt_is_the_same_for_every_question_and_starts_as_embeddings(make, tmp_path):
-    model = make(method="static_prompt")
+def test_a_small_static_prompt_is_the_same_for_every_question_and_starts_as_embeddings(make, tmp_path):
+    model = make(method="static_prompt", initial_gain="embedding")
     thoughts = model.think(**chat(model.tokenizer, *QUESTIONS))
     assert model.assistant is None and all(torch.equal(row, thoughts[0]) for row in thoughts)
     assert all((model.get_input_embeddings().weight == vector).all(1).any() for vector in thoughts[0])

@@ -65,7 +65,7 @@ def test_a_backbone_that_changes_later_is_loaded_as_it_was(hub, publish, tmp_pat
 def test_revision_chooses_the_checkpoint_and_never_reaches_a_backbone(hub, publish, tmp_path):
     model = publish()
     first, commit = logits(model), hub.repos["me/x"].branches["main"]
-    model.forward_projector.norm.weight.data *= 3
+    model.forward_projector.anchors.weight.data *= -1
     model.save_pretrained(tmp_path / "run")
     upload(tmp_path / "run", "me/x", revision="v2")
 

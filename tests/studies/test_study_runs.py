@@ -2,6 +2,7 @@
 
 import csv
 import json
+import re
 import shutil
 import subprocess
 import sys
@@ -17,9 +18,10 @@ from cyclecot.trainer.data import DataArguments, load_data
 from cyclecot.trainer.generation.loading import Reasoner
 from cyclecot.trainer.studies import running, worker
 from cyclecot.trainer.studies.alignment import measure_alignment
-from cyclecot.trainer.studies.study_file import shipped_studies
+from cyclecot.trainer.studies.study_file import SHIPPED, shipped_studies
 
 STUDY = """
+format_version: 2
 datasets: [word_problems]
 seeds: [0, 1]
 settings: {max_train_samples: 8, max_validation_samples: 4, num_train_epochs: 1, per_device_train_batch_size: 4}
@@ -268,8 +270,11 @@ def shared(tmp_path_factory):
 
 
 @pytest.mark.parametrize("name", shipped_studies())
-def test_each_shipped_study_runs(study, shared, in_this_process, name):
+def test_each_shipped_study_runs(study, shared, in_this_process, name, tmp_path, monkeypatch):
     data, folder = shared
+    if "HuggingFaceTB" in (text := (SHIPPED / f"{name}.yaml").read_text()):  # a flag may not undo a method's model
+        (tmp_path / f"{name}.yaml").write_text(re.sub(r".*_model: Hugging.*\n", "", text))
+        monkeypatch.setattr("cyclecot.trainer.studies.study_file.SHIPPED", tmp_path)
     small = ["--seeds", 0, "--max_steps", 1, "--max_validation_samples", 2, "--max_eval_samples", 2]
     assert (
         main(study(name, folder, "--data_dir", data, *small, "--eval_on_start", "false", "--save_strategy", "no")) == 0

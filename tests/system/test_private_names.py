@@ -4,8 +4,8 @@ import argparse
 
 import pytest
 import torch
-from accelerate import cpu_offload
-from transformers import GenerationConfig, LlamaConfig, MambaForCausalLM, Trainer, TrainingArguments
+from accelerate.hooks import AlignDevicesHook, add_hook_to_module
+from transformers import GenerationConfig, LlamaConfig, Trainer, TrainingArguments
 from trl import GRPOTrainer, SFTTrainer
 
 from cyclecot import private_cyclecot as of_model
@@ -39,6 +39,5 @@ def test_the_models_helpers(tmp_path):
         assert of_model.attention_of(config) == "sdpa"
     assert of_model.attention_of(config) == "eager"
     assert of_model.optional_file(str(tmp_path), "absent.json") is None
-    assert of_model.is_recurrent(MambaForCausalLM)
-    assert str(of_model.execution_device(cpu_offload(torch.nn.Linear(1, 1), "cpu"))) == "cpu"
+    assert str(of_model.execution_device(add_hook_to_module(torch.nn.Linear(1, 1), AlignDevicesHook("cpu")))) == "cpu"
     assert GenerationConfig.from_model_config(config)._from_model_config

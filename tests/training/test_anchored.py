@@ -175,7 +175,7 @@ def test_the_command_keeps_the_assistants_prompt_on_another_task(command, tmp_pa
         ({"assistant_cue": "So", "states_position": "draft"}, "A draft is read as tokens"),
         ({"assistant_cue": 3}, "must be a string"),
         ({"thought_size": 0}, "above 0"),
-        ({"thought_size": float("nan")}, "above 0"),
+        ({"thought_size": float("nan")}, "must be a number"),
     ],
 )
 def test_settings_without_a_meaning_are_refused(settings, message):

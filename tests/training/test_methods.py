@@ -11,12 +11,13 @@ from training_tools import completions, launch, logged, make_trainer, rows, weig
 from transformers import AutoModelForCausalLM, TrainerCallback
 
 from cyclecot import CycleCoTForCausalLM
+from cyclecot.methods_cyclecot import METHODS
 from cyclecot.trainer import CycleCoTTrainingArguments
 from cyclecot.trainer.cli import main
 from cyclecot.trainer.data import Example
 from cyclecot.trainer.runs import stages
 from cyclecot.trainer.training.encoding import as_examples
-from cyclecot.trainer.training.methods import METHODS, Job
+from cyclecot.trainer.training.methods import TRAININGS, Job
 
 RUNS = {
     "softcot": ["--method", "softcot"],
@@ -116,7 +117,7 @@ def test_coconut_replaces_one_more_step_in_each_stage_with_a_new_optimiser(make_
 
     examples = [Example(f"What is {n}?", "7", "one\n\ntwo\nthree") for n in range(6)]
     args = CycleCoTTrainingArguments(str(tmp_path), per_device_train_batch_size=2, eval_strategy="no")
-    METHODS["coconut"].train(model, Job(args, examples, [], [Watch()], latent_stages=2))
+    TRAININGS["in_stages"](model, Job(args, examples, [], [Watch()], latent_stages=2))
     written = ["one\n\ntwo\nthree", "two\nthree", "three"]
     assert stages == [(2 * stage, f"{steps}\nThe answer is 7.", 0, 2) for stage, steps in enumerate(written)]
 
@@ -128,7 +129,7 @@ def test_lora_under_trl_takes_the_updates_of_our_own_trainer(make_model, tmp_pat
     trainer = make_trainer(ours, tmp_path / "ours", **settings)
     trainer.train()
     args = CycleCoTTrainingArguments(str(tmp_path / "theirs"), num_train_epochs=1, fast_path=fast_path, **settings)
-    summary = METHODS["lora"].train(theirs, Job(args, as_examples(rows(16)), as_examples(rows(5, 100)), []))["training"]
+    summary = TRAININGS["peft"](theirs, Job(args, as_examples(rows(16)), as_examples(rows(5, 100)), []))["training"]
     torch.testing.assert_close(weights(theirs), weights(ours), rtol=0, atol=1e-6)
     assert (weights(ours) - start).abs().max() > 1e-4
     assert summary["validation_lm"] == pytest.approx(logged(trainer, "eval_lm")[-1], rel=1e-5)

@@ -77,7 +77,7 @@ def test_training_lowers_the_loss_and_leaves_the_backbones_alone(make_model, tmp
     assert logged(trainer, "eval_loss") == sorted(logged(trainer, "eval_loss"), reverse=True)
     assert len(logged(trainer, "eval_loss")) == 4
     for name, weight in make_model("qwen2", "llama").state_dict().items():
-        assert torch.equal(weight, model.state_dict()[name]) != ("projector" in name)
+        assert torch.equal(weight, model.state_dict()[name]) != ("projector" in name and "whiten" not in name)
 
 
 @pytest.mark.parametrize("fast_path", [True, False])

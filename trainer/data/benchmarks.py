@@ -168,7 +168,9 @@ def register_benchmark(
         raise CycleCoTError(f"There is no kind of answer {kind!r}. Choose from: {', '.join(get_args(AnswerKind))}.")
     if not (files or hub_id) or not {"train", "test"} <= splits.keys() <= set(SPLITS):
         raise CycleCoTError("A benchmark needs files or a hub_id, with the splits train, test and maybe validation.")
-    on_hub = {split: (theirs,) for split, theirs in (hub_splits or {"train": "train", "test": "test"}).items()}
-    paths = {split: (str(path),) for split, path in (files or {}).items()}
+    on_hub: dict[str, tuple[str, ...]] = {
+        split: (theirs,) for split, theirs in (hub_splits or {"train": "train", "test": "test"}).items()
+    }
+    paths: dict[str, tuple[str, ...]] = {split: (str(path),) for split, path in (files or {}).items()}
     declared = usual_task(name, task.pop("title", name), kind, hub_id=hub_id, **task)
     BENCHMARKS[name] = Benchmark(declared, convert, on_hub if hub_id else {}, paths, sizes={})

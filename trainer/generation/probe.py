@@ -9,7 +9,6 @@ from torch import Tensor
 from transformers import PreTrainedModel
 
 from ...backbones_cyclecot import accepts
-from ...private_cyclecot import is_recurrent
 from ..system.memory import is_out_of_memory
 
 logger = logging.getLogger(__name__)
@@ -24,8 +23,8 @@ def check_structure(model: PreTrainedModel, longest: int) -> None:
     config = model.config.get_text_config()
     if kinds := set(getattr(config, "layer_types", None) or ()) - {"full_attention", "sliding_attention"}:
         raise UnsupportedModelError(f"it has layers of the type {min(kinds)}")
-    if is_recurrent(model) or getattr(config, "attention_chunk_size", None):
-        raise UnsupportedModelError("it has recurrent or chunked layers")
+    if getattr(config, "attention_chunk_size", None):
+        raise UnsupportedModelError("it has chunked layers")
     if not accepts(model, "position_ids"):
         raise UnsupportedModelError("it takes no position_ids")
     rope = getattr(config, "rope_parameters", None) or {}

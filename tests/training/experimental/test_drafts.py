@@ -169,7 +169,7 @@ def test_steps_that_the_assistant_would_write_are_not_decoded(make_model, monkey
 def test_an_assistant_that_fails_the_trial_drafts_on_the_plain_path(make_model, monkeypatch, caplog):
     monkeypatch.setattr(f"{Drafter.__module__}.draft_loss", lambda *_: torch.tensor(1.0))
     assert choose_drafter(make_model(adapters="assistant", **DRAFT), 1024) is None
-    assert "plain, slower path" in caplog.text and "draft_loss on a trial batch" in caplog.text
+    assert "plain, slower path" in caplog.text and "another draft_loss" in caplog.text
 
 
 def test_any_cut_teaches_the_assistant_the_same_and_a_checkpoint_keeps_it(make_model, tmp_path):

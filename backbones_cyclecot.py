@@ -103,6 +103,10 @@ def explained(name: str) -> Iterator[None]:
         yield
     except CycleCoTError:
         raise
+    except AttributeError as error:
+        if error.obj is not torch:
+            raise
+        raise CycleCoTError(f"The config.json of {name} has an unknown dtype {error.name!r}. Correct it.") from error
     except (OSError, ValueError, ImportError, RevisionResolutionError, SafetensorError) as error:
         causes = (error, error.__cause__)
         if any(isinstance(cause, GatedRepoError) for cause in causes):

@@ -1,6 +1,7 @@
 """A checkpoint's files: the trained weights, the config, the tokenizer and this code. The backbones are only named."""
 
 import copy
+import hashlib
 import inspect
 import json
 import os
@@ -42,6 +43,14 @@ def trained_weights(model: Any) -> dict[str, torch.Tensor]:
             weights |= part.state_dict(prefix=f"{name}.", keep_vars=True)
     frozen = {id(weight) for one in backbones for weight in one.parameters()}
     return {name: weight.detach() for name, weight in weights.items() if id(weight) not in frozen}
+
+
+def digest(weights: dict[str, torch.Tensor]) -> str:
+    """What results record of the weights that gave them."""
+    found = hashlib.sha256()
+    for _, weight in sorted(weights.items()):
+        found.update(weight.cpu().float().numpy().tobytes())
+    return found.hexdigest()
 
 
 def load(cls: Any, name: str, config: CycleCoTConfig | None, kwargs: dict[str, Any]) -> Any:
@@ -147,6 +156,8 @@ def save(model: Any, folder: Path) -> None:
     config.update({"auto_map": auto_map, "architectures": [OUR_CLASS if is_ours else names[1]]})
     config.update({"dtype": model.dtype, "format_version": max(config.format_version, config.oldest_format)})
     config.format_version = config.format_version if is_ours else 3
+    for left in folder.glob(".saving-*"):  # by a process that was killed
+        shutil.rmtree(left, ignore_errors=True)
     with tempfile.TemporaryDirectory(dir=folder, prefix=".saving-") as aside:
         save_file(weights, Path(aside, WEIGHTS), metadata={"format": "pt"})
         stored = json.loads(config.to_json_string()) | ({"model_type": CUSTOM_TYPE} if code and not is_ours else {})

@@ -6,6 +6,7 @@ from typing import Any
 
 from transformers import AutoConfig, PreTrainedConfig
 
+from .backbones_cyclecot import as_dtype
 from .errors_cyclecot import CycleCoTError
 from .methods_cyclecot import DEFAULT_METHOD, METHODS, Method, Part
 
@@ -111,6 +112,7 @@ class CycleCoTConfig(PreTrainedConfig):
     format_version: int = 1
 
     def __post_init__(self, **kwargs: Any) -> None:
+        as_dtype(self.dtype or kwargs.get("torch_dtype"))
         super().__post_init__(**kwargs)
         defaults = FORMER_DEFAULTS | ({} if self.has_draft else self.traits.defaults)
         self.projector = self.projector or defaults["projector"]

@@ -3,7 +3,9 @@
 import json
 from pathlib import Path
 
+import numpy
 import pytest
+import safetensors.numpy
 from stand_in_hub import StandInHub
 
 CONFIG = {
@@ -27,13 +29,18 @@ CONFIG = {
 }
 
 
+def weights_file(mark: bytes = b"weights") -> bytes:
+    return safetensors.numpy.save({"mark": numpy.array(list(mark), dtype="float32")})
+
+
 def model_folder(folder: Path, weights: bytes = b"weights", **config) -> Path:
     """A folder with the file names of a model, for tests that never load one."""
     folder.mkdir(parents=True, exist_ok=True)
     (folder / "config.json").write_text(json.dumps(CONFIG | config))
-    (folder / "model.safetensors").write_bytes(weights)
+    (folder / "model.safetensors").write_bytes(weights_file(weights))
     (folder / "modeling_cyclecot.py").write_text("# code\n")
-    (folder / "tokenizer_config.json").write_text("{}")
+    for name in ("tokenizer_config.json", "tokenizer.json", "generation_config.json", "chat_template.jinja"):
+        (folder / name).write_text("{}")
     return folder
 
 

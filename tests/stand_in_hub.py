@@ -71,7 +71,7 @@ class StandInHub:
         self.root = Path(root_dir).resolve()
         (self.root / "blobs").mkdir(parents=True, exist_ok=True)
         self.refused_namespaces = {"refused"}
-        self.fail_commits = False
+        self.fail_commits = self.lose_replies = False
         self.requests: list[tuple[str, str]] = []  # (method, path), oldest first
         self._index = self.root / "repos.json"
         stored = json.loads(self._index.read_text()) if self._index.exists() else {}
@@ -363,6 +363,8 @@ class Handler(BaseHTTPRequestHandler):
             if key == "deletedFile" and files.pop(value["path"], None) is None:
                 raise Refusal(404, "A file with this name doesn't exist", "EntryNotFound")
         commit = self.hub._commit(repo, branch, files)
+        if self.hub.lose_replies:
+            raise Refusal(500, "The reply was lost")
         return {"commitOid": commit, "commitUrl": f"{self.hub.url}/{repo_id}/commit/{commit}"}
 
 

@@ -9,6 +9,7 @@ from types import ModuleType
 from .. import __version__
 from ..errors_cyclecot import CycleCoTError
 from .system.logs import log_to_stderr
+from .system.storage import explain_full_disk
 
 # Each is run by `main(argv)` of its module in commands/.
 COMMANDS = {
@@ -58,8 +59,10 @@ def main(argv: list[str] | None = None) -> int:
         sys.stdout.flush()
     except BrokenPipeError:  # the reader has left, as `head` does
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-    except (CycleCoTError, OSError) as error:
-        print(f"error: {error}", file=sys.stderr)
+    except Exception as error:
+        if not (full := explain_full_disk(error)) and not isinstance(error, CycleCoTError | OSError):
+            raise
+        print(f"error: {full or error}", file=sys.stderr)
         return 2
     except KeyboardInterrupt as interrupt:
         print(f"\nInterrupted. {interrupt}".rstrip(), file=sys.stderr)

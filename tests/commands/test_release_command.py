@@ -7,7 +7,7 @@ from types import SimpleNamespace
 
 import hub_fixtures
 import pytest
-from hub_fixtures import model_folder
+from hub_fixtures import model_folder, weights_file
 
 from cyclecot import CycleCoTError
 from cyclecot.trainer.cli import main
@@ -48,7 +48,7 @@ def test_it_trains_every_benchmark_and_uploads_only_when_asked(release, train, h
 
     assert release("--seed=3", "--hub_namespace", "lab", "--push_to_hub", "--hub-private-repo") == 0
     assert len(train.calls) == len(hub.repos) == len(USUAL)
-    assert hub.files("lab/cyclecot-date-understanding")["model.safetensors"] == b"date_understanding"
+    assert hub.files("lab/cyclecot-date-understanding")["model.safetensors"] == weights_file(b"date_understanding")
     assert all(repo.private for repo in hub.repos.values())
 
 
@@ -58,7 +58,7 @@ def test_every_repository_is_checked_before_any_training(release, train, hub, tm
     assert "me/cyclecot-svamp already holds" in capsys.readouterr().err
     assert train.calls == []
     assert release("--push_to_hub", "--overwrite") == 0
-    assert hub.files("me/cyclecot-svamp")["model.safetensors"] == b"svamp"
+    assert hub.files("me/cyclecot-svamp")["model.safetensors"] == weights_file(b"svamp")
 
 
 @pytest.mark.parametrize("fault", [CycleCoTError("No training set."), RuntimeError("No training set.")])
@@ -88,7 +88,7 @@ def test_a_failed_upload_is_tried_again_without_training(release, train, hub, tm
     assert release(*TWO, "--push_to_hub") == 0
     assert [call.hub_token for call in train.calls] == [hub.token] * 2
     assert hub.token not in (tmp_path / "release" / "gsm8k" / "release.json").read_text()
-    assert hub.files("me/cyclecot-gsm8k")["model.safetensors"] == b"gsm8k"
+    assert hub.files("me/cyclecot-gsm8k")["model.safetensors"] == weights_file(b"gsm8k")
 
 
 def test_a_run_that_finished_with_other_flags_is_not_taken_for_this_one(release, train, capsys):

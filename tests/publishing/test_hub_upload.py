@@ -2,7 +2,7 @@ import shlex
 
 import hub_fixtures
 import pytest
-from hub_fixtures import model_folder
+from hub_fixtures import model_folder, weights_file
 from huggingface_hub import HfApi, constants
 from stand_in_hub import StandInHub
 
@@ -13,6 +13,7 @@ from cyclecot.trainer.publishing.hub import check_repository, is_uploaded, uploa
 
 hub = hub_fixtures.hub
 MODEL_FILES = {"README.md", "config.json", "model.safetensors", "modeling_cyclecot.py", "tokenizer_config.json"}
+MODEL_FILES |= {"tokenizer.json", "generation_config.json", "chat_template.jinja"}
 
 
 @pytest.fixture
@@ -82,11 +83,11 @@ def test_a_hub_that_is_down_is_named(hub):
 
 def test_one_commit_holds_the_model_and_nothing_private(hub, folder):
     model_folder(folder / "checkpoint-3")
-    for name in ("training_args.bin", "optimizer.pt", "predictions.jsonl", "notes.py", ".env", "results.json"):
+    for name in ("training_args.bin", "optimizer.pt", "predictions.jsonl", "notes.py", ".env"):
         (folder / name).write_text("{}")
     assert upload(folder, "x") == f"{hub.url}/me/x"
-    assert set(hub.files("me/x")) == MODEL_FILES | {".gitattributes", "results.json"}
-    assert hub.files("me/x")["model.safetensors"] == b"weights"
+    assert set(hub.files("me/x")) == MODEL_FILES | {".gitattributes"}
+    assert hub.files("me/x")["model.safetensors"] == weights_file(b"weights")
     assert len(hub.repos["me/x"].commits) == 2  # the Hub's first, and ours
 
 
@@ -135,7 +136,7 @@ def test_a_failed_upload_prints_a_command_that_works(hub, folder, tmp_path, occu
     assert program == "cyclecot" and ("--overwrite" in arguments) == occupied
     assert main(arguments) == 0
     assert capsys.readouterr().out == f"{hub.url}/me/x/tree/v2\n"
-    assert hub.files("me/x", "v2")["model.safetensors"] == b"weights"
+    assert hub.files("me/x", "v2")["model.safetensors"] == weights_file(b"weights")
     assert HfApi().model_info("me/x").private
 
 

@@ -79,6 +79,9 @@ def test_a_flag_beats_the_recipe_and_yaml_is_read_as_people_write_it(tmp_path):
     training = flags.training
     assert (flags.model.num_thoughts, training.learning_rate, training.eval_strategy) == (2, 2e-5, "no")
     assert (training.fast_path, training.seed, training.report_to) == (False, 42, [])
+    recipe.write_text("lr_scheduler_kwargs: {min_lr: 1e-5, mode: min}\nrun_name: 1e5")
+    training = parse(["--config", str(recipe)]).training
+    assert (training.lr_scheduler_kwargs, training.run_name) == ({"min_lr": 1e-5, "mode": "min"}, "1e5")
 
 
 @pytest.mark.parametrize(
@@ -90,6 +93,8 @@ def test_a_flag_beats_the_recipe_and_yaml_is_read_as_people_write_it(tmp_path):
         ("projector: deep", "Choose from: anchored, residual, linear"),
         ("seed: 1\nseed: 2", "line 2 sets seed again"),
         ("seed: 1\n\tdataset: x", "line 2 is not valid YAML"),
+        ("a: &a [*a]", "aliases of .* stand for over"),
+        ("a0: &a0 {k: 1}\n" + "".join(f"a{n + 1}: &a{n + 1} {{<<: [*a{n}, *a{n}]}}\n" for n in range(60)), "aliases"),
         ("- seed", "one setting on each line"),
         ("", "one setting on each line"),
     ],

@@ -105,6 +105,15 @@ def test_the_search_chooses_on_validation_and_only_its_choice_sees_the_test_rows
     ]
 
 
+def test_a_damaged_result_is_made_again(study, tmp_path, in_this_process, caplog):
+    arguments = study("datasets: [word_problems]\nmethods: [zero_shot]", tmp_path)
+    assert main(arguments) == 0
+    (path,) = tmp_path.glob("results/*.json")
+    whole = path.read_text()
+    path.write_text(whole[:50])
+    assert main(arguments) == 0 and path.read_text() == whole and "is damaged" in caplog.text
+
+
 def test_a_run_is_the_model_that_train_makes(finished, backbones, tmp_path):
     name, record = next(item for item in records(finished).items() if item[1]["settings"]["method"] == "static_prompt")
     settings = record["settings"] | {"base_model": backbones["llama"], "max_eval_samples": 4, "max_new_tokens": 2}

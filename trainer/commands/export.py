@@ -1,7 +1,6 @@
 """Write a model as one folder with its frozen models inside, which loads with no network and no cache."""
 
 import shutil
-import tempfile
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +19,7 @@ from ..serving.export import write_export
 from ..serving.static import make_static
 from ..system.flags import FlagParser, fill
 from ..system.names import short_name
+from ..system.storage import folder_aside, lock_folder
 
 
 def main(argv: list[str]) -> None:
@@ -62,7 +62,7 @@ def main(argv: list[str]) -> None:
     source, revision = pin(flags.model, loading.revision, {})
     stored = PreTrainedConfig.get_config_dict(source, revision=revision)[0]
     out.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=out.parent, prefix=".exporting-") as aside:
+    with lock_folder(out, "export"), folder_aside(out) as aside:
         write_export(
             model, stored if loading.dtype == "auto" else stored | {"dtype": loading.dtype}, Path(aside, "all"), cost
         )

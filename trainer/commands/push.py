@@ -19,5 +19,7 @@ def main(argv: list[str]) -> None:
 
     files_to_publish(args.folder)  # a wrong folder must not leave an empty repository behind
     private, revision = args.hub_private_repo, args.hub_revision
-    repo_id = check_repository(args.hub_model_id, private=private, overwrite=args.overwrite, revision=revision)
+    repo_id = check_repository(
+        args.hub_model_id, private=private, overwrite=args.overwrite, revision=revision, folder=args.folder
+    )
     print(upload(args.folder, repo_id, private=private, revision=revision))

@@ -27,6 +27,10 @@ CONTROLS = {
 CONTROLS_FOLDER = "controls"  # in a model's folder, with one evaluation for each
 
 
+class DamagedFileError(CycleCoTError):
+    """It is not of a newer release, so it may be made again."""
+
+
 def by_question(lines: Sequence[Line]) -> list[list[Line]]:
     """The lines of each question: one for each seed. A line without a seed is a question of its own."""
     groups = defaultdict(list)
@@ -73,7 +77,7 @@ def read_results(path: Path) -> dict[str, Any]:
         results = json.loads(path.read_bytes())
         newer = results["format_version"] > FORMAT_VERSION
     except (ValueError, KeyError, TypeError):
-        raise CycleCoTError(f"{path} is damaged, or CycleCoT did not write it. Use another folder.") from None
+        raise DamagedFileError(f"{path} is damaged, or CycleCoT did not write it. Use another folder.") from None
     if newer:
         raise CycleCoTError(
             f"{path} has format_version {results['format_version']}, and this release reads up to {FORMAT_VERSION}. "

@@ -48,8 +48,8 @@ class GenerationArguments:
 
     @property
     def effective_temperature(self) -> float:
-        if self.temperature is not None:
-            return self.temperature
+        if self.temperature is not None:  # beyond these, float32 logits would overflow, and no choice changes
+            return self.temperature and min(max(self.temperature, 1e-20), 1e20)
         return SAMPLING_TEMPERATURE if self._needs_sampling else 0.0
 
     @property

@@ -14,7 +14,7 @@ from transformers import BitsAndBytesConfig, PreTrainedConfig, PreTrainedModel, 
 from transformers.utils import cached_file
 
 from ...backbones_cyclecot import Backbone, LoadOptions, check_fits, context_length, explained, pin
-from ...checkpoint_cyclecot import trained_weights
+from ...checkpoint_cyclecot import digest, trained_weights
 from ...configuration_cyclecot import CUSTOM_TYPE, FORMER_DEFAULTS, CycleCoTConfig
 from ...errors_cyclecot import CycleCoTError
 from ...methods_cyclecot import DEFAULT_METHOD
@@ -87,7 +87,7 @@ def fingerprint(model: torch.nn.Module) -> str:
 
     Each row's bits are first summed as integers. That covers every value, at the cost of reading it once.
     """
-    digest = hashlib.sha256()
+    found = hashlib.sha256()
     integers = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
     for module in model.modules():
         if next(module.parameters(recurse=False), None) is None:
@@ -96,8 +96,8 @@ def fingerprint(model: torch.nn.Module) -> str:
             for weight in (one for one in module.parameters(recurse=False) if not one.is_meta):
                 held = weight.to_local() if hasattr(weight, "to_local") else weight.data  # of a sharded one, its part
                 bits = held.view(integers[weight.element_size()])
-                digest.update((bits.sum(-1, dtype=bits.dtype) if bits.ndim > 1 else bits).cpu().numpy().tobytes())
-    return digest.hexdigest()[:16]
+                found.update((bits.sum(-1, dtype=bits.dtype) if bits.ndim > 1 else bits).cpu().numpy().tobytes())
+    return found.hexdigest()[:16]
 
 
 def quantization_of(model: PreTrainedModel) -> str | None:
@@ -211,9 +211,6 @@ class Reasoner:
         }
         if self._backbone:
             return _identity("base", self._backbone.name, self._backbone.revision, self.model) | shared
-        digest = hashlib.sha256()
-        for _, weight in sorted(trained_weights(self.model).items()):
-            digest.update(weight.detach().cpu().float().numpy().tobytes())
         described = _identity("base", config.base_model, config.base_revision, self.model.base)
         if config.has_assistant:
             described |= _identity("assistant", config.assistant_model, config.assistant_revision, self.model.assistant)
@@ -227,7 +224,7 @@ class Reasoner:
             shared["states_position"] = config.states_position
         if config.adapters and (not config.adapts("base") or self.model.base_adapter.enabled):
             shared |= {"adapters": config.adapters, "lora_alpha": config.lora_alpha}
-        return described | {"projectors_sha256": digest.hexdigest()} | shared
+        return described | {"projectors_sha256": digest(trained_weights(self.model))} | shared
 
 
 def load_reasoner(name: str, args: LoadArguments) -> Reasoner:

@@ -33,8 +33,8 @@ def answer(reasoner: Reasoner, question: str, args: AskArguments, streamer: Any 
     """One answer, which the `streamer` gets as it is written."""
     prompt = reasoner.encode(question, args.max_new_tokens)
     options = draft_options(reasoner, len(prompt) + args.max_new_tokens) if args.draft else {}
-    if args.temperature:
-        options |= {"do_sample": True, "temperature": args.temperature, "top_k": 0, "top_p": 1.0}
+    if temperature := GenerationArguments(temperature=args.temperature).effective_temperature:
+        options |= {"do_sample": True, "temperature": temperature, "top_k": 0, "top_p": 1.0}
     started = time.perf_counter()
     try:
         output = call_generate(reasoner, [prompt], max_new_tokens=args.max_new_tokens, streamer=streamer, **options)

@@ -16,6 +16,7 @@ from huggingface_hub.utils import httpx, validate_repo_id
 
 from ...errors_cyclecot import CycleCoTError
 from ..system.names import is_hub_id
+from .integrity import check_model_files
 
 logger = logging.getLogger(__name__)
 
@@ -49,14 +50,16 @@ def check_repository(
     private: bool | None = None,
     overwrite: bool = False,
     revision: str | None = None,
+    folder: str | Path | None = None,
 ) -> str:
     """Make sure that an upload will be accepted and will replace nothing unasked. Returns `namespace/name`.
 
     A repository that does not exist is created empty, which is the only sure test of the right to create it.
+    One that already holds the weights of `folder` is accepted: an upload's reply can be lost after its commit.
     """
     with _connect(repo_id, token) as api:
         repo_id = _open(api, repo_id, private, revision)
-    if not overwrite:
+    if not overwrite and not (folder and is_uploaded(folder, repo_id, token, revision)):
         check_empty(repo_id, token, revision)
     return repo_id
 
@@ -149,6 +152,7 @@ def files_to_publish(folder: str | Path) -> dict[str, Path]:
         if name not in files:
             raise CycleCoTError(f"{folder} has no {name}. Give the --output_dir of a finished run.")
     _backbones(files["config.json"])
+    check_model_files(folder, files)
     return files
 
 

@@ -143,6 +143,12 @@ class RunFolder:
         record = read_results(source / RUN_FILE)
         self._before = UNRECORDED | record.get("settings", {})
         check_same_run(self._before, self.settings)
+        if "clearing" in record:  # it was killed while it removed what an earlier run had left
+            start = Path(record["clearing"]) if record["clearing"] else None
+            if not stored.asks_for_newest(resume) and self.checkpoint and self.checkpoint.resolve() != start:
+                raise CycleCoTError(f"{resume} is left over from an earlier run. Resume from `last`.")
+            self.checkpoint = start
+            return
         same_length = record.get("length") == self.length
         self.goes_on = here and same_length
         if stored.asks_for_newest(resume) and same_length:
@@ -181,17 +187,16 @@ class RunFolder:
         self.path.mkdir(parents=True, exist_ok=True)
         found = checkpoints(self.path)
         resumed = [path for path in found if self.checkpoint and path.samefile(self.checkpoint)]
-        kept = found[found.index(resumed[0]) :] if resumed else []
-        kept += self.stages() if resumed or self.goes_on else []
-        if not self.goes_on:  # before the record, by which a later run would take them for its own
-            for path in checkpoints(self.path / REINFORCEMENT_FOLDER):
-                shutil.rmtree(path)
+        kept = list(filter(stored.is_whole, found[found.index(resumed[0]) :])) if resumed else []
+        kept += [path for path in self.stages() if self.goes_on or (resumed and path.name != REINFORCEMENT_FOLDER)]
         self._begun = True
-        self.record(None)
+        # Until it is gone, the record says that what the folder holds is not this run's.
+        self.record(None, **({} if self.goes_on else {"clearing": self.checkpoint and str(self.checkpoint.resolve())}))
         for path in self._held():
             if path not in kept:
                 shutil.rmtree(path) if path.is_dir() else path.unlink()
+        self.record(None)
 
-    def record(self, finished: dict[str, Any] | None) -> None:
-        record = {"settings": self.settings, "length": self.length, "finished": finished}
+    def record(self, finished: dict[str, Any] | None, **more: Any) -> None:
+        record = {"settings": self.settings, "length": self.length, "finished": finished, **more}
         write_json(self.path / RUN_FILE, {"format_version": FORMAT_VERSION, **record})

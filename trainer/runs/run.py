@@ -127,7 +127,8 @@ def _hub_options(flags: Flags) -> dict[str, Any]:
 
 def _check_repository(flags: Flags, folder: RunFolder) -> str:
     name = flags.training.hub_model_id or folder.path.resolve().name
-    return check_repository(name, overwrite=flags.run.overwrite, **_hub_options(flags))
+    finished = folder.path if folder.finished else None
+    return check_repository(name, overwrite=flags.run.overwrite, folder=finished, **_hub_options(flags))
 
 
 def describe_run(flags: Flags) -> str:

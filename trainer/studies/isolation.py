@@ -11,6 +11,7 @@ from typing import Any
 
 from ...errors_cyclecot import CycleCoTError
 from ..system.logs import log_to_stderr
+from ..system.storage import explain_full_disk
 from . import worker
 from .records import Records
 from .runs import Task
@@ -58,8 +59,9 @@ def _child(task: Task, records: Records, pipe: Connection) -> None:
     except (CycleCoTError, OSError) as error:
         pipe.send(error if isinstance(error, CycleCoTError) else CycleCoTError(str(error)))
     except Exception as error:
-        logger.exception("This is a fault in the program, not in its input.")
-        pipe.send(CycleCoTError(f"{type(error).__name__}: {error}"))
+        if not (full := explain_full_disk(error)):
+            logger.exception("This is a fault in the program, not in its input.")
+        pipe.send(CycleCoTError(full or f"{type(error).__name__}: {error}"))
 
 
 def _end_with_parent() -> None:

@@ -1,11 +1,14 @@
 """A study's folder: one small result file for each run, and the models and predictions apart from them."""
 
+import logging
 from pathlib import Path
 from typing import Any
 
-from ..evaluation.results import read_results
+from ..evaluation.results import DamagedFileError, read_results
 from ..system.storage import write_json, write_text
 from .runs import Run, publishable
+
+logger = logging.getLogger(__name__)
 
 FORMAT_VERSION = 1
 
@@ -13,6 +16,7 @@ FORMAT_VERSION = 1
 class Records:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
+        self._damaged: set[Path] = set()
 
     def path(self, run: Run) -> Path:
         return self.folder / "results" / f"{self._name(run)}.json"
@@ -32,7 +36,14 @@ class Records:
         write_text(self.folder / "runs" / ".gitignore", "*\n")
 
     def read(self, run: Run) -> dict[str, Any]:
-        return read_results(self.path(run)) if self.path(run).exists() else {}
+        """Nothing where the result is absent or damaged, so that the run is done again."""
+        try:
+            return read_results(path) if (path := self.path(run)).exists() else {}
+        except DamagedFileError:
+            if path not in self._damaged:
+                logger.warning("%s is damaged, so its run counts as not done.", path)
+            self._damaged.add(path)
+            return {}
 
     def update(self, run: Run, **parts: Any) -> None:
         """Replace parts of the record. None removes one."""

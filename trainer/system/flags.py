@@ -3,6 +3,7 @@
 import argparse
 import dataclasses
 import difflib
+import re
 import types
 import typing
 from collections.abc import Iterable, Sequence
@@ -23,6 +24,15 @@ def suggestion(word: str, known: Iterable[str]) -> str:
     known = list(known)
     close = [name for name in known if word.startswith(f"{name}_")] or difflib.get_close_matches(word, known, n=1)
     return f"Did you mean {close[0]}?" if close else "See --help."
+
+
+def _with_numbers(value: Any) -> Any:
+    """YAML reads 1e-5 as text, and inside a mapping no flag's type would correct that."""
+    if isinstance(value, dict):
+        return {name: _with_numbers(item) for name, item in value.items()}
+    if isinstance(value, list):
+        return list(map(_with_numbers, value))
+    return float(value) if isinstance(value, str) and re.fullmatch(r"[-+]?\d+\.?\d*[eE][-+]?\d+", value) else value
 
 
 class FlagParser(argparse.ArgumentParser):
@@ -93,7 +103,7 @@ class FlagParser(argparse.ArgumentParser):
             return item
 
         if isinstance(value, dict) and action.dest in self.mappings:
-            return value
+            return _with_numbers(value)
         if isinstance(value, list) and self.takes_list(action.dest):
             return list(map(one, value))
         return [one(value)] if action.nargs == "+" else one(value)

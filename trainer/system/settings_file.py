@@ -8,6 +8,7 @@ import yaml
 from ...errors_cyclecot import CycleCoTError
 
 MOST_BYTES = 100_000
+MOST_VALUES = 100_000  # once its aliases are spelled out
 
 
 def read_settings(path: Path, kind: str, example: str) -> dict[str, Any]:
@@ -15,8 +16,11 @@ def read_settings(path: Path, kind: str, example: str) -> dict[str, Any]:
         raise CycleCoTError(f"{path} is larger than {MOST_BYTES:,} bytes, so it is no {kind}. Is it your --dataset?")
     try:
         text = path.read_text("utf-8")
-        root: Any = yaml.compose(text)
+        if root := yaml.compose(text):
+            _check(path, root)
         settings = yaml.safe_load(text)
+    except CycleCoTError:
+        raise
     except UnicodeDecodeError:
         raise CycleCoTError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
     except (yaml.YAMLError, RecursionError, ValueError) as error:
@@ -27,25 +31,23 @@ def read_settings(path: Path, kind: str, example: str) -> dict[str, Any]:
         ) from None
     if not isinstance(settings, dict) or not all(isinstance(key, str) for key in settings):
         raise CycleCoTError(f"{path} must hold one setting on each line, such as `{example}`.")
-    _refuse_repeats(path, root)
     return settings
 
 
-def _refuse_repeats(path: Path, root: yaml.Node) -> None:
-    """Of two equal keys, YAML would keep the second and say nothing."""
-    waiting, visited = [root], set()
+def _check(path: Path, root: yaml.Node) -> None:
+    """Refuse aliases that multiply, and two equal keys, of which YAML would keep the second and say nothing."""
+    waiting, left = [root], MOST_VALUES
     while waiting:
-        node = waiting.pop()
-        if isinstance(node, yaml.ScalarNode) or id(node) in visited:
+        if isinstance(node := waiting.pop(), yaml.ScalarNode):
             continue
-        visited.add(id(node))
+        if (left := left - len(node.value)) < 0:
+            raise CycleCoTError(f"The aliases of {path} stand for over {MOST_VALUES:,} values. Write the settings out.")
         if isinstance(node, yaml.SequenceNode):
             waiting += node.value
             continue
         seen = set()
         for key, value in node.value:
-            if key.value in seen:
-                line = key.start_mark.line + 1
-                raise CycleCoTError(f"{path}, line {line} sets {key.value} again. Keep one of the two.")
-            seen.add(key.value)
-            waiting.append(value)
+            if (name := key.value if isinstance(key, yaml.ScalarNode) else key) in seen:
+                raise CycleCoTError(f"{path}, line {key.start_mark.line + 1} sets {name} again. Keep one of the two.")
+            seen.add(name)
+            waiting += [key, value]

@@ -3,12 +3,15 @@
 import hashlib
 import json
 import os
+import re
+import shutil
 import tempfile
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import Any
 
+import psutil
 from filelock import FileLock, Timeout
 
 from ...errors_cyclecot import CycleCoTError
@@ -16,13 +19,32 @@ from ...errors_cyclecot import CycleCoTError
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
-    """Give a file to write, which then replaces `path` in one step."""
+    """Give a file to write, which then replaces `path` in one step. What killed processes left there goes."""
+    for left in path.parent.glob(".*.partial"):
+        if (
+            (writer := left.suffixes[-2:][0][1:]).isdecimal()
+            and len(writer) < 10
+            and not psutil.pid_exists(int(writer))
+        ):
+            left.unlink(missing_ok=True)
     partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
     try:
         yield partial
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+@contextmanager
+def folder_aside(path: Path) -> Iterator[Path]:
+    """An empty folder beside `path`, for the holder of its lock. One that a killed process left is emptied."""
+    aside = path.with_name(f".{path.name}.unfinished")
+    shutil.rmtree(aside, ignore_errors=True)
+    try:
+        aside.mkdir()
+        yield aside
+    finally:
+        shutil.rmtree(aside, ignore_errors=True)
 
 
 def write_text(path: Path, text: str) -> None:
@@ -47,3 +69,14 @@ def check_can_be_folder(folder: Path) -> None:
     nearest = next(path for path in (folder, *folder.absolute().parents) if path.exists())
     if not nearest.is_dir():
         raise CycleCoTError(f"{nearest} is a file. Give a folder as --output_dir.")
+
+
+def explain_full_disk(error: BaseException) -> str | None:
+    """A message, if that is the cause. Libraries in Rust and C++ report it in their own words and classes."""
+    words = (
+        r"No space left on device|Disk quota exceeded|enforce fail at inline_container.*(unexpected pos|write failed)"
+    )
+    if not any(re.search(words, str(one)) for one in (error, error.__cause__, error.__context__)):
+        return None
+    where = f" at {name}" if (name := getattr(error, "filename", None)) else ""
+    return f"The disk is full{where}. What was finished is kept. Free some space, and then resume or try again."

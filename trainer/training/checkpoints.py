@@ -1,10 +1,16 @@
 """Which checkpoint a run resumes from, and whether it may."""
 
 import json
+import logging
+import zipfile
 from pathlib import Path
 from typing import Any
 
+from safetensors import SafetensorError, safe_open
+
 from ...errors_cyclecot import CycleCoTError
+
+logger = logging.getLogger(__name__)
 
 DIFFERENCES = {
     "validation_rows": "another number of validation rows (--max_validation_samples, or else --max_eval_samples)",
@@ -27,11 +33,22 @@ def checkpoints(folder: Path) -> list[Path]:
 
 
 def is_whole(checkpoint: Path) -> bool:
-    """The trainer's state is the last file that a checkpoint gets."""
+    """Whether it has, undamaged, all that resuming reads. That includes the best checkpoint's weights."""
     try:
-        return "global_step" in json.loads((checkpoint / "trainer_state.json").read_bytes())
-    except (OSError, ValueError):
+        best = json.loads((checkpoint / "trainer_state.json").read_bytes())["best_model_checkpoint"]
+        for folder in filter(Path.exists, {checkpoint, checkpoint.with_name(Path(best or checkpoint).name)}):
+            weights = next(folder.glob("*model.safetensors"))  # peft's files begin with adapter_
+            with safe_open(weights, "numpy"):
+                for path in {folder / weights.name.replace("model.safetensors", "config.json"), *folder.glob("*.json")}:
+                    json.loads(path.read_bytes())
+        states = [checkpoint / "optimizer.pt", checkpoint / "scheduler.pt", next(checkpoint.glob("rng_state*.pth"))]
+        for path in {*states, *checkpoint.glob("*.pt"), *checkpoint.glob("*.pth")}:
+            with zipfile.ZipFile(path) as archive:
+                if archive.testzip():
+                    return False
+    except (OSError, ValueError, LookupError, TypeError, StopIteration, SafetensorError, zipfile.BadZipFile):
         return False
+    return True
 
 
 def last_checkpoint(folder: Path) -> Path | None:
@@ -51,6 +68,8 @@ def find_checkpoint(resume: Any, folder: Path) -> Path | None:
     checkpoint = last_checkpoint(folder) if asks_for_newest(resume) else Path(resume).expanduser()
     if checkpoint and not is_whole(checkpoint):
         raise CycleCoTError(f"{resume} is no whole checkpoint. Give a checkpoint's folder, or `last`.")
+    if asks_for_newest(resume) and (found := checkpoints(folder)) and found[0] != checkpoint:
+        logger.warning("%s is damaged or incomplete. Resuming from %s.", found[0], checkpoint or "the beginning")
     return checkpoint
 
 

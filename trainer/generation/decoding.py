@@ -6,9 +6,12 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from transformers import LogitsProcessor, TopPLogitsWarper
+from transformers import LogitsProcessor, StoppingCriteria, TopPLogitsWarper
 
+from ...template_cyclecot import PLAIN_TEMPLATE
 from .loading import Reasoner
+
+NEXT_QUESTION = "\nQuestion:"  # how the template of a base that has none of its own opens a turn
 
 # A base's generation_config may ask for sampling, penalties or beams. These values switch each of them off.
 PLAIN_DECODING: dict[str, Any] = {
@@ -82,10 +85,32 @@ def end_tokens(reasoner: Reasoner) -> list[int]:
     return sorted({token for token in tokens if token is not None})
 
 
+class NextQuestion(StoppingCriteria):
+    """Stops a base without a chat template where it goes on to a question of its own: it has no token to end a turn."""
+
+    def __init__(self, reasoner: Reasoner, prompt_length: int = 0) -> None:
+        self.tokenizer, self.prompt_length = reasoner.tokenizer, prompt_length
+        self.applies = PLAIN_TEMPLATE in reasoner.prompts.template
+
+    def ends(self, tokens: list[int]) -> bool:
+        return self.applies and NEXT_QUESTION in self.tokenizer.decode(tokens[-len(NEXT_QUESTION) :])
+
+    def __call__(self, input_ids: Any, scores: Any, **_: Any) -> Any:
+        rows = input_ids[:, self.prompt_length :][:, -len(NEXT_QUESTION) :].tolist()
+        return torch.tensor([self.ends(row) for row in rows], device=input_ids.device)
+
+    def options(self) -> dict[str, Any]:
+        """The arguments of `generate`."""
+        return {"stopping_criteria": [self]} if self.applies else {}
+
+
 def to_completion(reasoner: Reasoner, tokens: list[int], seconds: float) -> Completion:
-    """The answer in a row's new tokens, which ends at the first end token."""
-    ends = end_tokens(reasoner)
+    """The answer in a row's new tokens, which ends at the first end token or at the next question."""
+    ends, stop = end_tokens(reasoner), NextQuestion(reasoner)
     end = next((position for position, token in enumerate(tokens) if token in ends), None)
     text = reasoner.tokenizer.decode(tokens[:end], skip_special_tokens=True)
     ids = tokens if end is None else tokens[: end + 1]
+    if stop.applies and NEXT_QUESTION in text:
+        end = next((length for length in range(len(ids)) if stop.ends(ids[:length])), len(ids))
+        text, ids = text.partition(NEXT_QUESTION)[0].rstrip(), ids[:end]
     return Completion(text, len(ids), end is None, seconds, ids)

@@ -16,7 +16,7 @@ from torch import Tensor
 
 from ...prompts_cyclecot import Prompt
 from .arguments import GenerationArguments
-from .decoding import Completion, Request, end_tokens, to_completion, with_noise
+from .decoding import Completion, NextQuestion, Request, end_tokens, to_completion, with_noise
 from .loading import Reasoner
 from .plain_engine import call_generate
 from .prepacking import LEAST_ROWS
@@ -68,6 +68,7 @@ class _Engine:
         self, reasoner: Reasoner, requests: Sequence[Request], args: GenerationArguments, done: Collection[int]
     ) -> None:
         self.requests, self.args, self.ends = requests, args, set(end_tokens(reasoner))
+        self.next_question = NextQuestion(reasoner)
         lengths = done if isinstance(done, Mapping) else {}
         by_prompt: dict[tuple[tuple[int, ...], int], list[int]] = {}  # with other thoughts, it is another prompt
         for index, request in enumerate(requests):
@@ -121,7 +122,7 @@ class _Engine:
         finished = []
         for (row, chain), token in zip(chains.items(), tokens, strict=True):
             self._append(chain, token)
-            ended = token in self.ends and chain.known_length is None
+            ended = chain.known_length is None and (token in self.ends or self.next_question.ends(chain.tokens))
             if ended or len(chain.tokens) in (chain.known_length, self.args.max_new_tokens):
                 self.rows[row] = None
                 finished += [chain] if chain.known_length is None else []

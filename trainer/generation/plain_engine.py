@@ -10,7 +10,7 @@ from transformers import LogitsProcessorList
 
 from ...batches_cyclecot import pad_with_mask
 from .arguments import GenerationArguments
-from .decoding import PLAIN_DECODING, Completion, Request, SeededSampler, end_tokens, to_completion
+from .decoding import PLAIN_DECODING, Completion, NextQuestion, Request, SeededSampler, end_tokens, to_completion
 from .loading import Reasoner
 
 
@@ -33,6 +33,7 @@ def generate_plain(
             seeds = [requests[index].seed for index in batch]
             processors.append(SeededSampler(seeds, args.effective_temperature, args.top_p))
         options: dict[str, Any] = {"max_new_tokens": args.max_new_tokens, "logits_processor": processors}
+        options |= NextQuestion(reasoner, len(prompts[0])).options()
         if given := [thoughts for index in batch if (thoughts := requests[index].thoughts) is not None]:
             options["thoughts"] = torch.stack(given)
         output = call_generate(reasoner, prompts, **options)

@@ -10,7 +10,7 @@ from ...modeling_cyclecot import CycleCoTForCausalLM
 from ..system.flags import flag
 from ..system.memory import is_out_of_memory
 from .arguments import GenerationArguments
-from .decoding import Completion, to_completion
+from .decoding import Completion, NextQuestion, to_completion
 from .loading import Reasoner
 from .plain_engine import call_generate
 
@@ -33,6 +33,7 @@ def answer(reasoner: Reasoner, question: str, args: AskArguments, streamer: Any 
     """One answer, which the `streamer` gets as it is written."""
     prompt = reasoner.encode(question, args.max_new_tokens)
     options = draft_options(reasoner, len(prompt) + args.max_new_tokens) if args.draft else {}
+    options |= NextQuestion(reasoner, len(prompt)).options()
     if args.temperature:
         options |= {"do_sample": True, "temperature": args.temperature, "top_k": 0, "top_p": 1.0}
     started = time.perf_counter()

@@ -127,6 +127,40 @@ def test_gold_numbers_that_a_spreadsheet_changed_do_not_pass_in_silence(score, t
     assert "compared as text, such as '#N/A'" in printed.err
 
 
+def test_one_list_does_not_make_a_file_ambiguous(score):
+    lines = [
+        {"answer": gold, "completion": f"The answer is {said}."} for gold, said in [("37,200", 37200), ("3,8",) * 2]
+    ]
+    assert score(lines)["accuracy"] == 1
+    assert "line 1: the gold answer may be 37200 or 37.200" in score([*lines, {"answer": "2,5", "completion": ""}])
+
+
+def test_a_file_of_mathematical_answers_needs_no_flag(score):
+    pairs = [("(4,9)", "(4, 9)"), ("37,200", "37200"), ("1.125", r"\frac98"), ("3,8", "3, 8"), (r"\text{east}", "East")]
+    results = score({"answer": gold, "completion": rf"So $\boxed{{{said}}}$."} for gold, said in pairs)
+    assert (results["accuracy"], results["kind"]) == (1, "math, text")
+
+
+def test_a_row_of_totals_is_left_out_with_a_note(tmp_path, capsys):
+    (tmp_path / "p.csv").write_text("id,answer,completion\n1,3,3\n2,4,4\nTotal,7,\n")
+    assert cli.main(["score", str(tmp_path / "p.csv")]) == 0
+    printed = capsys.readouterr()
+    assert [json.loads(printed.out)[name] for name in ("accuracy", "n")] == [1, 2]
+    assert "line 4 is left out" in printed.err
+
+
+def test_a_line_may_have_several_answers_or_a_json_one(score):
+    lines = [
+        {"answer": "New York", "other_answers": ["NYC"], "completion": "NYC"},
+        {"answer": ["New York", "NYC"], "completion": "NYC"},
+        {"answer": {"n": 1.5, "ok": True, "m": 2}, "completion": '{"ok": true, "m": 2, "n": 1.50}'},
+        {"answer": ["a", "b"], "kind": "json", "completion": '["a", "b"]'},
+    ]
+    assert score(lines)["accuracy"] == 1
+    assert score(line | {"completion": "a"} for line in lines)["accuracy"] == 0
+    assert "gold answer is empty" in score([{"answer": [], "completion": "a"}])
+
+
 def test_a_missing_or_empty_file_is_refused(score, tmp_path, capsys):
     assert "p.jsonl" in score([])
     assert cli.main(["score", str(tmp_path / "absent.jsonl")]) == 2

@@ -3,6 +3,7 @@
 import json
 from fractions import Fraction
 from pathlib import Path
+from unittest import mock
 
 import pytest
 from hypothesis import given, settings
@@ -82,6 +83,34 @@ PLACES = ["bank", "river bank", "library", "post office", "a safe"]
         ("<think>The answer is 3.</think>I cannot tell.", None),
         ("<think>So far she has 3", "3"),
         ("<answer>12</answer> in 2 steps", "12"),
+        ("The answer (in digits) is 7.\nThat took 3 steps.", "7"),
+        ("The answer, in dollars, is 7 for 3 pens.", "7"),
+        ("The answer to the original problem is 7, after 3 steps.", "7"),
+        ("**Answer (in cm):** 7\nThat took 3 steps.", "7"),
+        ("The answer is 90 - 35, which is 55.", "55"),
+        ("The answer is 6 times 7, which equals 42 pens in 2 boxes.", "42"),
+        ("The answer is $2,000 - $1,200 = $800.", "800"),
+        ("The answer is 18, which is 3 more than 15.", "18"),
+        ("The answer is 18, 3 more than before.", "18"),
+        (r"The answer is \sqrt{16} = 4.", "4"),
+        ("The answer is 42!", "42"),
+        ("The answer to the first part is 5. So she has 13.", "13"),
+        ("The answer to 8 + 5 is 13, in 2 steps.", "13"),
+        ("The answer to the nearest cent is $3.33, for 3 pens.", "3.33"),
+        ("The answer is 5! = 120.", "120"),
+        ("The answer is not 12.", None),
+        ("The answer is 12. Wait, the answer is not 12. She has 16.", "16"),
+        (r"\boxed{3} or \boxed{8}", None),
+        ("analysisPerhaps the answer is 12. No, two were sold.assistantfinal10", "10"),
+        ("<|channel|>analysis<|message|>The answer is 12<|end|><|start|>assistant<|channel|>final<|message|>10", "10"),
+        ("[THINK]The answer is 12.[/THINK]10", "10"),
+        (" 8 + 5 = 13. The answer is 13.\n\nQuestion: What is 2 + 2?\nAnswer: 4", "13"),
+        (" 13\nQ: What is 2 + 2?\nA: 4", "13"),
+        ("So \\boxed{13}.\n\n**Problem 2:** What is 2 + 2? \\boxed{4}", "13"),
+        ("It is 13.<|endoftext|>Human: What is 2 + 2?", "13"),
+        ("Question: What is 8 + 5?\nThe answer is 13.\n\nQuestion: What is 2 + 2?\nThe answer is 4.", "13"),
+        ("In 2 parts:\nQuestion: How many red?\nAnswer: 8\nQuestion: And in all?\nAnswer: 13", "13"),
+        ("Here are 2 steps.\n\n**Problem:** Add 8 and 5.\nThe answer is 13.", "13"),
         ("The answer is 1/0.", None),
         ("The answer is " + "9" * 5000, None),
     ],
@@ -116,6 +145,21 @@ def test_numbers_are_read(completion, prediction):
         ("2^5", "2", False),
         ("3 + 4", "3", False),
         ("3:30", "3", False),
+        (r"\boxed{48}", r"48^\circ", True),
+        ("12 degrees", r"12^\circ", True),
+        ("6.2 m", r"6.2 \text{ metres}", True),
+        ("5 in all", "5 km", True),
+        ("60 kilometers per hour", "60 km/h", True),
+        ("5 miles", "5 km", False),
+        ("7 dogs", "7 cats", False),
+        ("0.3", "0.30000000000000004", True),
+        ("3", "2.9999999999999996", True),
+        ("2/3", "0.6666666666666666", True),
+        ("2.7", "2.700000047683716", True),
+        ("0.30000000000000004", "0.3", True),
+        ("0.3000001", "0.30000000000000004", False),
+        ("0.1", "0.1000000001", False),
+        ("3, 8", "3,8", True),
     ],
 )
 def test_numbers_are_compared(stated, gold, correct):
@@ -168,6 +212,18 @@ def test_an_option_given_by_its_value(stated, prediction):
     assert score_answer(f"The answer is {stated}.", "A", choices).prediction == prediction
 
 
+def test_an_option_may_start_with_not():
+    assert score_answer("The answer is not enough data.", "B", ["enough data", "not enough data"]) == ("B", True)
+
+
+def test_any_of_several_answers_is_right():
+    verdicts = [score_answer(f"The answer is {city}.", ["New York", "NYC"]) for city in ("New York", "NYC", "York")]
+    assert verdicts == [("new york", True), ("nyc", True), ("york", False)]
+    assert score_answer("The answer is a pair.", ["2", "a pair"], kind="number").correct
+    with pytest.raises(CycleCoTError, match="empty"):
+        score_answer("2", [])
+
+
 def test_both_letters_of_a_repeated_option_are_right():
     verdicts = [score_answer(f"The answer is {letter}.", "C", ["4", "5", "4"]).correct for letter in "ABC"]
     assert verdicts == [True, False, True]
@@ -187,6 +243,7 @@ def test_both_letters_of_a_repeated_option_are_right():
         ("The answer is no longer known.", None),
         ("The answer is yes or no.", None),
         ("I must say yes or no.", None),
+        ("At first the answer is yes. On reflection, the answer (yes or no) is no.", "no"),
     ],
 )
 def test_yes_and_no_are_read(completion, prediction):
@@ -207,6 +264,21 @@ def test_yes_and_no_are_read(completion, prediction):
         ("The answer is 7.", "007", False),
         ("The answer is C.", "C++", False),
         ("The answer is 東京。", "東京", True),
+        ("The answer is not guilty.", "Not guilty", True),
+        ("The answer is guilty. No, the answer is not guilty.", "guilty", False),
+        ("The answer is Paris. The answer is not Rome.", "Paris", True),
+        ("The answer is correct.", "correct", True),
+        ("The answer is card_arrival.", "card_arrival", True),
+        (r"The answer is **card\_arrival**!", "card_arrival", True),
+        ("The answer is reverted_card_payment?", "reverted_card_payment?", True),
+        ("The answer is refund not showing up.", "Refund_not_showing_up", True),
+        ("The answer is (Paris).", "Paris", True),
+        ("Cities:\n- Paris", "Paris", True),
+        ("The answer is well known.", "well-known", True),
+        ("The answer is COVID 19.", "COVID-19", True),
+        ("The answer is $k$.", "k", True),
+        ("The answer is ing.", "-ing", False),
+        ("The answer is items(0).", "items[0]", False),
     ],
 )
 def test_text_is_matched_whole(completion, gold, correct):
@@ -256,13 +328,15 @@ def test_a_training_target_is_right_for_its_own_answer(answer):
 
 
 PIECES = [*"0179AaBİſ٣.,-/:=*$%{}()^ \n½²", "answer is ", r"\boxed{", r"\frac", "####", "or", "no", "e", "</think>"]
+PIECES += ["not ", "!", "[", '"', "\\", "x", "\nQ:", " km"]
 
 
 @seeded
 @given(st.lists(st.sampled_from(PIECES), max_size=30).map("".join))
 def test_no_completion_raises(completion):
-    for kind, gold in zip(KINDS, ["1", "A", "no", "b"], strict=True):
-        prediction, correct = score_answer(completion, gold, ["1", "no"], kind)
+    for kind, gold in zip(KINDS, ["1 m", "A", "no", "b", "x+1", "[1]"], strict=True):
+        with mock.patch("cyclecot.trainer.scoring.formulas.equivalent", return_value=False):
+            prediction, correct = score_answer(completion, gold, ["1", "no"], kind)
         assert prediction or not correct
 
 
@@ -276,7 +350,7 @@ def test_the_published_gsm8k_verdicts():
         if isinstance(solution, dict)
     ]
     assert len(agreed) == 5276
-    assert sum(agreed) / len(agreed) >= 0.998
+    assert all(agreed)
 
 
 @needs_published

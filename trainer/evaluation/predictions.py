@@ -3,6 +3,7 @@
 import json
 import logging
 import math
+import re
 from collections import Counter
 from collections.abc import Callable, Iterable
 from pathlib import Path
@@ -12,7 +13,7 @@ from ...errors_cyclecot import CycleCoTError
 from ..data.files import read_records
 from ..data.numerals import readings
 from ..data.records import Record
-from ..scoring.scorer import gold_answer, infer_kind, score_answer
+from ..scoring.scorer import infer_kind, score_answer, with_kinds
 
 logger = logging.getLogger(__name__)
 
@@ -20,6 +21,9 @@ PREDICTIONS_FILE = "predictions.jsonl"
 
 Line = dict[str, Any]
 
+MATH_SHARE = 0.1  # with this share of formulas among a file's gold answers, its numbers are mathematical answers too
+
+_SUMMARY = re.compile(r"(?:grand |sub-?)?(?:totals?|sum|average|mean|overall):?", re.I)
 _LINE_BREAKS = {code: f"\\u{code:04x}" for code in (0x85, 0x2028, 0x2029)}  # `str.splitlines` breaks at these too
 
 
@@ -31,7 +35,7 @@ def score_predictions(lines: Iterable[Line]) -> list[Line]:
     scored = []
     for line in lines:
         chains = line.get("samples") or [line["completion"]]
-        verdicts = [score_answer(chain, line["answer"], line.get("choices"), line["kind"]) for chain in chains]
+        verdicts = [score_answer(chain, _answers(line), line.get("choices"), line["kind"]) for chain in chains]
         votes = Counter(verdict.prediction for verdict in verdicts if verdict.prediction is not None)
         winner = max(range(len(chains)), key=lambda index: votes[verdicts[index].prediction or ""])
         scored.append(line | {"completion": chains[winner]} | verdicts[winner]._asdict())
@@ -50,33 +54,62 @@ def read_predictions(path: Path, kind: str | None = None) -> list[Line]:
         raise CycleCoTError(
             f"There is no file {path}. Give a predictions file, or a folder that `cyclecot eval` wrote."
         )
-    records = read_records(path)
+    records = [record for record in read_records(path) if not _is_summary(record)]
     if not records:
         raise CycleCoTError(f"{path} holds no predictions.")
-    lines = [_line(record.fields, record.where) for record in records]
+    lines = [_line(record.fields, record.where, kind) for record in records]
+    inferred = [line for line in lines if not line["kind"]]
+    for line in inferred:
+        line["kind"] = infer_kind(line["answer"], line["choices"])
+    if sum(line["kind"] == "math" for line in inferred) >= MATH_SHARE * len(lines):
+        for line in inferred:
+            line["kind"] = "math" if line["kind"] == "number" else line["kind"]
     seen = set()
     for row, (record, line) in enumerate(zip(records, lines, strict=True)):
-        line["kind"] = kind or line["kind"] or infer_kind(line["answer"], line["choices"])
         if line["seed"] is not None and (not line["id"] or (line["id"], line["seed"]) in seen):
             raise CycleCoTError(f"{record.where}: a line with a seed needs an id, and each pair may appear only once.")
         seen.add((line["id"], line["seed"]))
         line["id"] = line["id"] or str(row)
         try:
-            gold_answer(line["answer"], line["choices"], line["kind"])
+            with_kinds(_answers(line), line["choices"], line["kind"])
         except CycleCoTError as error:
             raise CycleCoTError(f"{record.where}: {error}") from None
     _check_numbers(records, lines)
     return score_predictions(lines)
 
 
+def _answers(line: Line) -> list[str]:
+    return [line["answer"], *(line.get("other_answers") or ())]
+
+
+def _is_summary(record: Record) -> bool:
+    """A spreadsheet's row of totals: labelled as one, with no completion or a number in its place."""
+    fields = {str(name).strip().lower(): str(value or "").strip() for name, value in record.fields.items()}
+    labels = [value for name, value in fields.items() if name not in ("answer", "completion")]
+    label = next(filter(_SUMMARY.fullmatch, labels), None)
+    completion = fields.get("completion", "")
+    if not label or fields.get("samples") or (completion and not readings(completion)):
+        return False
+    logger.warning("%s is left out: it is labelled %r, so it is taken to sum up the other rows.", record.where, label)
+    return True
+
+
 def _check_numbers(records: list[Record], lines: list[Line]) -> None:
     """Speak up where a spreadsheet may have changed what a gold number means."""
     rows = list(zip(records, lines, strict=True))
     numbers = [(record, readings(line["answer"])) for record, line in rows if line["kind"] == "number"]
-    if records[0].separator == ";" or any(list(found) == ["comma"] for _, found in numbers):
-        for record, found in numbers:
-            if len(set(found.values())) > 1:
-                raise record.error(f"the gold answer may be {' or '.join(found.values())}. Remove thousands marks.")
+    marks = Counter(next(iter(found)) for _, found in numbers if len(found) == 1)
+    unclear = [(record, found) for record, found in numbers if len(set(found.values())) > 1]
+    for record, found in unclear:
+        # 3,8 may be a list. It takes more of its kind to cast doubt on 37,200 than on 1.250.
+        doubt = marks["comma"] - marks["point"] - (0 if "." in found["point"] else len(unclear))
+        if doubt > 0 or record.separator == ";":
+            raise record.error(f"the gold answer may be {' or '.join(found.values())}. Remove thousands marks.")
+    if unclear and marks["comma"]:
+        record, found = unclear[0]
+        logger.warning(
+            "Some gold answers may have a decimal comma, but %s is read as %s.", record.where, found["point"]
+        )
     texts = [(record, line["answer"]) for record, line in rows if line["kind"] == "text"]
     if 0 < len(texts) < len(numbers):
         logger.warning(
@@ -85,13 +118,19 @@ def _check_numbers(records: list[Record], lines: list[Line]) -> None:
         )
 
 
-def _line(row: dict[str, Any], where: str) -> Line:
+def _line(row: dict[str, Any], where: str, kind: str | None) -> Line:
     """A row's fields in their proper types. A table holds every value as text."""
     fields = {str(name).strip().lower(): value for name, value in row.items()}
     for name in ("answer", "completion"):
         if name not in fields:
             found = ", ".join(list(fields)[:12])
             raise CycleCoTError(f"{where}: there is no {name!r} among the fields ({found}). Add it, or rename one.")
+    fields["kind"], answer = kind or fields.get("kind"), fields["answer"]
+    several: list[str] = []
+    if isinstance(answer, list) and fields["kind"] != "json" and not any(isinstance(a, dict | list) for a in answer):
+        fields["answer"], *several = [str(one) for one in answer if one is not None] or [""]
+    elif isinstance(answer, dict | list) or (fields["kind"] == "json" and isinstance(answer, bool)):
+        fields["answer"] = json.dumps(answer, ensure_ascii=False, default=str)
     line: Line = {}
     for name, (convert, wanted) in _FIELDS.items():
         value = fields.get(name)
@@ -101,7 +140,8 @@ def _line(row: dict[str, Any], where: str) -> Line:
             raise CycleCoTError(f"{where}: {name!r} must be {wanted}, not {str(value)[:60]!r}.") from None
     if not (line["answer"] or "").strip():
         raise CycleCoTError(f"{where}: the gold answer is empty. Fill it in, or remove the line.")
-    return line | {"completion": line["completion"] or ""}
+    others = [one for one in (*several, *(line["other_answers"] or ())) if one.strip()]
+    return line | {"completion": line["completion"] or "", "other_answers": others or None}
 
 
 def _text(value: Any) -> str:
@@ -131,6 +171,7 @@ _FIELDS: dict[str, tuple[Callable[[Any], Any], str]] = {
     "id": (_text, "text"),
     "question": (str, "text"),
     "answer": (_text, "text or a number"),
+    "other_answers": (_texts, 'a list such as ["NYC", "New York"]'),
     "completion": (_text, "text"),
     "kind": (_text, "text"),
     "choices": (_texts, 'a list such as ["red", "blue"]'),

@@ -1,10 +1,13 @@
 """Answers that are numbers: reading them from text, and comparing them exactly."""
 
 import re
+from array import array
 from decimal import Decimal, localcontext
 from fractions import Fraction
 
+from .formulas import is_formula
 from .statements import UNDECIDED, sentences
+from .units import is_unit
 
 MAX_LENGTH = 100  # characters; a longer number is a model stuck in a loop
 
@@ -40,19 +43,37 @@ _OPENING = re.compile(
     r"|[ *$€£¥₹≈~=+({\[]){0,12}+",
     re.I,
 )
-# What makes a number part of something larger: 3 + 4, 2^5, 2\sqrt{3}, 3:30
-_GOES_ON = re.compile(r" ?(?:[-+×x*/÷] ?[$(]?\d|\^|\\(?:sqrt|pi)|[π√])|:\d")
-_EQUALS = re.compile(r"(?: [a-z]{1,20}+)?(?: ?[-+×x*/÷^][^=≈,\n]{1,200}+)? ?[=≈]")
+_OPERATOR = r"(?: ?[-+×x*/÷]| (?:plus|minus|times|divided by|multiplied by) ) ?[$(]?\d"
+# What makes a number part of something larger: 3 + 4, 2^5, 2\sqrt{3}, 3:30, 5!, 3x, 3 - i, 3 < x, (3, 4)
+_GOES_ON = re.compile(
+    _OPERATOR
+    + r"| ?[-+×/]? ?(?:[\^π√±≤≥]|\\(?:sqrt|pi|pm|frac|div|[lg]eq?|ln|log|sin|cos|tan)(?![a-z]))|:\d|!"
+    + r"|/?[abiknrtxyz]\b|\([a-z\d] ?[-+]|\.?\\overline"
+    + r"| ?[-+<>] ?[a-z]\b(?![ '>-]?[a-z>])| ?[<>] ?\d"
+    + r"|°?(?:(?:, ?|,? and )\$?-?(?:\d[\d./]{0,20}+|\\infty|∞)[°$]?){1,20}+(?:\\?[)\]}]|(?<=\.)(?!\S)|\.?(?:\n|\Z))"
+)
+_EQUALS = re.compile(
+    r"!?(?: [a-z]{1,20}+)?(?: ?[-+×x*/÷^](?:[^=≈,\n]|,(?=\d{3})){1,200}+)? ?[=≈]"
+    rf"|(?: [a-z]{{1,20}}+)??{_OPERATOR}(?:[^=≈,.\n]|[,.](?=\d)){{0,200}}?"
+    r"(?: ?[=≈]|, (?:or|i\.e\.,?|that is,|so|giving|making)"
+    r"|[,.]? \(?(?:(?:which|[Tt]hat|and that) (?:is|makes|leaves)"
+    r"|(?:which |that )?(?:equals|is equal to|gives(?: us)?|(?:comes|simplifies|evaluates|works out) to))\b)"
+)
+_ROOT = re.compile(r"(?:\\sqrt ?\{?|√\(?|(?:\\pm|±) ?)\Z")
+_PI = re.compile(r" ?(?:π|\\pi\b)")
 _ALTERNATIVE = re.compile(r"\*{0,2}+,? or (?:maybe |perhaps )?\*{0,2}+\$?")
 _NUMBERING = re.compile(r"^[#* ]{0,9}+\d{1,2}+[.)] (?=\S)|\bstep \d{1,2}+\b", re.I | re.M)
 _BOLD = re.compile(r"\*\*([^*\n]{1,200}+)\*\*")
-_GOLD = re.compile(r"[ $€£¥₹+]{0,3}+(.{1,200}?)[ $€£¥₹.]{0,3}")
+_BEFORE_GOLD = re.compile(r"[ $€£¥₹+]{0,3}+")
 
 
 def stated_number(statement: str) -> str | None:
     """The number that opens a statement or, where it is prose, the last one of its paragraph."""
     opening = _OPENING.match(statement)
     match = _NUMBER.match(statement, opening.end() if opening else 0)
+    formula = sentences(statement[:MAX_LENGTH])[0].rstrip(".$*")
+    if match is None and is_formula(formula) and not re.search(r"[=≈][ $*]*+-?[\d.,/]*\d[^\d\\^]*+$", formula):
+        return formula if re.search(r"\d", formula) else None  # x > 3 is not 3
     if match is None or (statement.startswith("1. ") and "\n2. " in statement):
         return last_number(statement.partition("\n\n")[0]) or _spelled_number(statement)
     while equals := _EQUALS.match(statement, match.end()):  # 3 + 4 = 7
@@ -61,7 +82,7 @@ def stated_number(statement: str) -> str | None:
             break
         match = result
     if _GOES_ON.match(statement, match.end()):
-        return sentences(statement[match.start() :][:MAX_LENGTH])[0].rstrip(".")
+        return sentences(statement[match.start() :][:MAX_LENGTH])[0].rstrip(".$")
     number = _canonical(match)
     alternative = _ALTERNATIVE.match(statement, match.end())
     other = alternative and _NUMBER.match(statement, alternative.end())
@@ -75,15 +96,25 @@ def last_number(text: str) -> str | None:
     for sentence in reversed(sentences(_NUMBERING.sub("", text))):
         for part in (" ; ".join(_BOLD.findall(sentence)), sentence):
             if matches := list(_NUMBER.finditer(part)):
-                return _canonical(matches[-1])
+                last = matches[-1]
+                if root := _ROOT.search(part, max(0, last.start() - 8), last.start()):
+                    return root[0] + last[0] + "}" * root[0].count("{")
+                return f"{last[0]}π" if _PI.match(part, last.end()) else _canonical(last)
     return None
 
 
-def whole_number(text: str) -> str | None:
-    """The canonical form of a text that is one number and nothing else, such as a gold answer."""
-    inner = _GOLD.fullmatch(text)
-    match = inner and _NUMBER.fullmatch(inner[1])
-    return _canonical(match) if match else None
+def quantity(text: str) -> tuple[str | None, str]:
+    """The canonical number and the unit of a text that holds nothing else, such as a gold answer."""
+    before = _BEFORE_GOLD.match(text)
+    match = _NUMBER.match(text, before.end() if before else 0)
+    unit = text[match.end() :].rstrip(" $€£¥₹.").removeprefix("$") if match else ""
+    return (_canonical(match), unit) if match and (not unit or is_unit(unit)) else (None, "")
+
+
+def text_after(number: str, text: str) -> str:
+    """What follows the last mention of a canonical number."""
+    mentions = (match for match in reversed(list(_NUMBER.finditer(text))) if _canonical(match) == number)
+    return next((re.sub(r"^[*$}]+", "", text[match.end() :][:MAX_LENGTH]) for match in mentions), "")
 
 
 def only_number(text: str) -> str | None:
@@ -103,7 +134,21 @@ def _same_amount(prediction: str, gold: str) -> bool:
         share, percent = (theirs, ours) if prediction.endswith("%") else (ours, theirs)
         if share * 100 == percent:
             return True
-    return ours == theirs or _rounds_to(ours, gold) or ("/" in gold and _rounds_to(theirs, prediction))
+    if ours == theirs or _is_float_of(ours, gold) or _is_float_of(theirs, prediction):
+        return True
+    return _rounds_to(ours, gold) or ("/" in gold and _rounds_to(theirs, prediction))
+
+
+def _is_float_of(exact: Fraction, printed: str) -> bool:
+    """Whether a long decimal is what binary arithmetic made of a number, such as 0.30000000000000004 of 0.3."""
+    whole, _, places = printed.strip("-%").partition(".")
+    digits = len((whole + places).lstrip("0"))
+    if len(places) < 4 or not 10 <= digits <= 17:
+        return False
+    value = float(printed.rstrip("%"))
+    if digits >= 15 and len(places) >= 8 and abs(exact - Fraction(value)) <= abs(value) * 1e-11:
+        return True
+    return array("f", [float(exact)])[0] == value  # a float32, printed as a float64
 
 
 def _rounds_to(exact: Fraction, rounded: str) -> bool:

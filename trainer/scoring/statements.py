@@ -6,11 +6,11 @@ Every repetition in these patterns is bounded or possessive, and statements neve
 import re
 import unicodedata
 from collections.abc import Iterator
+from typing import NamedTuple
 
 # What a reader returns for "12 or 16" or "none of these": the search ends there, with no answer.
 UNDECIDED = ""
 
-_THINKING_END = re.compile(r"</(?:think|thinking|reasoning)>", re.I)
 _VULGAR_FRACTION = re.compile(r"(?<=\d)[¼-¾⅐-⅞]")
 _SUPERSCRIPT = re.compile("[⁻⁰¹²³⁴-⁹]+")
 _LOOK_ALIKES = str.maketrans("−–⁄’‘“”\r", "--/''\"\"\n")
@@ -21,16 +21,16 @@ _MARKUP = [
         (r"\x1b\[[\d;]{0,20}+m", ""),  # a terminal's colours
         (r"\\(?:textbf|mathbf|boldsymbol) ?\{([^{}]{0,200}+)\}", r"**\1**"),
         (r"\\(?:text(?:it|rm)?|math(?:rm|it)|mbox) ?\{([^{}]{0,200}+)\}", r" \1"),
-        (r"(?<=\d)(?:\{,\}|,\\!)(?=\d)", ","),
+        (r"(?<=\d)(?:\{,\}|,\\! ?)(?=\d)", ","),
         (r"(?<=\d)(?=\\[dt]?frac)", " "),
         (r"\\[dt]?frac ?\{ ?(-?[\d.,]{1,40}+) ?\} ?\{ ?([\d.,]{1,40}+) ?\}", r"\1/\2"),
-        (r"\\[dt]?frac ?(\d) ?(\d)", r"\1/\2"),
-        (r"\^ ?\{?\\circ\}?", "°"),
+        (r"\\[dt]?frac ?(?:(\d)|\{(-?\d{1,40}+)\}) ?(?:(\d)|\{(\d{1,40}+)\})", r"\1\2/\3\4"),
+        (r"\^ ?(?:\{\\circ\}|\\circ)|\\degree\b", "°"),
         (r"\\(?:times|cdot)\b", "×"),
         (r"\\approx\b", "≈"),
-        (r"\\([$%])", r"\1"),
+        (r"\\([$%_&])", r"\1"),
         (r"\\[()\[\]!]|\\(?:left|right|displaystyle)\b", ""),
-        (r"\\[,;: ]|\\q?quad\b", " "),
+        (r"\\[,;: ]|(?<=\d)~(?= ?[A-Za-z])|\\q?quad\b", " "),
         (r"[^\S\n]+", " "),
     ]
 ]
@@ -50,37 +50,80 @@ _MARKER = re.compile(
     """,
     re.I | re.M | re.X,
 )
+# A completion is read more freely than a dataset's solution, which the markers above take apart.
+_ANY_MARKER = re.compile(
+    _MARKER.pattern
+    + r"""
+    | \banswer[*_]{0,3}+
+      (?: \ ?\([^()\n]{1,60}+\) | ,\ [^,.\n]{1,40}+,
+        | \ (?:to|for)\ (?:(?:the|this|that|your)\ (?:\w{1,20}+\ )?(?:question|problem|puzzle|riddle)
+                          | [-+*/×÷^()\d.\ ]{1,40}[\d)])
+        | \ (?:in|as|rounded|expressed|to(?=\ the\ nearest|\ \w{1,5}+\ decimal))
+          (?:\ (?!(?:is|would|should|must|will|step|part|case)\b)[\w$%-]{1,20}+){1,5}+
+        | \ (?:then|thus|now|really|actually|here|therefore) )?[*_]{0,3}+
+      (?: \ (?:is|(?:would|should|must|will|has\ to|seems\ to|appears\ to|turns\ out\ to)\ be|equals|becomes)\b(?!')
+          (?P<remark>(?=\ (?:not|correct|wrong)\b))?
+        | (?<=\))[*_]{0,3}+\ ?: )
+    """,
+    _MARKER.flags,
+)
+_BETWEEN_BOXES = re.compile(r"\}(?:[\s$,]|\\[() ]|\\text ?\{|\}|\b(?P<word>and|or)\b){0,20}+")
 _LEAD_IN = re.compile(
-    r"(?:[\s:*_$\"'](?<!\$(?=[\d.]))|,|(?:therefore|thus|then|clearly|simply|probably|most likely|likely)\b)*+", re.I
+    r"(?:[\s:*_$\"'](?<!\$(?=[\d.]))|,|(?:therefore|thus|then|clearly|simply|actually"
+    r"|probably|most likely|likely)\b)*+",
+    re.I,
 )
 _BRACE = re.compile(r"[{}]")
 _SENTENCE_END = re.compile(r"(?<!\b[Rr]s)(?<!\bapprox)[.!?][*\"]{0,3}+(?=\s)|[\n。]")
 
 
-def plain_text(completion: str) -> str:
-    """The text after any thinking block, with LaTeX and look-alike characters in their plain forms."""
-    *thinking, text = _THINKING_END.split(completion)
-    if thinking and not text.strip():  # cut off just as the thinking ended
-        text = thinking[-1]
-    if not text.isascii():
-        text = _VULGAR_FRACTION.sub(r" \g<0>", text)
-        text = _SUPERSCRIPT.sub(r"^\g<0>", text)
-        # In pieces, because normalising one long run of combining marks takes quadratic time.
-        text = "".join(unicodedata.normalize("NFKC", piece) for piece in re.findall(r"(?s)\s|\S{1,200}", text))
-    text = text.replace("\r\n", "\n").translate(_LOOK_ALIKES)
+class Statement(NamedTuple):
+    text: str
+    is_boxed: bool
+    is_remark: bool  # "The answer is not 12" or "is correct", which seldom gives an answer
+
+
+def plain_text(text: str) -> str:
+    """The text with LaTeX and look-alike characters in their plain forms."""
+    text = plain_characters(text)
     for pattern, replacement in _MARKUP:
         text = pattern.sub(replacement, text)
     return text.strip()
 
 
-def statements(text: str) -> Iterator[str]:
-    return filter(None, (without_lead_in(stated) for _, stated in raw_statements(text)))
+def plain_characters(text: str) -> str:
+    if not text.isascii():
+        text = _VULGAR_FRACTION.sub(r" \g<0>", text)
+        text = _SUPERSCRIPT.sub(r"^\g<0>", text)
+        # In pieces, because normalising one long run of combining marks takes quadratic time.
+        text = "".join(unicodedata.normalize("NFKC", piece) for piece in re.findall(r"(?s)\s|\S{1,200}", text))
+    return text.replace("\r\n", "\n").translate(_LOOK_ALIKES)
 
 
-def raw_statements(text: str) -> Iterator[tuple[re.Match[str], str]]:
+def statements(text: str, as_written: bool = False) -> Iterator[Statement]:
+    """What the text states as its answer, the last one first. Boxes in a row, as in "3 or 4", are one statement."""
+    found = list(raw_statements(text, _ANY_MARKER))
+    boxes: list[str] = []
+    for (marker, stated), (earlier, before) in zip(found, [*found[1:], (None, "")], strict=False):
+        if marker["box"] and earlier and earlier["box"]:
+            joint = _BETWEEN_BOXES.fullmatch(text, earlier.end() + len(before), marker.start())
+            if joint and (joint["word"] or "," in joint[0]) and before != stated:
+                boxes.append(f"{' or' if joint['word'] == 'or' else ','} {stated}")
+                continue
+        stated, boxes = stated + "".join(reversed(boxes)), []
+        if bare := without_lead_in(stated):
+            yield Statement(stated.strip() if as_written else bare, bool(marker["box"]), marker["remark"] is not None)
+
+
+def ends_in_marker(text: str) -> bool:
+    """Whether what comes next is stated as the answer."""
+    return any(not without_lead_in(stated) for _, stated in raw_statements(text, _ANY_MARKER))
+
+
+def raw_statements(text: str, markers: re.Pattern[str] = _MARKER) -> Iterator[tuple[re.Match[str], str]]:
     """Each "the answer is", `\\boxed{` and the like with what follows it, the last one first."""
     end = len(text)
-    for marker in reversed(list(_MARKER.finditer(text))):
+    for marker in reversed(list(markers.finditer(text))):
         if marker["aside"]:
             continue
         stated, end = text[marker.end() : end], marker.start()

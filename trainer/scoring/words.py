@@ -4,7 +4,23 @@ import re
 
 from .statements import UNDECIDED, sentences, without_lead_in
 
-_TOKEN = re.compile(r"(?:(?<!\w)-)?\.?\d++(?:[.,:/-]\d++)*+|[^\W\d_]++|(?<=\w)-(?!\w)|[^\w\s.,;:!?\"'*()\[\]{}。-]")
+_TOKEN = re.compile(r"-?(?:\.?\d++(?:[.:/-]\d++|,\d{3}(?!\d))*+|[^\W\d_]++)|[^\w\s.,;:?\"'。、]")
+# Dashes, brackets and the like are punctuation beside words, and part of the answer anywhere else: -k, [2, 8], n!
+_TWO_LETTERS = r"[^\W\d_]{2}"
+_PUNCTUATION = [
+    (re.compile(pattern.replace("LL", _TWO_LETTERS)), replacement)
+    for pattern, replacement in [
+        (r"'(?='?\()", "′"),
+        (r"(?<=[^\W\d])[.'](?=[^\W\d])", ""),
+        (r"(?<=[\w)]) ?\* ?(?=[\d(]|\w\b)", "×"),
+        (r"\*|\$(?!\.?\d)|[¿¡]", " "),
+        (r"(?<!\w)\((?=[^()]{0,200}LL)([\w .,'-]{1,200}+)\)", r" \1 "),
+        (r"\A ?[\[{](LL[\w '-]{0,200}+)[\]}]\.? ?\Z|\A ?\((\w)\)\.? ?\Z", r"\1\2"),
+        (r"(?<=LL)--?(?=\w)|(?<=\w)-(?=LL)|(?<=[A-Z])-(?=\d)|(?<=LL) --?(?!\S)|(?<!\S)--? (?=LL)|—", " "),
+        (r"- ++", "-"),
+    ]
+]
+_EXCLAMATION = re.compile(r"(?<=[^\W\d_]{2})!++(?!=)|(?<=[^\W\d_]{3} \w)!++$|(?<=[^\W\d_]{3} \d\d)!++$")
 _TRUTH = {"yes": "yes", "true": "yes", "no": "no", "false": "no"}
 _BOTH = re.compile(r"\b(?:yes|no|true|false)[\"*]{0,2}+(?: or | and | ?/ ?)[\"*]{0,2}+(?:yes|no|true|false)\b", re.I)
 # "No" is an answer before punctuation or a new clause, and not in "no way" or "no longer".
@@ -20,12 +36,14 @@ _EXPLANATION = re.compile(r",? (?:because|since)\b|, (?:which|as)\b|\*\*")
 
 def tokens(text: str) -> list[str]:
     """Lower-case words, numbers and symbols, without punctuation: C++ is not C, and 3.5 is not 35."""
-    return _TOKEN.findall(re.sub(r"(?<=[^\W\d])[.'](?=[^\W\d])", "", text.casefold()))
+    for pattern, replacement in _PUNCTUATION:
+        text = pattern.sub(replacement, text)
+    return _TOKEN.findall(_EXCLAMATION.sub(" ", text).casefold())
 
 
 def normalise(text: str) -> str:
     words = tokens(text)
-    if len(words) > 1 and words[0] in ("a", "an", "the"):
+    if len(words) > 1 and words[0] in ("a", "an", "the") and (words[0] != "a" or re.match(r"\d|\w\w", words[1])):
         del words[0]
     return " ".join(words) or text.strip().removesuffix(".")
 

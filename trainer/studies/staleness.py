@@ -1,6 +1,9 @@
 """Whether a stored result is still what its settings would give."""
 
 import hashlib
+import logging
+import re
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +15,8 @@ from ..runs.settings import Flags
 from ..scoring.scorer import SCORER_VERSION
 from ..training.checkpoints import difference
 from .runs import Run, Settings, publishable
+
+logger = logging.getLogger(__name__)
 
 SAMPLED_BYTES, SAMPLES = 4096, 256
 
@@ -47,4 +52,24 @@ def change_in_score(
     if score["model"].get("projector") == "anchored":  # it keeps that of its training
         del now["assistant_instruction"]
     now |= {name: value for name, value in args.describe().items() if name != "batch_size"}
-    return difference(score["model"] | score["generation"] | score["versions"], now | {"scorer": SCORER_VERSION})
+    if not _keeps_its_verdicts(score["versions"].get("scorer"), data.task.kind, examples):
+        now["scorer"] = SCORER_VERSION
+    return difference(score["model"] | score["generation"] | score["versions"], now)
+
+
+def _keeps_its_verdicts(scorer: int | None, kind: str, examples: list[Example]) -> bool:
+    """Scorer 2 compares numbers, options and plain words as scorer 1 did, and only finds them in more completions."""
+    if (scorer, SCORER_VERSION) != (1, 2) or kind in ("math", "json"):
+        return False
+    if kind == "text" and any(re.search(r"(?i)^not\b|[^\w .,'?]", example.answer) for example in examples):
+        return False
+    _note_older_scorer()
+    return True
+
+
+@cache
+def _note_older_scorer() -> None:
+    logger.warning(
+        "Stored results of scorer 1 are kept. It misread completions with a reasoning channel, a question of their own "
+        "or a boxed formula. If yours have these, choose another --output_dir."
+    )

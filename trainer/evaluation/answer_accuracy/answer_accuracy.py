@@ -16,7 +16,7 @@ Args:
     predictions: the completions, as the model wrote them.
     references: the gold answers, as strings.
     choices: for multiple choice, the list of each question's options.
-    kind: "number", "choice", "yes_no" or "text". By default it is inferred from each reference.
+    kind: "number", "choice", "yes_no", "text", "math" or "json". By default it is inferred from each reference.
 
 Returns:
     accuracy, n, ci_low, ci_high (a 95 % interval), no_answer (a count), and correct (each completion's verdict).

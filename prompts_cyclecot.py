@@ -126,6 +126,12 @@ class PromptFormat:
 
     def _encode_reply(self, question: str, words: str) -> tuple[list[int], list[int]]:
         text, reply = self._render([question], self.template), self._lead + escape(words, self.tokenizer)
+        thinking, closed, rest = words.lstrip().removeprefix("<think>").partition("</think>")
+        is_open = self._tail.rstrip().endswith("<think>")
+        if closed and "<think>" not in thinking and (is_open or "<think>" in self._lead):
+            # The words' own thinking takes the place of the empty block that the template writes.
+            opening = "" if is_open else self._lead.partition("<think>")[0] + "<think>\n"
+            reply = opening + closed.join(escape(part, self.tokenizer) for part in (thinking.lstrip("\n"), rest))
         prompt, whole = self.tokenize(text), self.tokenize(text + reply)
         return prompt, whole[len(prompt) :] if whole[: len(prompt)] == prompt else self.tokenize(reply)
 

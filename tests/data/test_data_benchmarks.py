@@ -100,6 +100,22 @@ def test_an_absent_training_set_still_lets_the_test_rows_be_scored(folder):
     assert (other.train_task.kind, other.task.kind, other.split("test")) == ("choice", "number", data.split("test"))
 
 
+def test_a_malformed_training_row_does_not_block_the_test_rows(folder):
+    whole, file = load_data(DataArguments("gsm8k", str(folder))), folder / "gsm8k/train.jsonl"
+    good, bad = file.read_text().rstrip() + "\n", '{"question": "q", "answer": "7"}\n'
+    file.write_text(good + bad)
+    data = load_data(DataArguments("gsm8k", str(folder)))
+    assert all(data.split(split) == whole.split(split) for split in SPLITS)
+    assert any("Left out 1 of GSM8K's train rows as malformed, such as line" in note for note in data.notes)
+    for rest, message in [(bad * 5, "no row of GSM8K"), ('{"question": ', "not valid JSON")]:
+        file.write_text(good + rest)
+        data = load_data(DataArguments("gsm8k", str(folder)))
+        assert data.split("test") == whole.split("test") and str(folder) not in str(data.notes)
+        for split in ("train", "validation"):
+            with pytest.raises(CycleCoTError, match=message):
+                data.split(split)
+
+
 def test_bad_folders_rows_and_flags(folder):
     (folder / "gsm8k/test.jsonl").write_text(lines([gsm8k(1), {"question": "q", "answer": "7"}]))
     for args, message in [

@@ -17,6 +17,13 @@ def chat(*texts, first="user"):
     return [{"role": role, "content": text} for role, text in zip(roles, texts, strict=False)]
 
 
+def replied(content, **fields):
+    return [*chat("q"), {"role": "assistant", "content": content, **fields}]
+
+
+PARTS = [{"type": "thinking", "thinking": "Add."}, {"type": "text", "text": "7"}]
+
+
 def test_prompt_and_dict():
     example = Example("Which is red?", "B", choices=["sky", "blood"], id="7")
     assert example.prompt == "Which is red?\n(A) sky\n(B) blood"
@@ -60,6 +67,24 @@ def test_target_states_the_answer_once(example, target):
         ({"messages": chat("Be brief.", "q", "7", first="system")}, Example("Be brief.\n\nq", "7")),
         ({"prompt": "a", "messages": chat("a", "1", "b", "2")}, Example("User: a\n\nAssistant: 1\n\nUser: b", "2")),
         ({"conversations": [{"from": "human", "value": "q"}, {"from": "gpt", "value": "7"}]}, Example("q", "7")),
+        ({"messages": replied("The answer is 7.", reasoning_content="Add.")}, Example("q", "7", "Add.")),
+        ({"messages": replied("3 + 4 = 7", thinking="Add.")}, Example("q", "7", "Add.\n3 + 4 = 7")),
+        ({"messages": replied(PARTS)}, Example("q", "7", "Add.")),
+        ({"messages": replied("So 7.", reasoning="Add."), "answer": 7}, Example("q", "7", "Add.\nSo 7.")),
+        ({"messages": replied("<think>Add.</think>\n\nRome")}, Example("q", "Rome", "<think>Add.</think>")),
+        ({"prompt": "q", "chosen": "Rome", "rejected": "Oslo"}, Example("q", "Rome")),
+        ({"chosen": chat("q", "Rome"), "rejected": chat("q", "Oslo")}, Example("q", "Rome")),
+        ({"question": "q", "answer": ["a", "b", "a"]}, Example("q", "a", other_answers=["b"])),
+        ({"question": "q", "answers": [3, "three"]}, Example("q", "3", other_answers=["three"])),
+        ({"question": "q", "answers": ["1,000", "1000", "999"]}, Example("q", "1000", other_answers=["999"])),
+        ({"question": "q", "answers": [{"text": "a"}, {"text": "b"}]}, Example("q", "a", other_answers=["b"])),
+        ({"question": "q", "answer": {"value": "a", "aliases": ["b", "a"]}}, Example("q", "a", other_answers=["b"])),
+        ({"question": "q", "answer": [3, 1]}, Example("q", "[3, 1]")),
+        ({"question": "q", "answer": {"é": "the answer is 7"}}, Example("q", '{"é": "the answer is 7"}')),
+        ({"context": ["One.", "Two."], "question": "q", "answer": 1}, Example("One.\nTwo.\nq", "1")),
+        ({"context": [["a", "b"], [1, 2]], "question": "q", "answer": 1}, Example("a | b\n1 | 2\nq", "1")),
+        ({"context": {"title": ["T"]}, "question": "q", "answer": 1}, Example('{"title": ["T"]}\nq', "1")),
+        ({"question": "q", "options": ["x", "y"], "label": "B", "answer": None}, Example("q", "B", choices=["x", "y"])),
     ],
 )  # fmt: skip
 def test_to_example(row, expected):
@@ -73,13 +98,28 @@ def test_to_example(row, expected):
         ({"text": "q"}, "no column of questions.*'text'"),
         ({"messages": chat("q")}, "the answer to 'q' is missing"),
         ({"messages": "hello"}, "not a list of messages"),
-        ({"question": "q", "answer": ["a", "b"]}, "must be one text or number"),
+        ({"question": ["a", "b"], "answer": "1"}, "must be one text or number"),
+        ({"prompt": "q", "completion": "A lime.", "label": False}, "the reply is rejected"),
         ({"question": "q", "answer": "1", "Answer": "2"}, "two columns"),
     ],
 )
 def test_to_example_refuses(row, message):
     with pytest.raises(CycleCoTError, match=message):
         to_example(row)
+
+
+@pytest.mark.parametrize(
+    ("solution", "answer"),
+    [
+        ("Divide.\n\\[\n\\begin{aligned}\nv &= 18/4 = \\boxed{4.5}\n\\end{aligned}\n\\]", "4.5"),
+        ("First \\boxed{2}.\nThen \\boxed{\\frac{9}{2}}.\n" + "A drawing follows.\n" * 50, r"\frac{9}{2}"),
+        ("So \\boxed{4.5}.\nCheck: 4.5 * 4 = 18", "4.5"),
+        ("The answer is 7.\nI hope this helps!", "7"),
+        ("The answer is long.\nIt goes on.", "The answer is long.\nIt goes on."),
+    ],
+)
+def test_an_answer_stated_before_the_last_line(solution, answer):
+    assert to_example({"problem": "q", "solution": solution}).answer == answer
 
 
 def test_word_problems_are_right_and_hold_out_their_templates():
@@ -121,7 +161,42 @@ def test_holding_out_keeps_every_row_and_never_parts_equal_questions(numbers, si
 
 
 def test_signs_and_decimal_marks_make_other_questions():
-    assert len({question_key(Example(text, "")) for text in ("2+3", "2-3", "23", "2.3", "2 3", "2*3")}) == 6
+    texts = ["2+3", "2-3", "23", "2.3", "2 3", "2*3", "2/3", "2³", "2:3", "-23", "(2+3)*4", "2+3*4", "2-(3-4)", "2-3-4"]
+    texts += [
+        "Is x-y odd?",
+        "Is xy odd?",
+        "Is -x odd?",
+        "Is x odd?",
+        "Close ( [",
+        "Close [ (",
+    ]
+    texts += ["Is it 5%?", "Is it 5?", "23-2"]
+    assert len({question_key(Example(text, "")) for text in texts}) == len(texts)
+
+
+@pytest.mark.parametrize(
+    "forms",
+    [
+        ["小明有3个苹果，还剩几个？", "小明有３个苹果,还剩几个?", "「小明」有3个苹果、还剩几个。"],
+        ["¿Cuántas tiene José?", "Cua\u0301ntas tiene Jose\u0301", "«Cuántas» tie\u00adne\u200b José…"],
+        ["Tom's 5-year-old (a cat): how big?", "Tom’s 5 year old — a cat — how big",
+         "**Tom´s** 5‑year‑old, a cat. How big?"],
+        ["Find 7 − 2.5", "ﬁnd 7-2.5?", "Ｆｉｎｄ ７ – ２．５"],
+        ["Sort 1,2,3 of 1,000", "Sort [1, 2, 3] of 1000", "Sort: 1; 2; 3 of 1，000"],
+        ["كم تفاحة؟", "كم، تفاحة?"],
+    ],
+)  # fmt: skip
+def test_forms_of_one_question_are_never_parted(forms):
+    examples = [Example(text, "1") for text in forms]
+    assert len(set(map(question_key, examples))) == 1
+    others = [Example(f"q{number}", "1") for number in range(12)]
+    for size in range(1, 14):
+        assert len(set(examples) & set(hold_out(examples + others, size)[1])) in (0, len(examples))
+
+
+def test_a_file_keeps_the_rows_that_released_runs_held_out():
+    examples = [Example(f"A well-known (and/or) café has {n}-2 cups — how many?", "1", id=str(n)) for n in range(40)]
+    assert [example.id for example in hold_out(examples, 4)[1]] == ["12", "14", "29", "34"]
 
 
 def test_arguments_suit_the_hugging_face_parser():

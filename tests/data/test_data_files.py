@@ -7,6 +7,7 @@ import json
 import subprocess
 import sys
 
+import numpy
 import openpyxl
 import pyarrow
 import pyarrow.parquet
@@ -18,6 +19,7 @@ from cyclecot import CycleCoTError
 from cyclecot.trainer.cli import main
 from cyclecot.trainer.data import DataArguments, load_data, read_records
 from cyclecot.trainer.data.records import MAX_ROW_CHARACTERS
+from cyclecot.trainer.data.shown import shown
 
 PAIRS = [("Zoë has 5 €, and spends half?", "2.5"), ("2 - 12?", "-10"), ("The rent?", "1250.75")]
 ROWS = [{"question": question, "answer": answer} for question, answer in PAIRS]
@@ -91,11 +93,95 @@ def test_workbook_cells_read_as_they_show(tmp_path):
     assert [answer for _, answer in pairs(tmp_path / "a.xlsx")] == ["007", "25%", "2024-02-01", "0.3"]
 
 
+@pytest.mark.parametrize(
+    ("value", "code", "text"),
+    [
+        (10 / 3, "$0.00", "$3.33"),
+        (-1250.5, '_("$"* #,##0.00_);_("$"* \\(#,##0.00\\)', "-$1250.50"),
+        (2.675, "#,##0.00\\ [$€-407]", "2.68€"),
+        (2.5, "0", "3"),
+        (2.5, "0.0#", "2.5"),
+        (1250, "#,##0", "1250"),
+        (4.26, '0.0 "kg"', "4.3"),
+        (0.12345, "0.0%", "12.3%"),
+        (4 / 3, "# ?/?", "1 1/3"),
+        (12345, "000-000", "012-345"),
+        (12345, "0.00E+00", "12345"),
+        (datetime.time(14, 30), "h:mm", "14:30"),
+        (datetime.time(14, 5, 9), "hh:mm:ss AM/PM", "02:05:09 PM"),
+        (datetime.timedelta(hours=26, minutes=5), "[h]:mm", "26:05"),
+        (datetime.datetime(2024, 2, 1, 9, 7), "ddd, d mmmm yyyy h:mm", "Thu, 1 February 2024 9:07"),
+        (datetime.date(2024, 2, 1), "dd/mm/yy", "01/02/24"),
+        (datetime.date(2024, 2, 1), "mm-dd-yy", "2024-02-01"),
+        (datetime.datetime(2024, 2, 1), "YYYY-MM-DD HH:MM:SS", "2024-02-01"),
+    ],
+)
+def test_number_formats(value, code, text):
+    assert str(shown(value, code)) == text
+
+
+def test_workbook_merges_line_breaks_and_rounding(tmp_path):
+    rows = [["Term 2"], ["passage", "question", "answer"], ["P", "one_x000D_\ntwo", 10 / 3], [None, "b", 2], []]
+    book = workbook(tmp_path / "a.xlsx", Sheet=[*rows, [None, "c", datetime.time(14, 30)]])
+    for area in ("A1:C1", "A3:A5"):
+        book["Sheet"].merge_cells(area)
+    book["Sheet"]["C3"].number_format, book["Sheet"]["C6"].number_format = "$0.00", "h:mm"
+    book.save(tmp_path / "a.xlsx")
+    assert pairs(tmp_path / "a.xlsx") == [("P\none\ntwo", "$3.33"), ("P\nb", "2"), ("c", "14:30")]
+    assert "3.33333333333333 in C3 as $3.33" in load_data(DataArguments(str(tmp_path / "a.xlsx")), True).notes[0]
+
+
+def test_a_formula_without_a_value_matters_only_in_a_column_that_is_used(tmp_path):
+    workbook(tmp_path / "a.xlsx", Sheet=[["question", "answer", "check"], ["q", 3, "=B2+1"]])
+    assert pairs(tmp_path / "a.xlsx") == [("q", "3")]
+    for flag in ("rationale_column", "context_column", "choices_column"):
+        with pytest.raises(CycleCoTError, match="row 2: the formula in C2 has no stored value"):
+            pairs(tmp_path / "a.xlsx", **{flag: "check"})
+
+
+@pytest.mark.parametrize("kind", ["float16", "float32"])
+def test_narrow_floats_read_as_they_were_written(tmp_path, kind):
+    answers = numpy.array([0.1, 2.7], kind)
+    table = pyarrow.table({"answer": answers, "all": pyarrow.ListArray.from_arrays([0, 2, 2], answers)})
+    pyarrow.parquet.write_table(table, tmp_path / "a.parquet")
+    rows = [record.fields for record in read_records(tmp_path / "a.parquet")]
+    assert rows == [{"answer": 0.1, "all": [0.1, 2.7]}, {"answer": 2.7, "all": []}]
+
+
+@pytest.mark.parametrize(
+    ("encoding", "question"),
+    [
+        ("cp1250", "Ile jabłek ma Paweł? Część zjadł."),
+        ("cp1251", "Сколько яблок осталось?"),
+        ("cp1252", "It costs £5. Tom’s share?"),
+        ("gbk", "小明有3个苹果，还剩几个？"),
+        ("utf-16-be", "Café?"),
+        ("utf-8", "\x1b[1mBold\x1b[0m ~{ab~}?"),
+    ],
+)
+def test_encodings_are_detected(tmp_path, encoding, question):
+    assert pairs(save(tmp_path / "a.csv", f"question,answer\n{question},3\n".encode(encoding))) == [(question, "3")]
+
+
+def test_the_encoding_can_be_set(tmp_path):
+    path = save(tmp_path / "a.csv", "question,answer\nÄpfel?,3\n".encode("mac_roman"))
+    assert pairs(path) != pairs(path, encoding="mac_roman") == [("Äpfel?", "3")]
+    for encoding, message in [("utf-8", "line 2: this is not utf-8"), ("hex", "cannot be"), ("nothing", "cannot be")]:
+        with pytest.raises(CycleCoTError, match=message):
+            pairs(path, encoding=encoding)
+    assert pairs(save(path, CSV.encode("utf-8-sig")), encoding="utf-8") == PAIRS
+
+
 def test_what_was_passed_over_or_assumed_is_noted_without_the_folder(tmp_path):
     path = save(tmp_path / "a.csv", ("Sums\n" + GERMAN.replace("−", "-")).encode("cp1252"))
     data = load_data(DataArguments(str(path)), whole_as_test=True)
     encoding, title, numbers = data.notes
-    assert "Windows-1252" in encoding and "header is on line 2" in title and "'2,5' (a.csv, line 3) as 2.5" in numbers
+    assert (
+        "Windows-1252" in encoding
+        and "Zoë" in encoding
+        and "header is on line 2" in title
+        and "'2,5' (a.csv, line 3) as 2.5" in numbers
+    )
     assert str(tmp_path) not in json.dumps([data.notes, data.describe()])
 
 
@@ -124,8 +210,8 @@ BROKEN = {
     "names.csv": ("frage;antwort\na;1\n", "'frage', 'antwort'.*--question_column"),
     "header.csv": ("question,answer\n", "has no rows"),
     "empty.jsonl": ("", "has no rows"),
-    "russian.csv": ("question,answer\nСколько?,1\n".encode("cp1251"), "line 2: .*Save it as UTF-8"),
-    "mixed.csv": (CSV.encode() + b"caf\xe9,1\n", "line 5: .*Save it as UTF-8"),
+    "headless.tsv": ("How many are left?\t5\nAnd now?\t4\n", "seems to have no header.*Add a first row"),
+    "numbers.csv": ("5,5\n4,4\n", "If the table has no header, add a first row"),
     "cut.jsonl": (JSONL + '{"question": "a"\n' + JSONL, "line 4: .*not valid JSON"),
     "cut.json": (json.dumps(ROWS)[:-1], "closing \\] is missing"),
     "number.jsonl": (JSONL + "7\n", "line 4: this is not a JSON object"),

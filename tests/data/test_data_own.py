@@ -1,6 +1,7 @@
 """A user's data: the kind of its answers, its columns and its splits."""
 
 import json
+import re
 
 import datasets
 import pytest
@@ -53,6 +54,11 @@ def questions(data, split):
         ([1, "n"], {"answer_kind": "yes_no"}, "yes_no", ["yes", "no"]),
         (["Paris", "NA", "None", "12", "no"], {}, "text", ["Paris", "NA", "None", "12", "no"]),
         (["A", "C"], {}, "text", ["A", "C"]),
+        ([0.1 + 0.2, "3.3000000000000003", 100.1 - 100, 2.700000047683716], {}, "number", ["0.3", "3.3", "0.1", "2.7"]),
+        ([1 / 3, "0.50000000000000000001"], {}, "number", [str(1 / 3), "0.50000000000000000001"]),
+        ([0.1 + 0.2], {"answer_kind": "text"}, "text", ["0.30000000000000004"]),
+        ([["a", "b"], [], "{'a': None}", 7], {"answer_kind": "json"}, "json", ['["a", "b"]', "[]", '{"a": null}', "7"]),
+        (["x^2", "1,250"], {"answer_kind": "math"}, "math", ["x^2", "1,250"]),
     ],
 )  # fmt: skip
 def test_kinds(write, answers, flags, kind, expected):
@@ -96,6 +102,9 @@ def test_options_in_columns_or_in_the_question(write):
         (with_answers(["A"], choices="x, y"), {}, "line 1: .*2 to 26 options"),
         (with_answers(["A"], choices=["x", "y"]) + sums([1]), {}, "line 2: this row has no options"),
         (sums([1]), {"answer_column": "gold"}, "no column 'gold', which --answer_column names"),
+        (sums([1]), {"context_column": "question,table"}, "no column 'table', which --context_column names"),
+        (with_answers(["{}", "no JSON"]), {"answer_kind": "json"}, "line 2: .*is not JSON"),
+        ([{"question": "(A) x (B) y", "answer": a} for a in [*"ABAB", "x!"]], {}, "line 5: .*'x!' is not the letter"),
         (sums([1]), {"dataset_split": "test"}, "is a file"),
         (sums([1]), {"answer_kind": "letter"}, "Choose from: number"),
     ],
@@ -103,6 +112,115 @@ def test_options_in_columns_or_in_the_question(write):
 def test_doubtful_answers_are_refused(write, rows, flags, message):
     with pytest.raises(CycleCoTError, match=message):
         read(write(rows), **flags)
+
+
+def load(path, **flags):
+    data = load_data(DataArguments(path, **flags), whole_as_test=True)
+    return data.split("test"), " ".join(data.notes)
+
+
+@pytest.mark.parametrize(
+    ("answers", "kind"),
+    [
+        ([{"a": 1}, ["x", "y"], []], "json"),
+        (["1", "2", "3", "4", "5", "x^2"], "math"),
+        (["x^2", "[2, 8]", "3", "y^2", "even"], "math"),
+        (["x^2", "red", "green"], "text"),
+    ],
+)
+def test_the_scorer_tells_math_and_json(write, monkeypatch, answers, kind):
+    def infer_kind(answer):
+        return "json" if answer[0] in "[{" else "math" if "^" in answer else "text"
+
+    monkeypatch.setattr("cyclecot.trainer.scoring.scorer.infer_kind", infer_kind)
+    assert read(write(with_answers(answers))) == (kind, [a if isinstance(a, str) else json.dumps(a) for a in answers])
+
+
+def test_columns_that_are_not_used_are_named_and_can_be_context(write):
+    path = write(with_answers([1, 2], table="a | b", text=["One.", "Two."], remark=None, id="same"))
+    assert "not used: 'table', 'text', 'remark' (empty), 'id'. --context_column" in load(path)[1]
+    for columns in ("table,text", "Table, text", ["table", "text"]):
+        examples, notes = load(path, context_column=columns)
+        assert examples[0].question == "a | b\nOne.\nTwo.\nq0" and "not used: 'remark' (empty), 'id'." in notes
+    data = load_data(DataArguments(write(with_answers([1], **{"a, b": "AB", "a": "A"})), context_column="a, b"), True)
+    assert data.split("test")[0].question == "AB\nq0" and data.describe()["arguments"]["context_column"] == "a, b"
+    assert load(write(with_answers([1, 2], context="c", rationale="r")))[1] == ""
+
+
+USER, REPLY = {"role": "user", "content": "q"}, {"role": "assistant", "content": "7"}
+OPTIONS = [{"label": "A", "text": "x", "para": "p"}, {"label": "B", "text": "y"}]
+
+
+@pytest.mark.parametrize(
+    ("rows", "name", "expected"),
+    [
+        ([{"messages": [USER | {"name": "Al"}, REPLY | {"weight": 1}]}], "a.jsonl", "'messages.name', '.*weight'"),
+        ([{"messages": [USER, REPLY | {"reasoning": "r"}, USER, REPLY]}], "a.jsonl", "earlier replies' reasoning in"),
+        ([{"prompt": "q", "completion": [REPLY | {"content": "Hm."}, REPLY]}], "a.jsonl", "messages before the last"),
+        ([{"question": "q", "answer": "3 + 4\n#### 7", "rationale": "Add."}], "a.jsonl", "the steps in 'answer'"),
+        ([{"question": "q", "answers": {"text": ["a"], "answer_start": [0]}}], "a.jsonl", "'answers.answer_start'"),
+        ([{"question": {"stem": "q", "x": 1, "choices": OPTIONS}, "answer": "A"}], "a.jsonl", "'question.x', '.*para'"),
+        ([{"prompt": "q", "chosen": "a", "rejected": "b"}], "a.jsonl", "not used: 'rejected'"),
+        ([{"canary": "x", "rows": sums([1])}], "a.json", "Not used: 'canary'"),
+        ("question,,answer\nq,lost,1\n", "a.csv", "for want of a name: column 2"),
+    ],
+)  # fmt: skip
+def test_fields_that_are_not_used_are_named(write, rows, name, expected):
+    assert re.search(expected, load(write(rows, name))[1])
+
+
+def test_rejected_replies_are_left_out(write):
+    rows = [{"prompt": f"q{i}", "completion": text, "label": bool(i)} for i, text in enumerate(["A lime.", "Nile"])]
+    chats = [{"messages": [USER, REPLY | {"content": row["completion"]}], "label": row["label"]} for row in rows]
+    for path in (
+        write(rows),
+        write(chats, "b.jsonl"),
+        write("prompt,completion,label\na,b,False\nc,Nile,True", "c.csv"),
+    ):
+        examples, notes = load(path)
+        assert [(e.answer, e.id) for e in examples] == [("Nile", "row-2")]
+        assert "left out 1 of the rows as rejected" in notes and "not used" not in notes
+    assert read(write(chats), answer_column="label") == ("yes_no", ["no", "yes"])
+    chats = [
+        {"messages": [USER, REPLY | {"content": f"The answer is {a}."}], "label": a == "yes"} for a in ("no", "yes")
+    ]
+    assert read(write(chats)) == ("yes_no", ["no", "yes"])
+
+
+def test_a_question_without_its_options_is_named(write):
+    rows = [{"input": text, "target": "(A)"} for text in ("(A) x\n(B) y", "(A) u\n(B) v", "(A) tin")]
+    assert read(write(rows)) == ("choice", ["A"] * 3) and "rows.jsonl, line 3" in load(write(rows))[1]
+
+
+def test_answers_that_only_the_test_split_lacks_are_not_taken_from_another_column(write, tmp_path):
+    write(with_answers([1, 2], output="9"), "train.jsonl")
+    write(with_answers([None], output="9"), "test.jsonl")
+    with pytest.raises(CycleCoTError, match=r"test\.jsonl, line 1: .*missing"):
+        load_data(DataArguments(str(tmp_path)))
+
+
+@pytest.mark.parametrize(
+    "row",
+    [
+        {"question": "q", "choices": ["it's", 'a "b", c', "x " * 50], "answer": "A"},
+        {"question": "q", "choices": [-1.5, 2.25], "answer": "B"},
+        {"question": "q", "choices": {"label": ["1", "2"], "text": ["x", "y"]}, "answer": "2"},
+        {"question": "q", "answers": {"text": ["a b", "b"], "answer_start": [0, 2]}},
+        {"messages": [USER, REPLY]},
+    ],
+)
+def test_what_to_csv_wrote_is_read_back(write, tmp_path, row):
+    datasets.Dataset.from_list([row]).to_csv(tmp_path / "a.csv")
+    assert load(str(tmp_path / "a.csv"))[0] == load(write([row]))[0]
+
+
+def test_a_test_question_in_another_form_is_not_trained_on(write, tmp_path):
+    write([{"question": "小明有3个苹果，还剩几个？", "answer": 1}, *sums(range(12))], "train.jsonl")
+    write([{"question": "小明有3个苹果,还剩几个?", "answer": 1}], "test.jsonl")
+    write(sums([1]), "extra.jsonl")
+    data = load_data(DataArguments(str(tmp_path)))
+    assert questions(data, "train") | questions(data, "validation") == {row["question"] for row in sums(range(12))}
+    assert "'extra.jsonl'" in data.notes[0]
 
 
 def test_a_semicolon_table_must_show_its_decimal_mark(write):

@@ -1,16 +1,20 @@
 """The kind of a dataset's answers, and each answer in that kind's form. Both are decided over all rows at once."""
 
+import json
 import re
+from collections import Counter
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from string import ascii_uppercase as LETTERS
 
+from ..scoring import scorer
+from .cells import as_json, parsed
 from .example import AnswerKind, Example
-from .numerals import is_code, readings
+from .numerals import is_code, readings, without_noise
 from .records import Record, quoted
 
-_YES_NO = {"yes": "yes", "true": "yes", "no": "no", "false": "no"}
-_SHORT_YES_NO = {"y": "yes", "t": "yes", "1": "yes", "n": "no", "f": "no", "0": "no"}  # only with --answer_kind
+YES_NO = {"yes": "yes", "true": "yes", "no": "no", "false": "no"}
+_SHORT_WORDS = {"y": "yes", "t": "yes", "1": "yes", "n": "no", "f": "no", "0": "no"}  # only with --answer_kind
 _LETTER = re.compile(r"(?:option |choice )?\(?([a-z])\)?\.?", re.IGNORECASE | re.ASCII)
 _LETTER_AND_TEXT = re.compile(r"\(?([A-Za-z])[).:]\s*+(.+)")
 _MOSTLY = 0.8  # with this share of numbers, or of yes and no, the other answers are more likely slips than free text
@@ -28,14 +32,32 @@ class Draft:
     labels: list[str]
     id: str
     is_numeric_cell: bool  # stored as a number, so its point is a decimal point
+    others: list["Draft"] = field(default_factory=list)  # the same row with each of its other right answers
+
+    def accept_too(self, answers: list[str]) -> None:
+        distinct = (answer for answer in dict.fromkeys(answers) if answer != self.answer)
+        self.others = [replace(self, answer=answer, is_numeric_cell=False, others=[]) for answer in distinct]
 
     def example(self) -> Example:
-        return Example(self.question, self.answer, self.rationale or None, self.choices or None, self.id)
+        others = list(dict.fromkeys(other.answer for other in self.others if other.answer != self.answer))
+        return Example(
+            self.question, self.answer, self.rationale or None, self.choices or None, self.id, others or None
+        )
 
 
 def settle_answers(drafts: list[Draft], kind: AnswerKind | None, mark: str | None, notes: list[str]) -> AnswerKind:
-    """Return the kind, inferred unless it is given, and rewrite each draft's answer in that kind's form."""
-    kind = kind or _infer_kind(drafts, notes)
+    """Return the kind, inferred unless it is given, and rewrite each draft's answers in that kind's form."""
+    others = [other for draft in drafts for other in draft.others]
+    if others:
+        notes.append(
+            f"{sum(bool(draft.others) for draft in drafts):,} of the rows have several answers, from "
+            f"{others[0].record.where} on. Any of them counts as right, and the first is trained on. "
+            "--answer_kind json takes a list as one answer."
+        )
+    if kind not in ("text", "json"):
+        _remove_noise(drafts + others, notes)
+    kind = kind or _infer_kind(drafts, others, notes)
+    drafts = drafts + others
     if kind == "choice":
         _settle_choices(drafts, notes)
         return kind
@@ -45,13 +67,43 @@ def settle_answers(drafts: list[Draft], kind: AnswerKind | None, mark: str | Non
             draft.choices = []
     if kind == "number":
         _settle_numbers(drafts, mark, notes)
+    elif kind == "json":
+        _settle_json(drafts)
     elif kind == "yes_no":
-        words = _YES_NO | _SHORT_YES_NO
+        words = YES_NO | _SHORT_WORDS
         for draft in drafts:
             if _word(draft) not in words:
                 raise draft.record.error(_misfit(draft, "yes or no"))
             draft.answer = words[_word(draft)]
     return kind
+
+
+def _remove_noise(drafts: list[Draft], notes: list[str]) -> None:
+    changes = []
+    for draft in drafts:
+        for typed in [draft.answer, *draft.choices]:
+            if (short := without_noise(typed)) != typed:
+                changes.append(f"{quoted(typed)} ({draft.record.where}) as {short}")
+                draft.answer = short if draft.answer == typed else draft.answer
+                draft.choices = [short if choice == typed else choice for choice in draft.choices]
+                draft.rationale = draft.rationale.replace(typed, short)
+    if changes:
+        notes.append(
+            f"Wrote {len(changes):,} of the numbers without their floating-point noise, such as {changes[0]}. "
+            "--answer_kind text keeps them as typed."
+        )
+
+
+def _settle_json(drafts: list[Draft]) -> None:
+    for draft in drafts:
+        if fenced := re.fullmatch(r"(?s)```(?:json)?(.+)```", draft.answer):
+            draft.answer = fenced[1].strip()
+        try:
+            json.loads(draft.answer)
+        except (ValueError, RecursionError):
+            if not isinstance(value := parsed(draft.answer), (list, dict)):  # a table may hold it as Python prints it
+                raise draft.record.error(_misfit(draft, "JSON")) from None
+            draft.answer = as_json(value)
 
 
 def _word(draft: Draft) -> str:
@@ -66,20 +118,36 @@ def _lists_its_options(draft: Draft) -> bool:
     return all(re.search(rf"(?<!\w){letter}[).:]", draft.question, re.IGNORECASE) for letter in "AB")
 
 
-def _infer_kind(drafts: list[Draft], notes: list[str]) -> AnswerKind:
+def _infer_kind(drafts: list[Draft], others: list[Draft], notes: list[str]) -> AnswerKind:
     if any(draft.choices for draft in drafts):
         if bare := next((draft for draft in drafts if not draft.choices), None):
             raise bare.record.error("this row has no options, but others do. Add them, or pass --answer_kind text.")
         return "choice"
-    if all(_LETTER.fullmatch(draft.answer) and _lists_its_options(draft) for draft in drafts):
-        return "choice"
-    if code := next((draft for draft in drafts if is_code(draft.answer)), None):
+    most = _MOSTLY * len(drafts)
+    if sum(bool(_LETTER.fullmatch(draft.answer)) for draft in drafts) >= most:
+        odd = [draft for draft in drafts if not _lists_its_options(draft)]
+        if len(odd) <= len(drafts) / 2:
+            if odd:
+                notes.append(
+                    f"The answers are options' letters, but {len(odd):,} of the questions list no options A and B, "
+                    f"such as {odd[0].record.where}. Check them, or pass --answer_kind text."
+                )
+            return "choice"
+    rest = [draft.answer for draft in drafts if not readings(draft.answer)]
+    numbers, kind_of = len(drafts) - len(rest), {answer: scorer.infer_kind(answer) for answer in set(rest)}
+    kinds = Counter(map(kind_of.get, rest))
+    if kinds["json"] >= most and not kinds["math"]:
+        return "json"
+    # Among numbers and expressions, [2, 8] is an interval.
+    if (kinds["math"] or kinds["json"]) and numbers + kinds["math"] + kinds["json"] >= most:
+        return "math" if kinds["math"] or not any(answer.startswith("{") for answer in rest) else "json"
+    if code := next((draft for draft in drafts + others if is_code(draft.answer)), None):
         notes.append(f"Answers are compared as text, since {quoted(code.answer)} ({code.record.where}) starts with 0.")
         return "text"
-    numbers = sum(bool(readings(draft.answer)) for draft in drafts)
-    if numbers >= _MOSTLY * len(drafts):
+    if numbers >= most and all(readings(other.answer) for other in others):
         return "number"
-    return "yes_no" if sum(_word(draft) in _YES_NO for draft in drafts) >= _MOSTLY * len(drafts) else "text"
+    is_yes_no = sum(_word(draft) in YES_NO for draft in drafts) >= most
+    return "yes_no" if is_yes_no and all(_word(other) in YES_NO for other in others) else "text"
 
 
 def _decimal_mark(rows: list[tuple[Draft, dict[str, str]]], notes: list[str]) -> str:

@@ -22,7 +22,9 @@ class DataArguments:
     answer_column: str | None = flag(None, "The column of answers, if it has no usual name.")
     rationale_column: str | None = flag(None, "The column of worked steps, if it has no usual name.")
     choices_column: str | None = flag(None, "The column that lists the options, if it has no usual name.")
-    context_column: str | None = flag(None, "The column of text to put before each question, if it has no usual name.")
+    context_column: str | None = flag(
+        None, "The column of text to put before each question, or several with commas between them: table,text."
+    )
     answer_kind: AnswerKind | None = flag(None, "How answers are compared. By default it is inferred from them.")
     decimal_mark: Literal["point", "comma"] | None = flag(
         None,
@@ -30,3 +32,8 @@ class DataArguments:
     )
     base_instruction: str | None = flag(None, "What the base is told, in place of the task's instruction.")
     assistant_instruction: str | None = flag(None, "What the assistant is told, in place of the task's instruction.")
+    encoding: str | None = flag(None, "The encoding of your text files, such as cp1250. By default it is detected.")
+
+    def __post_init__(self) -> None:
+        if isinstance(self.context_column, (list, tuple)):  # one text, as in stored results and studies' ids
+            self.context_column = ",".join(self.context_column)

@@ -1,7 +1,8 @@
 """The benchmarks. To add one, declare it here and write its card in hub_cards/."""
 
+import unicodedata
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, get_args
 
 from ...errors_cyclecot import CycleCoTError
@@ -25,6 +26,7 @@ class Benchmark:
     group: Key = wording_key  # training rows with one key stay on one side of the validation cut
     parse_tsv: Callable[[str], dict[str, Any]] | None = None  # for a file that has no header
     families: Callable[[list[Example]], dict[str, str]] | None = None  # by id: intervals resample these, not rows
+    overlap: Key = wording_key  # training rows with a test row's key are left out
 
 
 def _declare(name: str, title: str, kind: AnswerKind, version: int, hub_id: str, **fields: Any) -> Task:
@@ -137,6 +139,10 @@ _DECLARED = (
 BENCHMARKS = {benchmark.task.name: benchmark for benchmark in _DECLARED}
 
 
+def _in_any_form(example: Example) -> str:
+    return wording_key(replace(example, question=unicodedata.normalize("NFKC", example.question)))
+
+
 def register_benchmark(
     name: str,
     convert: Callable[[rows.Row], Example],
@@ -152,7 +158,7 @@ def register_benchmark(
     Args:
         name: What results and cards call it.
         convert: Makes an [`Example`] of a row.
-        kind: How answers are compared: "number", "choice", "yes_no" or "text".
+        kind: How answers are compared: "number", "choice", "yes_no", "text", "math" or "json".
         files: For "train", "test" and optionally "validation", a file under `data_dir` or the working folder.
         hub_id, hub_splits: Or a Hub dataset, and its name for each of those splits. By default, "train" and "test".
         **task: Any of `title`, `version`, `hub_config`, `base_instruction`, `assistant_instruction`, `assistant_cue`.
@@ -171,4 +177,4 @@ def register_benchmark(
     on_hub = {split: (theirs,) for split, theirs in (hub_splits or {"train": "train", "test": "test"}).items()}
     paths = {split: (str(path),) for split, path in (files or {}).items()}
     declared = usual_task(name, task.pop("title", name), kind, hub_id=hub_id, **task)
-    BENCHMARKS[name] = Benchmark(declared, convert, on_hub if hub_id else {}, paths, sizes={})
+    BENCHMARKS[name] = Benchmark(declared, convert, on_hub if hub_id else {}, paths, sizes={}, overlap=_in_any_form)

@@ -1,4 +1,4 @@
-"""One cell's value as text, as a list of options, or as a conversation."""
+"""One cell's value as text, as a passage, as answers or as a list of options."""
 
 import ast
 import json
@@ -18,7 +18,14 @@ from .records import quoted
 _NOT_TEXT = re.compile(r"[\0\ud800-\udfff]")
 _SPREADSHEET_ERROR = re.compile(r"#(?:N/A|(?:DIV/0|VALUE|REF|NUM|NULL|SPILL|CALC|ERROR)!|NAME\?)")
 _UNPARSED = (ValueError, TypeError, SyntaxError, RecursionError, MemoryError)
-_SPEAKERS = {"human": "user", "gpt": "assistant", "model": "assistant", "developer": "system"}
+_STRING = r"""u?'(?:[^'\\]|\\.)*+'?|u?"(?:[^"\\]|\\.)*+"?"""
+_PRINTED = re.compile(rf"{_STRING}|,\s*dtype=(?:\w+|'[^']*')|array\(|[-+.\w]+|\S")
+
+
+def is_empty(value: Any) -> bool:
+    if isinstance(value, str):
+        return not value.strip()
+    return value is None or value == [] or value == {} or (isinstance(value, float) and math.isnan(value))
 
 
 def as_text(value: Any, what: str) -> str:
@@ -45,20 +52,91 @@ def as_text(value: Any, what: str) -> str:
     return str(value)
 
 
-def _parsed(value: Any) -> Any:
+def _python_literal(text: str) -> Any:
+    """NumPy, and so `Dataset.to_csv`, prints a list without commas, and as `array(...)` inside a mapping."""
+    source = ["("]
+    for token in _PRINTED.findall(text):
+        if source[-1] not in ("(", "[", "{", ",", ":") and token[0] not in ")]},:":
+            source.append(",")
+        if not token.startswith(",") or token == ",":  # else it is the array's dtype
+            source.append("(" if token == "array(" else token)
+    return ast.literal_eval(" ".join(source[1:]))
+
+
+def parsed(value: Any) -> Any:
     """A list or mapping that a table's cell holds as JSON, or as Python prints it."""
     if isinstance(value, str) and value.lstrip().startswith(("[", "{")):
-        for parse in (json.loads, ast.literal_eval):
+        for parse in (json.loads, _python_literal):
             with suppress(*_UNPARSED), warnings.catch_warnings(action="ignore"):
                 return parse(value.strip())
     return value
+
+
+def is_json(text: str) -> bool:
+    """Whether the text is a JSON object or array."""
+    with suppress(*_UNPARSED):
+        return text.startswith(("[", "{")) and json.loads(text) is not None
+    return False
+
+
+def as_json(value: Any, what: str = "answer") -> str:
+    text = json.dumps(value, ensure_ascii=False, default=lambda other: as_text(other, what))  # such as dates
+    return as_text(text, what)
+
+
+def _is_flat(value: Any) -> bool:
+    return isinstance(value, list) and not any(isinstance(item, (list, Mapping)) for item in value)
+
+
+def as_passage(value: Any) -> str:
+    """A text, a list of sentences, a table as a list of rows, or else the value's JSON."""
+    if not isinstance(value, (list, Mapping)):
+        return as_text(value, "context")
+    if _is_flat(value):
+        return "\n".join(filter(None, (as_text(sentence, "context") for sentence in value)))
+    if all(map(_is_flat, value)):
+        return "\n".join(" | ".join(as_text(cell, "context") for cell in row) for row in value)
+    return as_json(value, "context")
+
+
+def as_answers(value: Any, is_plural: bool) -> tuple[list[str], list[str]] | None:
+    """The right answers that a cell lists, and its other fields. None where it is one value.
+
+    A list of numbers is one value, and so is a list written as text, unless the column's name is a plural.
+    """
+    if isinstance(value, str) and (is_plural or "'aliases':" in value):
+        value = parsed(value)
+    spans = value if isinstance(value, list) else [value]
+    fields = {name: None for span in spans if isinstance(span, Mapping) for name in span}
+    if isinstance(value, Mapping) and "value" in value and isinstance(value.get("aliases"), list):  # TriviaQA
+        answers, used = [value["value"], *value["aliases"]], {"value", "aliases"}
+    elif fields and all(isinstance(span, Mapping) and "text" in span for span in spans):  # SQuAD
+        if not is_plural and "answer_start" not in fields:
+            return None
+        answers, used = [], {"text"}
+        for span in spans:
+            answers += span["text"] if isinstance(span["text"], list) else [span["text"]]
+    elif _is_flat(value) and (is_plural or len(value) < 2 or all(isinstance(item, str) for item in value)):
+        answers, used = value, set()
+    else:
+        return None
+    return list(filter(None, (as_text(one, "answer") for one in answers))), [f for f in fields if f not in used]
+
+
+def other_option_fields(value: Any) -> list[str]:
+    """What a cell of options holds beside their labels and texts."""
+    value = parsed(value)
+    if isinstance(value, Mapping):
+        value = [value] if isinstance(value.get("text"), list) else []
+    options = [option for option in value if isinstance(option, Mapping)] if isinstance(value, list) else []
+    return [name for option in options for name in option if name not in ("label", "text")]
 
 
 def as_options(value: Any) -> tuple[list[str], list[str]]:
     """The options' texts without their letters, and the labels that the data gave them, if any."""
     if value is None:
         return [], []
-    value = _parsed(value)
+    value = parsed(value)
     labels: Any = []
     if isinstance(value, str):
         separator = next((mark for mark in "\n|;" if mark in value.strip()), "\n")
@@ -85,22 +163,3 @@ def as_options(value: Any) -> tuple[list[str], list[str]]:
     if "" in texts:
         raise CycleCoTError(f"option {LETTERS[texts.index('')]} is empty. Fill it in or remove it.")
     return texts, [as_text(label, "label") for label in labels] if isinstance(labels, list) else []
-
-
-def as_turns(value: Any) -> list[tuple[str, str]] | None:
-    """A conversation's (role, text) pairs, or None where the value is no conversation."""
-    if isinstance(value, str) and re.match(r"\s*\[\s*\{", value):
-        value = _parsed(value)
-    if not isinstance(value, list) or not value:
-        return None
-    if not all(isinstance(turn, Mapping) and ("role" in turn or "from" in turn) for turn in value):
-        return None
-    turns = []
-    for turn in value:
-        role, content = str(turn.get("role") or turn.get("from")).lower(), turn.get("content", turn.get("value"))
-        if isinstance(content, list):
-            if not all(isinstance(part, Mapping) and part.get("type") == "text" for part in content):
-                raise CycleCoTError("a message has a part that is not text. Remove it.")
-            content = "\n".join(as_text(part.get("text"), "message") for part in content)
-        turns.append((_SPEAKERS.get(role, role), as_text(content, "message")))
-    return turns

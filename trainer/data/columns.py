@@ -1,7 +1,7 @@
 """Which column holds the question, the answer and the rest."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import takewhile
@@ -29,11 +29,13 @@ USUAL_NAMES = {
     "answer": (
         *("answer", "answers", "finalanswer", "correctanswer", "answerkey", "groundtruth", "gold"),
         *("target", "targets", "completion", "correct", "label", "response", "output", "solution", "result"),
+        "chosen",
     ),
     "rationale": ("rationale", "reasoning", "explanation", "steps", "cot", "chainofthought", "facts", *COMPLETIONS),
     "choices": ("choices", "options"),
     "context": ("context", "passage", "body", "input"),
     "id": ("id", "qid", "uid"),
+    "other_answers": ("otheranswers",),
 }
 
 
@@ -47,6 +49,15 @@ def plain(name: str) -> str:
 class Columns:
     roles: dict[str, str]  # role: plain name
     options: tuple[str, ...] = ()  # the plain names of the columns A, B, C ..., where each option has its own
+    contexts: tuple[str, ...] = ()  # plain names
+
+    @property
+    def used(self) -> set[str]:
+        return {*self.roles.values(), *self.options, *self.contexts}
+
+    def describe(self) -> dict[str, str]:
+        several = {"choices": self.options, "context": self.contexts}
+        return self.roles | {role: ", ".join(names) for role, names in several.items() if names}
 
 
 def named_columns(args: DataArguments) -> dict[str, str]:
@@ -54,16 +65,35 @@ def named_columns(args: DataArguments) -> dict[str, str]:
     return {role: name for role in USUAL_NAMES if (name := getattr(args, f"{role}_column", None))}
 
 
-def _match(names: Iterable[str], named: Mapping[str, str]) -> Columns:
+def _listed(value: str, role: str, names: Iterable[str]) -> list[str]:
+    """The columns that a flag names. A column whose own name has a comma stays one."""
+    is_one = role != "context" or any("," in name and plain(name) == plain(value) for name in map(str, names))
+    return [value] if is_one else [name.strip() for name in value.split(",") if name.strip()]
+
+
+def fitting(named: Mapping[str, str], names: Collection[str]) -> dict[str, str]:
+    """The flags, cut down to the columns that are present."""
+    present = set(map(plain, names))
+    found = {role: [n for n in _listed(value, role, names) if plain(n) in present] for role, value in named.items()}
+    return {role: ",".join(columns) for role, columns in found.items() if columns}
+
+
+def _match(names: Collection[str], named: Mapping[str, str], empty: Collection[str] = ()) -> Columns:
     free = set(map(plain, names))
-    roles = {role: plain(name) for role, name in named.items() if plain(name) in free}
-    free -= set(roles.values())
+    given = {role: tuple(map(plain, _listed(value, role, names))) for role, value in fitting(named, names).items()}
+    roles = {role: columns[0] for role, columns in given.items()}
+    free -= {name for columns in given.values() for name in columns}
     for role, usual in USUAL_NAMES.items():
         candidates = (*usual, *CONVERSATIONS) if role == "question" else usual
-        if role not in roles and (found := next((name for name in candidates if name in free), None)):
+        if role not in roles and (found := next((n for n in candidates if n in free and n not in empty), None)):
             roles[role] = found
             free.remove(found)
-    if chat := next((name for name in CONVERSATIONS if name in free or name == roles.get("question")), None):
+    if roles.get("answer") == "chosen":  # without a prompt, TRL's pairs hold whole conversations
+        roles.setdefault("question", "chosen")
+    context = roles.pop("context", None)
+    contexts = given.get("context", (context,) if context else ())
+    chats = (name for name in CONVERSATIONS if (name in free and name not in empty) or name == roles.get("question"))
+    if chat := next(chats, None):
         roles.setdefault("rationale" if "answer" in roles else "answer", chat)
         if roles["answer"] == chat and "question" not in named:  # a `prompt` beside it may be an earlier turn
             roles["question"] = chat
@@ -73,24 +103,39 @@ def _match(names: Iterable[str], named: Mapping[str, str]) -> Columns:
         options = tuple(takewhile(free.__contains__, (prefix + mark for mark in marks)))
         # Columns that are called just a and b are more often a problem's operands than its options.
         if len(options) >= (2 if prefix else 3):
-            return Columns(roles, options)
-    return Columns(roles)
+            return Columns(roles, options, contexts)
+    return Columns(roles, (), contexts)
 
 
-def has_columns(names: Iterable[str], named: Mapping[str, str]) -> bool:
+def has_columns(names: Collection[str], named: Mapping[str, str]) -> bool:
     return {"question", "answer"} <= _match(names, named).roles.keys()
 
 
-def find_columns(names: Iterable[str], named: Mapping[str, str], source: str) -> Columns:
-    names = list(names)
-    columns = _match(names, named)
-    present = f"Its columns are: {', '.join(map(quoted, names[:20])) or 'none'}."
-    for role, name in named.items():
-        if columns.roles.get(role) != plain(name):
-            raise CycleCoTError(f"{source} has no column {name!r}, which --{role}_column names. {present}")
+def _looks_like_data(name: str) -> bool:
+    return len(name.split()) > 3 or bool(re.search(r"[?？。]$|^[-+$]?\d[\d.,/]*$", name))
+
+
+def find_columns(names: list[str], named: Mapping[str, str], source: str, filled: Collection[str]) -> Columns:
+    """A column that is not `filled` gives way to another that can take its role."""
+    columns = _match(names, named, set(map(plain, names)).difference(filled))
+    if not {"question", "answer"} <= columns.roles.keys():
+        columns = _match(names, named)
+    shown = ", ".join(map(quoted, names[:20])) or "none"
+    for role, value in named.items():
+        for name in _listed(value, role, names) or [value]:
+            if plain(name) not in map(plain, names):
+                raise CycleCoTError(
+                    f"{source} has no column {name!r}, which --{role}_column names. Its columns are: {shown}."
+                )
+    if not columns.roles.keys() & {"question", "answer"} and any(_looks_like_data(str(name)) for name in names):
+        raise CycleCoTError(
+            f"{source} seems to have no header: it starts with {shown}. Add a first row that names the columns "
+            "'question' and 'answer'. If that is its header, pass --question_column and --answer_column."
+        )
     for role in ("question", "answer"):
         if role not in columns.roles:
             raise CycleCoTError(
-                f"{source} has no column of {role}s. {present} Call one {role!r}, or name it with --{role}_column."
+                f"{source} has no column of {role}s. Its columns are: {shown}. Call one {role!r} in the header, or "
+                f"name it with --{role}_column."
             )
     return columns

@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 from .statements import stated_answer
 
-AnswerKind = Literal["number", "choice", "yes_no", "text"]
+AnswerKind = Literal["number", "choice", "yes_no", "text", "math", "json"]
 
 
 def _bare(answer: str) -> str:
@@ -24,6 +24,7 @@ class Example:
         rationale: The steps that lead to it.
         choices: The options' texts.
         id: Names it in predictions.
+        other_answers: Further answers that count as right. A model is trained on `answer`.
 
     Example:
         >>> Example("What is 2 + 3?", "5", rationale="2 + 3 = 5").target
@@ -35,9 +36,11 @@ class Example:
     rationale: str | None = None
     choices: list[str] | None = None
     id: str = ""
+    other_answers: list[str] | None = None
 
     def to_dict(self) -> dict[str, Any]:
         optional = {"rationale": self.rationale, "choices": self.choices and list(self.choices), "id": self.id}
+        optional["other_answers"] = self.other_answers and list(self.other_answers)
         return {"question": self.question, "answer": self.answer} | {k: v for k, v in optional.items() if v}
 
     @property

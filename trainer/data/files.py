@@ -1,17 +1,26 @@
 """Files to records: picks the reader for a format."""
 
-import json
 import re
 from collections.abc import Sequence
 from pathlib import Path
 
+import chardet
+
 from ...errors_cyclecot import CycleCoTError
+from .arrow import arrow_rows
 from .json_rows import json_records
-from .records import HeaderTest, Record
-from .tables import text_table_records, workbook_records
+from .records import HeaderTest, Record, quoted
+from .tables import text_table_records
+from .workbooks import workbook_records
 
 JSON_SUFFIXES = (".jsonl", ".ndjson", ".json")
 SUFFIXES = (*JSON_SUFFIXES, ".csv", ".tsv", ".txt", ".parquet", ".xlsx")
+# What spreadsheets and editors write. Among rarer ones, a short Western file is often taken for another.
+ENCODINGS = (
+    *("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le", "utf-32-be"),
+    *("cp1250", "cp1251", "cp1252", "cp1253", "cp1254", "cp1255", "cp1256", "cp874"),
+    *("gb18030", "big5", "cp932", "cp949"),
+)
 
 
 def _names_an_answer(names: Sequence[str]) -> bool:
@@ -23,10 +32,12 @@ def read_records(
     is_header: HeaderTest = _names_an_answer,
     sheet: str | None = None,
     notes: list[str] | None = None,
+    encoding: str | None = None,
 ) -> list[Record]:
     """Every row of a JSON Lines, JSON, CSV, TSV, Parquet or xlsx file, in order and with all its fields.
 
     Cells of a text table stay strings. What was passed over or assumed, such as a title, is added to `notes`.
+    A text file's `encoding` is detected unless it is given.
     """
     path, notes = Path(path), [] if notes is None else notes
     suffix = path.suffix.lower()
@@ -40,24 +51,26 @@ def read_records(
         return workbook_records(path, is_header, sheet, notes)
     if suffix not in (*SUFFIXES, ""):
         raise CycleCoTError(f"{path}: {suffix} files cannot be read. Save it as one of {', '.join(SUFFIXES)}.")
-    text = read_text(path, notes)
+    text = read_text(path, notes, encoding)
     if suffix in JSON_SUFFIXES or (suffix in ("", ".txt") and re.match(r"\s*[{[]", text)):
-        return json_records(text, str(path), is_header)
+        return json_records(text, str(path), is_header, notes)
     return text_table_records(text, str(path), is_header, notes)
 
 
-def read_text(path: Path, notes: list[str]) -> str:
-    """The text of a Unicode or Windows-1252 file, with Unix line ends."""
+def read_text(path: Path, notes: list[str], encoding: str | None = None) -> str:
+    """The file's text, with Unix line ends."""
     raw = path.read_bytes()
+    name = encoding or chardet.detect(raw, max_bytes=len(raw) + 1, include_encodings=ENCODINGS)["encoding"] or "utf-8"
     try:
-        text = raw.decode(json.detect_encoding(raw))
+        text = raw.decode(name).removeprefix("\ufeff")
     except UnicodeDecodeError as error:
-        where = f"{path}, line {len(raw[: error.start + 1].splitlines())}"
-        text = raw.decode("cp1252", errors="replace")
-        # Western text has none of these: bytes without a meaning, accented letters in UTF-8, or words without ASCII.
-        if re.search(r"[\0\ufffd]|[ÂÃ][^\0-\x7f]|[^\0-\x7f]{4}", text):
-            raise CycleCoTError(f"{where}: this is not UTF-8, UTF-16 or Windows-1252. Save it as UTF-8.") from None
-        notes.append(f"{where} is not UTF-8, so the file was read as Windows-1252.")
+        line = len(raw[: error.start + 1].splitlines())
+        raise CycleCoTError(f"{path}, line {line}: this is not {name}. Save it as UTF-8, or set --encoding.") from None
+    except (LookupError, ValueError):
+        raise CycleCoTError(f"--encoding cannot be {quoted(name)}. Give a name such as utf-8 or cp1250.") from None
+    if not encoding and not name.lower().startswith("utf") and (word := re.search(r"[^\0-\x7f]", text)):
+        sample = quoted(text[max(word.start() - 15, 0) : word.end() + 25])
+        notes.append(f"{path} was read as {name}, which gives {sample}. If that is wrong, set --encoding.")
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
@@ -66,7 +79,7 @@ def _parquet_records(path: Path) -> list[Record]:
     import pyarrow.parquet
 
     try:
-        rows = pyarrow.parquet.ParquetFile(path).read().to_pylist()
+        rows = arrow_rows(pyarrow.parquet.ParquetFile(path).read())
     except (pyarrow.ArrowException, OSError, ValueError) as error:
         raise CycleCoTError(f"{path} cannot be read as Parquet ({error}). Export it again.") from None
     return [Record(row, number, str(path), "row") for number, row in enumerate(rows, 1)]

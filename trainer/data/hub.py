@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from ...errors_cyclecot import CycleCoTError
+from .arrow import arrow_rows
 from .records import Record
 
 
@@ -40,7 +41,7 @@ def dataset_records(dataset: Any, source: str) -> list[Record]:
     """The rows of one split, with class labels by name. An unlabelled row (-1) has none."""
     import datasets
 
-    rows = dataset.with_format("arrow")[:].to_pylist()
+    rows = arrow_rows(dataset.with_format("arrow")[:])
     for column, feature in dataset.features.items():
         if isinstance(feature, datasets.ClassLabel):
             names = dict(enumerate(feature.names))

@@ -91,7 +91,7 @@ class _Scanner:
                     raise self.error("this is not valid JSON (a comma or the closing ] is missing). Add it.")
 
 
-def json_records(text: str, source: str, is_header: HeaderTest) -> list[Record]:
+def json_records(text: str, source: str, is_header: HeaderTest, notes: list[str]) -> list[Record]:
     """Reads objects one after another, an array of objects, or one object that holds such an array."""
     values = list(_Scanner(text, source))
     if len(values) == 1 and isinstance(only := values[0][0], dict) and not is_header(list(only)):
@@ -100,6 +100,8 @@ def json_records(text: str, source: str, is_header: HeaderTest) -> list[Record]:
             raise CycleCoTError(f"{source} holds several lists of rows, {quoted(arrays)}. Give each its own file.")
         if arrays:
             values = [(row, 0, 0) for row in only[arrays[0]]]
+            if others := ", ".join(repr(key) for key in only if key != arrays[0]):
+                notes.append(f"{source}: the rows are those of {arrays[0]!r}. Not used: {others}.")
     by_line = all(line for _, line, _ in values) and len({line for _, line, _ in values}) == len(values)
     unit, records = "line" if by_line else "row", []
     for number, (value, line, length) in enumerate(values, 1):

@@ -75,7 +75,9 @@ def _check(args: DataArguments) -> None:
         if getattr(args, name) not in (None, *allowed):
             raise CycleCoTError(f"--{name} cannot be {getattr(args, name)!r}. Choose from: {', '.join(allowed)}.")
     if args.dataset in BUILT_IN and (args.eval_dataset or args.dataset) in BUILT_IN:
-        given = [name for name in ("dataset_config", "dataset_split", "decimal_mark") if getattr(args, name)]
+        given = [
+            name for name in ("dataset_config", "dataset_split", "decimal_mark", "encoding") if getattr(args, name)
+        ]
         if given := given + [f"{role}_column" for role in named_columns(args)]:
             raise CycleCoTError(f"--{given[0]} is for your own data, and {args.dataset} is built in. Remove the flag.")
 

@@ -1,6 +1,7 @@
 """Numbers as spreadsheets and locales spell them."""
 
 import re
+import struct
 from decimal import Decimal
 
 _LOOK_ALIKES = str.maketrans("０１２３４５６７８９．，－−–\u202f\u2009’", "0123456789.,---  '")
@@ -10,6 +11,24 @@ _DIGITS = {
     "point": re.compile(r"(\d*|[1-9]\d{0,2}(?:[, ']\d{3})+|[1-9]\d?(?:,\d\d)+,\d{3})(?:\.(\d+))?"),
     "comma": re.compile(r"(\d*|[1-9]\d{0,2}(?:[. ']\d{3})+)(?:,(\d+))?"),
 }
+_LONG_DECIMAL = re.compile(r"([-+$€£¥ ]*)(\d+[.,]\d{5,40}(?:[eE]-\d\d?)?)( ?[%$€£¥]?)", re.ASCII)
+
+
+def without_noise(text: str) -> str:
+    """0.3 for 0.30000000000000004, and 0.1 for the 32-bit 0.10000000149011612. A third stays as long as it is."""
+    if len(text) < 15 or not (parts := _LONG_DECIMAL.fullmatch(text)):
+        return text
+    typed = Decimal(parts[2].replace(",", "."))
+    value, digits = float(typed), len(typed.as_tuple().digits)
+    is_printed_float = typed in (Decimal(repr(value)), Decimal(f"{value:.17g}"), Decimal(f"{value:.18e}"))
+    if digits < 15 or not is_printed_float or typed == Decimal(value) or value > 1e15:
+        return text
+    for precision, most in ((15, 12), (12, 6), (6, 6)):
+        short = Decimal(f"{value:.{precision}g}").normalize()
+        is_near = precision > 6 or struct.unpack("f", struct.pack("f", float(short)))[0] == value
+        if is_near and len(short.as_tuple().digits) <= most:
+            return parts[1] + f"{short:f}".replace(".", "," if "," in text else ".") + parts[3]
+    return text
 
 
 def readings(text: str) -> dict[str, str]:

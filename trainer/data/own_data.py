@@ -15,10 +15,10 @@ from . import hub, word_problems
 from .answers import settle_answers
 from .arguments import DataArguments
 from .benchmarks import BENCHMARKS
-from .columns import has_columns, named_columns, plain
+from .columns import fitting, has_columns, named_columns
 from .files import SUFFIXES, read_records
 from .records import Record
-from .rows import read_drafts
+from .rows import filled_columns, read_drafts
 from .source import Source
 from .splits import SPLITS, cut_validation, hold_out, remove_overlaps
 from .task import usual_task
@@ -28,26 +28,31 @@ SPLIT_NAMES = {"train": ("train",), "validation": ("validation", "valid", "val",
 Parts = dict[str, Callable[[], list[Record]]]  # a reader for each split that the source has
 
 
-def _open_folder(folder: Path, read: Callable[[Path], list[Record]]) -> Parts:
+def _open_folder(folder: Path, read: Callable[[Path], list[Record]], notes: list[str]) -> Parts:
     parts: Parts = {}
+    others = []
     for file in sorted(folder.iterdir()):
         name = file.stem.lower()
         if file.suffix.lower() in SUFFIXES and any(name in names for names in SPLIT_NAMES.values()):
             if name in parts:
                 raise CycleCoTError(f"{folder} has two files for the split {name!r}. Keep one, or name a file.")
             parts[name] = partial(read, file)
+        elif file.suffix.lower() in SUFFIXES and not name.startswith("."):
+            others.append(repr(file.name))
     if not parts:
         raise CycleCoTError(
             f"{folder} is no saved dataset, and has no file such as train.jsonl or test.csv. Name a file, or for a "
             "folder of benchmarks, pass it as --data_dir with a benchmark's name."
         )
+    if others:
+        notes.append(f"{folder}: not used, since they are not named for a split: {', '.join(others)}.")
     return parts
 
 
 def _open(args: DataArguments, notes: list[str]) -> Parts:
     name, path = args.dataset, Path(args.dataset).expanduser()
     is_header = partial(has_columns, named=named_columns(args))
-    read = partial(read_records, is_header=is_header, sheet=args.dataset_config, notes=notes)
+    read = partial(read_records, is_header=is_header, sheet=args.dataset_config, notes=notes, encoding=args.encoding)
     if not name.strip() or not path.exists():
         if path.suffix.lower() in SUFFIXES or not re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", name):
             close = difflib.get_close_matches(name.lower(), BUILT_IN, n=1) if not path.suffix else []
@@ -66,7 +71,7 @@ def _open(args: DataArguments, notes: list[str]) -> Parts:
     elif hub.is_saved_dataset(path):
         datasets = hub.open_saved(path)
     else:
-        return _open_folder(path, read)
+        return _open_folder(path, read, notes)
     return {split: partial(hub.dataset_records, rows, f"{name}, split {split}") for split, rows in datasets.items()}
 
 
@@ -77,6 +82,8 @@ def _choose(parts: Parts, args: DataArguments, test_only: bool, needs_test: bool
     if args.dataset_split or len(parts) == 1:
         return {"all": args.dataset_split or next(iter(parts))}
     chosen = {ours: name for ours, names in SPLIT_NAMES.items() for name in reversed(names) if name in parts}
+    if others := ", ".join(repr(name) for name in parts if name not in chosen.values()):
+        notes.append(f"These splits are not used: {others}. --dataset_split chooses one.")
     if needs_test and "test" not in chosen and "validation" in chosen:
         chosen["test"] = chosen.pop("validation")
         notes.append(f"There is no test split, so the split {chosen['test']!r} is scored.")
@@ -129,24 +136,21 @@ def load_own(args: DataArguments, test_only: bool, needs_test: bool = True, stri
     """Read `args.dataset`. Without `strict_columns`, a column flag that fits nothing gives way to the usual names."""
     notes: list[str] = []
     parts = _open(args, notes)
-    drafts = {}
+    tables = {}
     for split, name in _choose(parts, args, test_only, needs_test, notes).items():
-        records = parts[name]()
-        if not records:
+        tables[split] = parts[name]()
+        if not tables[split]:
             place = args.dataset if len(parts) == 1 else f"The split {name!r} of {args.dataset}"
-            raise CycleCoTError(f"{place} has no rows. It needs at least one with a question and an answer.")
-        named = named_columns(args)
-        if not strict_columns:
-            named = {role: name for role, name in named.items() if plain(name) in map(plain, records[0].fields)}
+            raise CycleCoTError(f"{place} has no rows. It needs a question and an answer, in a table below a header.")
+    filled = filled_columns(record for records in tables.values() for record in records)
+    drafts = {}
+    for split, records in tables.items():
+        named = named_columns(args) if strict_columns else fitting(named_columns(args), records[0].fields)
         try:
-            drafts[split], columns = read_drafts(records, named)
+            drafts[split], columns = read_drafts(records, named, args.answer_kind, filled, notes)
         except CycleCoTError as error:
             hint = " --dataset_split uses one split alone." if split != "all" else ""
             raise CycleCoTError(f"{error}{hint}") from None
-        ids = {draft.id for draft in drafts[split]}
-        if "" in ids or len(ids) < len(records):
-            for number, draft in enumerate(drafts[split], 1):
-                draft.id = f"row-{number}"
     everything = [draft for part in drafts.values() for draft in part]
     kind = settle_answers(everything, args.answer_kind, args.decimal_mark, notes)
 
@@ -160,7 +164,6 @@ def load_own(args: DataArguments, test_only: bool, needs_test: bool = True, stri
     else:
         task = usual_task(args.dataset, args.dataset, kind, hub_id=args.dataset, hub_config=args.dataset_config)
     splits = {split: [draft.example() for draft in part] for split, part in drafts.items()}
-    roles = columns.roles | ({"choices": ", ".join(columns.options)} if columns.options else {})
-    source = Source(task, task.title, splits, notes=notes, columns=roles)
+    source = Source(task, task.title, splits, notes=notes, columns=columns.describe())
     _divide(source, test_only, needs_test)
     return source

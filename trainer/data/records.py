@@ -15,6 +15,18 @@ TOO_DEEP = f"the row is nested deeper than the limit of {MAX_NESTING} levels. Fl
 HeaderTest = Callable[[Sequence[str]], bool]  # whether these names are the columns that the caller is looking for
 
 
+@dataclass(frozen=True)
+class Uncomputed:
+    """A workbook's formula without a stored value. It is an error only where its text is asked for."""
+
+    cell: str
+
+    def __str__(self) -> str:
+        raise CycleCoTError(
+            f"the formula in {self.cell} has no stored value. Open the workbook in a spreadsheet program and save it."
+        )
+
+
 @dataclass(frozen=True, slots=True)
 class Record:
     """One row with all its fields. `line` counts from 1, in rows where the format has no lines."""

@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Callable
 
 from .example import Example
+from .wording import without_punctuation
 
 Key = Callable[[Example], str]
 Splits = dict[str, list[Example]]
@@ -20,12 +21,12 @@ def rank(purpose: str, text: str) -> bytes:
 
 
 def question_key(example: Example) -> str:
-    """Equal for questions that differ only in letter case, spacing or punctuation. Signs and decimal marks count."""
-    return _PUNCTUATION.sub("", example.question.casefold())
+    """Equal for questions that differ only in letter case, spacing, punctuation or Unicode form."""
+    return without_punctuation(example.question)
 
 
 def wording_key(example: Example) -> str:
-    """Also equal for questions that differ only in their symbols."""
+    """Equal for questions with the same letters and digits. The built-in benchmarks' splits rest on it."""
     return re.sub(r"[\W_]+", "", example.question.casefold())
 
 
@@ -52,11 +53,29 @@ def balanced_sample(examples: list[Example], limit: int | None) -> list[Example]
     return [examples[index] for index in sorted(sorted(turns, key=turns.__getitem__)[:limit])]
 
 
-def hold_out(examples: list[Example], size: int, key: Key = question_key) -> tuple[list[Example], list[Example]]:
-    """(The rest, about `size` held-out examples). Examples with one key stay together, and some always remain."""
+def _group_names(examples: list[Example]) -> list[str]:
+    """One name for all forms of a question. Names decide which rows are held out, so their spelling is fixed."""
+    names = [_PUNCTUATION.sub("", example.question.casefold()) for example in examples]
+    smaller: dict[str, str] = {}
+    first: dict[str, str] = {}
+
+    def smallest(name: str) -> str:
+        while name in smaller:
+            smaller[name], name = smaller.get(smaller[name], smaller[name]), smaller[name]
+        return name
+
+    for example, name in zip(examples, names, strict=True):
+        low, high = sorted(map(smallest, (name, first.setdefault(question_key(example), name))))
+        if low != high:
+            smaller[high] = low
+    return list(map(smallest, names))
+
+
+def hold_out(examples: list[Example], size: int, key: Key | None = None) -> tuple[list[Example], list[Example]]:
+    """(The rest, about `size` held-out examples). One question's or key's examples stay together, and some remain."""
     groups: dict[str, list[int]] = {}
-    for index, example in enumerate(examples):
-        groups.setdefault(key(example), []).append(index)
+    for index, name in enumerate(map(key, examples) if key else _group_names(examples)):
+        groups.setdefault(name, []).append(index)
     held: set[int] = set()
     for name in sorted(groups, key=lambda name: rank("hold out", name))[:-1]:
         if len(held) >= size:
@@ -69,7 +88,7 @@ def hold_out(examples: list[Example], size: int, key: Key = question_key) -> tup
     return [e for i, e in enumerate(examples) if i not in held], [examples[i] for i in sorted(held)]
 
 
-def cut_validation(splits: Splits, key: Key = question_key) -> None:
+def cut_validation(splits: Splits, key: Key | None = None) -> None:
     """Move a tenth of the training rows, and at most 256: enough for early stopping, and cheap after each epoch."""
     splits["train"], splits["validation"] = hold_out(splits["train"], max(1, min(len(splits["train"]) // 10, 256)), key)
 

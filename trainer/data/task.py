@@ -10,12 +10,16 @@ BASE_INSTRUCTIONS: dict[AnswerKind, str] = {
     "choice": 'Think step by step. End with "The answer is" and the letter of one option.',
     "yes_no": 'Think step by step. End with "The answer is yes" or "The answer is no".',
     "text": 'Think step by step. End with "The answer is" and a short answer.',
+    "math": 'Solve step by step. End with "The answer is" and the expression.',
+    "json": 'Think step by step. End with "The answer is" and the JSON value.',
 }
 ASSISTANT_INSTRUCTIONS: dict[AnswerKind, str] = {
     "number": "Plan the calculation for this problem.",
     "choice": "Weigh the options of this question.",
     "yes_no": "Recall the facts that decide this question.",
     "text": "Plan how to answer this question.",
+    "math": "Plan the solution of this problem.",
+    "json": "Work out the values that this question asks for.",
 }
 
 

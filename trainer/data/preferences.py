@@ -1,0 +1,54 @@
+"""TRL's unpaired preferences: each row has a reply, and a `label` that says whether it is a good one."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from ...errors_cyclecot import CycleCoTError
+from .answers import YES_NO
+from .columns import CONVERSATIONS, plain
+from .conversations import messages_in
+from .records import Record
+from .statements import stated_answer
+
+
+def _verdict(value: Any) -> bool | None:
+    return {"true": True, "false": False}.get(str(value).strip().lower()) if isinstance(value, (bool, str)) else None
+
+
+def _reply(cells: dict[str, Any]) -> str | None:
+    for name in (*CONVERSATIONS, "completion", *(("response", "output") if "prompt" in cells else ())):
+        if messages := messages_in(cells.get(name)):
+            role, text = (
+                messages[-1].get(a) or messages[-1].get(b) for a, b in [("role", "from"), ("content", "value")]
+            )
+            return None if str(role).lower() in ("user", "human") else str(text)
+        if isinstance(cells.get(name), str):
+            return cells[name]
+    return None
+
+
+def without_rejected(records: list[Record], named: Mapping[str, str], notes: list[str]) -> list[Record | None]:
+    """The records without their label, and None for each rejected one. Other kinds of data are returned as they are."""
+    label = next((name for name in records[0].fields if plain(name) == "label"), None)
+    if label is None or "label" in map(plain, named.values()):
+        return list(records)
+    verdicts, is_the_answer = [], True
+    for record in records:
+        verdict = _verdict(record.fields.get(label))
+        if verdict is None or (reply := _reply({plain(k): v for k, v in record.fields.items()})) is None:
+            return list(records)
+        verdicts.append(verdict)
+        said = (stated_answer(reply) or reply).strip(" .").casefold()
+        is_the_answer &= YES_NO.get(said) == ("yes" if verdict else "no")
+    if is_the_answer:  # each reply says the yes or no that its label says
+        return list(records)
+    source, way_out = records[0].source, f"If {label!r} holds the answers, pass --answer_column {label}."
+    if not any(verdicts):
+        raise CycleCoTError(f"{source} has only rejected replies: {label!r} is false in every row. {way_out}")
+    notes.append(
+        f"{source}: left out {verdicts.count(False):,} of the rows as rejected replies, whose {label!r} is false. "
+        f"{way_out}"
+    )
+    for record in records:
+        del record.fields[label]
+    return [record if verdict else None for record, verdict in zip(records, verdicts, strict=True)]

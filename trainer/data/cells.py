@@ -106,6 +106,8 @@ def as_answers(value: Any, is_plural: bool) -> tuple[list[str], list[str]] | Non
     """
     if isinstance(value, str) and (is_plural or "'aliases':" in value):
         value = parsed(value)
+    if not isinstance(value, (list, dict)):
+        return None
     spans = value if isinstance(value, list) else [value]
     fields = {name: None for span in spans if isinstance(span, Mapping) for name in span}
     if isinstance(value, Mapping) and "value" in value and isinstance(value.get("aliases"), list):  # TriviaQA

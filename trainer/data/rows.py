@@ -44,7 +44,8 @@ class RowReader:
 
     def _pass_over(self, role: str, fields: Iterable[str] = (), part: str | bool = "") -> None:
         column = self.spelled[self.roles[role]]
-        self.passed_over |= dict.fromkeys(repr(f"{column}.{field}") for field in fields)
+        for field in fields:
+            self.passed_over[repr(f"{column}.{field}")] = None
         if part:
             self.passed_over[f"{part} in {column!r}"] = None
 
@@ -78,7 +79,8 @@ class RowReader:
         id = as_text(str(row["id"]), "id") if isinstance(row.get("id"), (str, int)) else ""
         is_numeric_cell = isinstance(row["answer"], (int, float))
         draft = Draft(record, question, answer, steps, choices, labels, id, is_numeric_cell)
-        draft.accept_too(others)
+        if others:
+            draft.accept_too(others)
         return draft
 
     def _options(self, row: dict[str, Any], cells: dict[str, Any]) -> tuple[list[str], list[str]]:

@@ -47,6 +47,8 @@ def _stated_earlier(text: str) -> str | None:
 
 def steps_and_answer(text: str, is_reply: bool) -> tuple[str, str]:
     """Take a worked answer apart. A text that states no result is the answer as a whole, after any thinking block."""
+    if text.isalnum():
+        return "", text
     if marked := split_marked(text):
         return marked
     thinking, closed, said = text.rpartition("</think>")

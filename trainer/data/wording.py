@@ -10,10 +10,12 @@ _ARITHMETIC = re.compile(rf"(?=[-*/ ])(?:{_OPERAND_BEFORE} ?([-*/]{{1,2}}) ?|(?<
 _PROTECTED = str.maketrans("-*/", "−∗∕")  # so that they no longer look like marks between words
 _THOUSANDS = re.compile(r",(?<=\d,)(?=\d{3}(?!\d))")
 _APOSTROPHE = re.compile(r"'(?<=[a-z]')(?=[a-z])")
-_MARKS = re.compile(r"(?:[\s,;!?\"'`]|(?<!\d)[.:]|[.:](?!\d))+")
-_JOINERS = re.compile(r"(?<=[\w%)]) ?[-*/_]++|(?<![-*/_])[-*/_]++ ?(?=[\w($€£])|_+")
+_STOPS = re.compile(r"[.:](?:(?<!\d.)|(?!\d))")
+_MARKS = bytes.maketrans(b",;!?\"'`_", b" " * 8)
+# A run of marks that touches a word. Patterns start with a fixed character where they can, which is much faster.
+_JOINERS = re.compile(r"[-*/](?<![-*/].)(?:(?:(?<=[\w%)].)|(?<=[\w%)] .))[-*/]*+|[-*/]*+ ?(?=[\w($€£]))")
 _ASIDE = re.compile(r"[(\[{](?=[^\w(\[{)\]}]*+\w)([^(\[{)\]}+−∗∕^=×÷]*+)[)\]}]")
-_SPACES = re.compile(r"(?<!\d) | (?!\d)")
+_BETWEEN_NUMBERS = re.compile(r" (?<=\d ) *+(?=\d)")
 
 
 @cache
@@ -31,8 +33,8 @@ def without_punctuation(text: str) -> str:
         text = re.sub("[⁰¹²³⁴-⁹]+", r"^\g<0>", text.replace("´", "'"))
         text = unicodedata.normalize("NFKC", unicodedata.normalize("NFKC", text).casefold())
         text = re.sub(r"[^\0-\x7f]", lambda found: _ascii_mark(found[0]), text)
-    text = _MARKS.sub(" ", _APOSTROPHE.sub("", _THOUSANDS.sub("", text.lower())))
-    if re.search(r"[-*/_(\[{]", text):
-        text = _ARITHMETIC.sub(lambda found: (found[1] or found[2]).translate(_PROTECTED), text)
-        text = _ASIDE.sub(r" \1 ", _JOINERS.sub(" ", text))
-    return _SPACES.sub("", " ".join(text.split()))
+    text = _STOPS.sub(" ", _APOSTROPHE.sub("", _THOUSANDS.sub("", text.lower())))
+    text = " ".join(text.encode(errors="replace").translate(_MARKS).decode().split())
+    if "-" in text or "*" in text or "/" in text:
+        text = _JOINERS.sub(" ", _ARITHMETIC.sub(lambda found: (found[1] or found[2]).translate(_PROTECTED), text))
+    return _BETWEEN_NUMBERS.sub("_", _ASIDE.sub(r" \1 ", text)).replace(" ", "")

@@ -4,8 +4,10 @@ import csv
 import datetime
 import io
 import json
+import re
 import subprocess
 import sys
+import zipfile
 
 import numpy
 import openpyxl
@@ -137,6 +139,16 @@ def test_a_formula_without_a_value_matters_only_in_a_column_that_is_used(tmp_pat
     for flag in ("rationale_column", "context_column", "choices_column"):
         with pytest.raises(CycleCoTError, match="row 2: the formula in C2 has no stored value"):
             pairs(tmp_path / "a.xlsx", **{flag: "check"})
+
+
+@pytest.mark.parametrize(("stored", "question"), [("P", "P\nq"), ("", "q")])
+def test_a_formula_gives_its_stored_text(tmp_path, stored, question):
+    workbook(tmp_path / "a.xlsx", Sheet=[["question", "answer", "passage", "check"], ["q", 3, "=E2", "=B2"]])
+    with zipfile.ZipFile(tmp_path / "a.xlsx") as before, zipfile.ZipFile(tmp_path / "b.xlsx", "w") as after:
+        for name in before.namelist():
+            cell = f'<c r="C2" t="str"><f>E2</f><v>{stored}</v></c>'
+            after.writestr(name, re.sub('<c r="C2">.*?</c>', cell, before.read(name).decode()))
+    assert pairs(tmp_path / "b.xlsx") == [(question, "3")]
 
 
 @pytest.mark.parametrize("kind", ["float16", "float32"])

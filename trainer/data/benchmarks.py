@@ -19,8 +19,8 @@ class Benchmark:
 
     task: Task
     convert: Callable[[rows.Row], Example]
-    hub_splits: dict[str, tuple[str, ...]]  # part: the Hub's splits that make it up
-    files: dict[str, tuple[str, ...]]  # part: its file under --data_dir; the first that exists is read
+    hub_splits: Mapping[str, tuple[str, ...]]  # part: the Hub's splits that make it up
+    files: Mapping[str, tuple[str, ...]]  # part: its file under --data_dir; the first that exists is read
     sizes: dict[str, int]  # part: its published number of rows
     cut: Callable[[list[Example], list[str]], Splits] | None = None
     group: Key = wording_key  # training rows with one key stay on one side of the validation cut

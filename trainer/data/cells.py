@@ -119,7 +119,7 @@ def as_answers(value: Any, is_plural: bool) -> tuple[list[str], list[str]] | Non
         for span in spans:
             answers += span["text"] if isinstance(span["text"], list) else [span["text"]]
     elif _is_flat(value) and (is_plural or len(value) < 2 or all(isinstance(item, str) for item in value)):
-        answers, used = value, set()
+        answers, used = spans, set()
     else:
         return None
     return list(filter(None, (as_text(one, "answer") for one in answers))), [f for f in fields if f not in used]

@@ -53,7 +53,8 @@ def table_records(
                 f"{source}, {unit} {line}: the header has {quoted(name)} twice. Rename one column.{doubt}"
             )
     records, repeats = [], []
-    nameless, lost = [place for place, name in enumerate(header) if not name], set()
+    nameless = [place for place, name in enumerate(header) if not name]
+    lost: set[int] = set()
     for line, cells in rows:
         if any(cell_names(cells[len(header) :])):
             way_out = f"Put quotes around cells that contain {separator!r}." if separator else "Name the column."

@@ -43,5 +43,8 @@ class Task:
 
 def usual_task(name: str, title: str, kind: AnswerKind, version: int = 1, **fields: Any) -> Task:
     """A task with the usual instructions for its kind of answer, unless `fields` names others."""
-    instructions = {"base_instruction": BASE_INSTRUCTIONS[kind], "assistant_instruction": ASSISTANT_INSTRUCTIONS[kind]}
+    instructions: dict[str, Any] = {
+        "base_instruction": BASE_INSTRUCTIONS[kind],
+        "assistant_instruction": ASSISTANT_INSTRUCTIONS[kind],
+    }
     return Task(name=name, version=version, kind=kind, title=title, **(instructions | fields))

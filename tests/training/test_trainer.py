@@ -202,6 +202,11 @@ def test_validation_is_cut_from_the_training_rows_in_any_of_their_formats(make_m
     assert (len(train), len(validation)) == (18, 2) and not train & validation and cuts == [cuts[0]] * 3
 
 
+def test_a_column_that_is_not_used_is_named(make_model, tmp_path, caplog):
+    make_trainer(make_model(), tmp_path, [row | {"table": "1 | 2"} for row in rows(4)])
+    assert "'table'" in caplog.text
+
+
 def test_push_to_hub_uploads_our_card_and_no_pickle(make_model, tmp_path):
     with StandInHub(tmp_path / "hub") as hub, hub.as_default(tmp_path / "cache"):
         trainer = make_trainer(make_model(), tmp_path / "out", push_to_hub=True, hub_model_id="me/mine")

@@ -17,9 +17,10 @@ def main(argv: list[str]) -> None:
     parser = FlagParser("score", __doc__)
     parser.add_argument("file", type=Path, help="Lines with `answer`, `completion` and any `choices`, or their folder.")
     parser.add_argument("--answer_kind", choices=KINDS, help="How answers are compared. By default it is inferred.")
+    parser.add_argument("--encoding", help="The file's, such as cp1250. By default it is detected.")
     flags = parser.parse(argv)
 
-    figures = tally(read_predictions(flags.file, flags.answer_kind))
+    figures = tally(read_predictions(flags.file, flags.answer_kind, flags.encoding))
     versions = {"cyclecot": __version__, "scorer": SCORER_VERSION}
     logger.info("Scored as %s: %s", figures["kind"], summary(figures))
     print(json.dumps({"format_version": FORMAT_VERSION, **figures, "versions": versions}, indent=2))

@@ -44,6 +44,11 @@ class Example:
         return {"question": self.question, "answer": self.answer} | {k: v for k, v in optional.items() if v}
 
     @property
+    def answers(self) -> list[str]:
+        """All that are right."""
+        return [self.answer, *(self.other_answers or ())]
+
+    @property
     def prompt(self) -> str:
         """The user's turn: the question and its lettered options, without an instruction."""
         options = (f"({letter}) {text}" for letter, text in zip(LETTERS, self.choices or (), strict=False))

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection, Iterable, Mapping
+from contextlib import suppress
 from typing import Any
 
 from ...errors_cyclecot import CycleCoTError
@@ -176,6 +177,15 @@ def read_drafts(
     if note := reader.note(records[0].source, filled, uses_ids):
         notes.append(note)
     return drafts, reader.columns
+
+
+def unused_fields(rows: list[Mapping[str, Any]]) -> str | None:
+    """The note on what `to_example` passes over, for rows that share their columns."""
+    records, notes = [Record(dict(row), number, "The dataset") for number, row in enumerate(rows, 1)], list[str]()
+    with suppress(CycleCoTError):
+        if records:
+            read_drafts(records, {}, None, filled_columns(records), notes)
+    return notes[-1] if notes else None
 
 
 def to_example(row: Mapping[str, Any]) -> Example:

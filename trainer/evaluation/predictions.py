@@ -46,7 +46,7 @@ def to_json_lines(lines: Iterable[Line]) -> str:
     return "".join(json.dumps(line, ensure_ascii=False).translate(_LINE_BREAKS) + "\n" for line in lines)
 
 
-def read_predictions(path: Path, kind: str | None = None) -> list[Line]:
+def read_predictions(path: Path, kind: str | None = None, encoding: str | None = None) -> list[Line]:
     """Read and score a predictions file, ours or anyone's. Only `answer`, `completion` and any `choices` are needed."""
     if path.is_dir():
         path = path / PREDICTIONS_FILE
@@ -54,7 +54,10 @@ def read_predictions(path: Path, kind: str | None = None) -> list[Line]:
         raise CycleCoTError(
             f"There is no file {path}. Give a predictions file, or a folder that `cyclecot eval` wrote."
         )
-    records = [record for record in read_records(path) if not _is_summary(record)]
+    notes: list[str] = []
+    records = [record for record in read_records(path, notes=notes, encoding=encoding) if not _is_summary(record)]
+    for note in notes:
+        logger.warning("Note: %s", note)
     if not records:
         raise CycleCoTError(f"{path} holds no predictions.")
     lines = [_line(record.fields, record.where, kind) for record in records]
@@ -136,6 +139,8 @@ def _line(row: dict[str, Any], where: str, kind: str | None) -> Line:
         value = fields.get(name)
         try:
             line[name] = None if value in (None, "") else convert(value)
+        except CycleCoTError as error:  # a formula without a value
+            raise CycleCoTError(f"{where}: {error}") from None
         except (ValueError, TypeError, KeyError, OverflowError, RecursionError):
             raise CycleCoTError(f"{where}: {name!r} must be {wanted}, not {str(value)[:60]!r}.") from None
     if not (line["answer"] or "").strip():

@@ -157,7 +157,7 @@ def encode_questions(
 
 
 def examples_digest(examples: Sequence[Example]) -> str:
-    return _digest([[example.id, example.prompt, example.answer] for example in examples]).hex()
+    return _digest([[example.id, example.prompt, *example.answers] for example in examples]).hex()
 
 
 def _settings(data: Data, examples: Sequence[Example], args: GenerationArguments) -> Settings:

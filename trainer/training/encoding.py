@@ -14,6 +14,7 @@ from ...errors_cyclecot import CycleCoTError
 from ...modeling_cyclecot import Counts, CycleCoTForCausalLM
 from ...prompts_cyclecot import PromptFormat
 from ..data import Example, to_example
+from ..data.rows import unused_fields
 from ..data.splits import cut_validation
 
 logger = logging.getLogger(__name__)
@@ -47,7 +48,11 @@ def encode(prompts: PromptFormat, question: str, target: str) -> Row:
 def as_examples(dataset: Iterable[Example | Mapping[str, Any]]) -> list[Example]:
     if isinstance(dataset, str | Mapping) or not hasattr(dataset, "__len__"):
         raise CycleCoTError(f"A {type(dataset).__name__} is no dataset here. Pass a Dataset or a list of rows.")
-    return [row if isinstance(row, Example) else to_example(row) for row in dataset]
+    rows = list(dataset)
+    examples = [row if isinstance(row, Example) else to_example(row) for row in rows]
+    if note := unused_fields([row for row in rows if not isinstance(row, Example)]):
+        logger.warning("Note: %s", note)
+    return examples
 
 
 def with_validation(examples: list[Example]) -> tuple[list[Example], list[Example]]:

@@ -79,7 +79,8 @@ def self_written(
 def _right_chain(line: Line, limit: int) -> str | None:
     """The first that ends by itself with the right answer."""
     chains = zip(line.get("samples", [line["completion"]]), line.get("sample_tokens", [line["tokens"]]), strict=True)
+    answers = [line["answer"], *(line.get("other_answers") or ())]
     for text, tokens in chains:
-        if tokens < limit and score_answer(text, line["answer"], line.get("choices"), line["kind"]).correct:
+        if tokens < limit and score_answer(text, answers, line.get("choices"), line["kind"]).correct:
             return text.strip()
     return None

@@ -95,7 +95,7 @@ class Reinforcement:
         """An answer that was cut off is wrong, so that no loop is rewarded for the number that it stopped on."""
         ends, examples = end_tokens(self.reasoner), (self.examples[name] for name in prompts)
         return [
-            float(ids[-1] in ends and score_answer(text, example.answer, example.choices, self.kind).correct)
+            float(ids[-1] in ends and score_answer(text, example.answers, example.choices, self.kind).correct)
             for text, ids, example in zip(completions, completion_ids, examples, strict=True)
         ]
 

@@ -1,7 +1,7 @@
 """What users stored with a release opens in this one.
 
-`format-1.zip` was written by commit 52b16f2, and is never written again. It holds two tiny random backbones, a recipe,
-the folder that `cyclecot train --config recipe.yaml` made of them, and the logits that the model gave.
+Each `format-N.zip` is never written again. It holds a recipe, the checkpoint and results that `cyclecot train --config
+recipe.yaml` made, and the logits that the model gave. The first also holds the two tiny random backbones of all.
 """
 
 import json
@@ -14,6 +14,7 @@ from stand_in_hub import StandInHub
 from transformers.dynamic_module_utils import get_class_from_dynamic_module
 
 from cyclecot import CycleCoTForCausalLM
+from cyclecot.configuration_cyclecot import FORMAT_VERSION
 from cyclecot.trainer.cli import main
 
 
@@ -21,12 +22,14 @@ def read(name):
     return json.loads(Path(name).read_bytes())
 
 
-@pytest.fixture(autouse=True)
-def unpacked(tmp_path, monkeypatch):
+@pytest.fixture(autouse=True, params=range(1, FORMAT_VERSION + 1), ids="format {}".format)
+def unpacked(request, tmp_path, monkeypatch):
     shutil.unpack_archive(Path(__file__).with_name("format-1.zip"), tmp_path)
+    shutil.rmtree(tmp_path / "out")
+    shutil.unpack_archive(Path(__file__).with_name(f"format-{request.param}.zip"), tmp_path)
     monkeypatch.chdir(tmp_path)
     config = read("out/config.json")
-    assert config["format_version"] == 1
+    assert config["format_version"] == request.param
     with StandInHub(tmp_path / "hub") as hub, hub.as_default(tmp_path / "cache"):
         for role in ("base", "assistant"):
             hub.add_repo(config[f"{role}_model"], role, commit=config[f"{role}_revision"])

@@ -18,7 +18,7 @@ def in_swap_order(questions: Sequence[str]) -> list[str]:
 
 def share_between_questions(vectors: Tensor) -> float:
     """Of the variance of all numbers in (questions, N, width), the share that is left once their places are known."""
-    vectors = vectors.double()
+    vectors = vectors.cpu().double()
     total = float(vectors.var(correction=0))
     return float(vectors.var(0, correction=0).mean()) / total if total else 0.0
 

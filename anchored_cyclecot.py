@@ -44,7 +44,8 @@ class Whitening(nn.Module):
     @torch.no_grad()
     def fit(self, states: Tensor) -> None:
         """From the states of distinct questions, (B, N, d_a), which then have an RMS of 1 once whitened."""
-        states = states.cpu().double()
+        # Each slot's states depend only on those before it, so further ones are not needed, and missing ones repeat.
+        states = states.cpu().double()[:, torch.arange(len(self.mean)) % states.shape[1]]
         deviation, mean = torch.std_mean(states, dim=0, correction=0)
         varies = deviation > LEAST_SHARE * states.square().mean(0).sqrt()
         # In a few rows, a feature may vary little by chance. It must not be blown up in all later ones.

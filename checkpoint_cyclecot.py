@@ -21,7 +21,7 @@ from transformers.utils import cached_file
 from .backbones_cyclecot import HUB_OPTIONS, explained, pin
 from .configuration_cyclecot import CUSTOM_TYPE, CycleCoTConfig
 from .errors_cyclecot import CycleCoTError
-from .private_cyclecot import SPENT_ARGUMENTS, optional_file
+from .private_cyclecot import SPENT_ARGUMENTS, is_hooked, optional_file
 from .sources_cyclecot import CUSTOM_MODULE, module_for
 
 WEIGHTS = "model.safetensors"
@@ -53,6 +53,12 @@ def digest(weights: dict[str, torch.Tensor]) -> str:
     return found.hexdigest()
 
 
+def stored_config(kind: type[CycleCoTConfig], source: str, **where: Any) -> CycleCoTConfig:
+    """Not `from_pretrained`, which warns of the model_type that a subclass's checkpoint has."""
+    stored, unused = kind.get_config_dict(source, **where)
+    return kind.from_dict(stored, **unused)
+
+
 def load(cls: Any, name: str, config: CycleCoTConfig | None, kwargs: dict[str, Any]) -> Any:
     """Build `cls` from a checkpoint. None of the checkpoint's code is run."""
     kwargs = {key: value for key, value in kwargs.items() if key not in SPENT}
@@ -64,7 +70,7 @@ def load(cls: Any, name: str, config: CycleCoTConfig | None, kwargs: dict[str, A
     if revision is None and not Path(source, where["subfolder"], "config.json").is_file():
         raise CycleCoTError(f"The folder {name} holds no model: it has no config.json.")
     with explained(name):
-        config = cls.config_class.from_pretrained(source, **where) if config is None else copy.deepcopy(config)
+        config = stored_config(cls.config_class, source, **where) if config is None else copy.deepcopy(config)
         try:
             weights = load_file(str(cached_file(source, WEIGHTS, **where)))
         except SafetensorError as error:
@@ -80,8 +86,12 @@ def load(cls: Any, name: str, config: CycleCoTConfig | None, kwargs: dict[str, A
     stored_class, stored_format = (config.architectures or [OUR_CLASS])[0], config.format_version
     if stored_class != OUR_CLASS and not subclasses(cls):
         raise CycleCoTError(
-            f"{name} is a {stored_class}, with code of its own. Load it with that class, or with "
-            "AutoModel.from_pretrained(..., trust_remote_code=True)."
+            f"{name} is a {stored_class}, with code of its own. Load it with that class"
+            + (
+                ", or with AutoModel and trust_remote_code=True."
+                if CUSTOM_MODULE in str(config.to_dict().get("auto_map"))
+                else "."
+            )
         )
 
     model = cls(config, **kwargs)
@@ -124,10 +134,19 @@ def subclasses(kind: type) -> list[type]:
 def answers_like_ours(model: Any, weights: dict[str, torch.Tensor]) -> bool:
     """Whether our own class can load it, as it can a subclass that changes only the loss."""
     members = (member for one in subclasses(type(model)) for member in vars(one).items())
-    modules = {type(part).__module__ for name in TRAINED_PARTS if (part := getattr(model, name)) is not None}
+    parts = [part for name in TRAINED_PARTS if (part := getattr(model, name)) is not None]
+    inside = [module for part in parts for module in part.modules()]
+
+    def is_ours(module: torch.nn.Module, *others: str) -> bool:
+        home = type(module).__module__
+        return (home.endswith("_cyclecot") and not home.endswith(CUSTOM_MODULE)) or home.startswith(others)
+
     return (
         {name for name, value in members if inspect.isfunction(value)} <= LOSS_HOOKS
-        and all(name.endswith("_cyclecot") and not name.endswith(CUSTOM_MODULE) for name in modules)
+        and all(map(is_ours, parts))
+        and all(
+            is_ours(module, "torch.nn") and not (subclasses(type(model)) and is_hooked(module)) for module in inside
+        )
         and all(key.startswith(TRAINED_PARTS) for key in weights)
     )
 

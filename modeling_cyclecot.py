@@ -132,7 +132,8 @@ class CycleCoTForCausalLM(PreTrainedModel, GenerationMixin):
             config.thought_size = thought_size(config, self.base, self._tokenizer)
         kind = Anchors if config.thought_size else StaticThoughts
         static = kind(config, self.base) if config.traits.thoughts == "static" else None
-        parts = (part and part.to(self.device, dtype) for part in (*self.new_projectors(), static))
+        projectors = self.new_projectors() if config.has_assistant else (None, None)
+        parts = (part and part.to(self.device, dtype) for part in (*projectors, static))
         self.forward_projector, self.reverse_projector, self.static_thoughts = parts
         self.base_adapter, self.assistant_adapter = (
             Adapter(getattr(self, role), config.lora_rank, config.lora_alpha, dtype) if config.adapts(role) else None

@@ -1,4 +1,4 @@
-"""The private names of transformers and accelerate that the model relies on. tests/system checks that they exist."""
+"""The private names of torch, transformers and accelerate that the model relies on. tests/system checks that they exist."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -37,6 +37,10 @@ def optional_file(name: str, file: str, **options: Any) -> str | None:
 def execution_device(module: nn.Module) -> Any:
     """Where accelerate runs an offloaded module, if it does."""
     return getattr(getattr(module, "_hf_hook", None), "execution_device", None)
+
+
+def is_hooked(module: nn.Module) -> bool:
+    return bool(module._forward_hooks or module._forward_pre_hooks or "forward" in vars(module))
 
 
 def detach_from_model_config(settings: GenerationConfig) -> None:

@@ -65,8 +65,6 @@ class DraftProjector(nn.Module):
 
 def new_projectors(config: CycleCoTConfig, base: PreTrainedModel) -> tuple[nn.Module | None, nn.Module | None]:
     """The forward and reverse projectors, where the method has them, for a config that its backbones have completed."""
-    if not config.has_assistant:
-        return None, None
     d_a, d_b, size = config.assistant_width, config.base_width, config.bottleneck_size
     assert d_a and d_b
     one_way = not config.traits.has("reverse") or config.inference_only

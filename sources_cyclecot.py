@@ -27,7 +27,7 @@ def module_for(*classes: type) -> str:
             return
         parts[name] = value, ""
         if inspect.ismodule(value):
-            code = _import_module(name, value.__name__)
+            code = _import_module(name, value)
         elif not (inspect.isclass(value) or inspect.isroutine(value)):
             code = f"{name} = {_literal(name, value)}" if getattr(value, "__module__", "") != "typing" else ""
             code = code or f"from typing import {name}"
@@ -48,9 +48,9 @@ def module_for(*classes: type) -> str:
     return "\n\n".join(["from __future__ import annotations", *(code for _, code in parts.values())]) + "\n"
 
 
-def _import_module(name: str, module: str) -> str:
-    if module.partition(".")[0] == "cyclecot":
-        raise CycleCoTError("it uses cyclecot as a module. Write `from cyclecot import ...`")
+def _import_module(name: str, value: Any) -> str:
+    if (module := value.__name__).partition(".")[0] == "cyclecot" or _is_users_own(value):
+        raise CycleCoTError(f"it uses {module} as a module. Write `from {module} import ...`")
     return f"import {module}" + f" as {name}" * (name != module)
 
 
@@ -58,13 +58,15 @@ def _literal(name: str, value: Any) -> str:
     try:
         ast.literal_eval(repr(value))
     except (ValueError, SyntaxError):
-        raise CycleCoTError(f"it uses the variable {name}, which is no plain constant") from None
+        raise CycleCoTError(
+            f"it uses the variable {name}, which is no plain constant. Make it a setting of its config"
+        ) from None
     return repr(value)
 
 
 def _is_users_own(value: Any) -> bool:
     """Neither ours, nor of an installed package."""
-    module = value.__module__ or "builtins"
+    module = getattr(value, "__module__", value.__name__) or "builtins"
     if module.endswith("_cyclecot"):
         return module.endswith(CUSTOM_MODULE)
     file = getattr(inspect.getmodule(value), "__file__", None)

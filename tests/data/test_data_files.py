@@ -283,3 +283,10 @@ def test_command_prints_splits_and_errors(capsys, monkeypatch):
     assert len(capsys.readouterr().out.splitlines()) == 256
     assert main(["data", "gsm8"]) == 2
     assert "Did you mean gsm8k?" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("count", [1, 200])
+def test_a_lone_accent_stays_western(tmp_path, count):
+    rows = "".join(f"Qual è la somma di {n} e 4?,{n + 4}\n" for n in range(count))
+    (tmp_path / "sums.csv").write_text(f"question,answer\n{rows}", encoding="cp1252")
+    assert read_records(tmp_path / "sums.csv")[0].fields["question"] == "Qual è la somma di 0 e 4?"

@@ -95,6 +95,20 @@ def test_any_number_of_thoughts_repeats_those_of_training(make_model, settings):
         torch.testing.assert_close(think(model, "Why?", num_thoughts=count), own.repeat(1, 3, 1)[:, :count])
 
 
+@pytest.mark.parametrize("count", [2, 6])
+def test_the_number_of_thoughts_may_change_before_training(make_model, tmp_path, count):
+    model = make_model(new=True)
+    model.config.num_thoughts = count
+    make_trainer(model, tmp_path, max_steps=1).train()
+    assert think(model, "Why?").shape[1] == count and not model.needs_fitting
+
+
+def test_starting_from_a_checkpoint_keeps_its_assistants_instruction(make_model, tmp_path):
+    make_model(task_name="word_problems", assistant_instruction="Mine.").save_pretrained(tmp_path)
+    flags = parse(["--start_from", str(tmp_path), "--reinforce_steps", "1", "--dataset", "svamp"])
+    assert (flags.data.assistant_instruction, flags.data.base_instruction) == ("Mine.", None)
+
+
 def test_a_static_prompt_has_the_same_size_which_follows_the_base(make_model):
     model, static = make_model(), make_model(assistant=None, method="static_prompt")
     ids = torch.randint(len(model.tokenizer), (1, 40))
@@ -150,7 +164,8 @@ def test_a_run_from_before_the_new_defaults_is_resumed_with_its_own(command, tmp
     record, before = read(tmp_path / "run.json"), (tmp_path / "model.safetensors").read_bytes()
     del record["settings"]["thought_size"], record["settings"]["assistant_cue"]
     (tmp_path / "run.json").write_text(json.dumps(record))
-    assert main(["train", *flags, "--resume_from_checkpoint"]) == 0
+    for more in (["--resume_from_checkpoint", str(tmp_path / "checkpoint-3")], ["--resume_from_checkpoint"]):
+        assert main(["train", *flags, *more]) == 0
     assert (tmp_path / "model.safetensors").read_bytes() == before
     assert read(tmp_path / "config.json")["format_version"] == 1
 

@@ -4,10 +4,12 @@ import json
 
 import pytest
 import torch
+import training_tools
 from training_tools import logged, make_trainer
 from transformers import AutoModel
 
 from cyclecot import CycleCoTError, CycleCoTForCausalLM
+from cyclecot.trainer import train
 from cyclecot.trainer.cli import main
 
 SCALE = 0.5
@@ -47,6 +49,27 @@ class Longer(CycleCoTForCausalLM):
     def auxiliary_losses(self, states, thoughts, slot_states):
         align, cycle = super().auxiliary_losses(states, thoughts, slot_states)
         return align, cycle, 3 * align
+
+
+class Doubled(torch.nn.Linear):
+    def forward(self, x):
+        return 2 * super().forward(x)
+
+
+class Swapped(CycleCoTForCausalLM):
+    def __init__(self, config, **loading):
+        super().__init__(config, **loading)
+        self.forward_projector.w1 = Doubled(config.assistant_width, 16, bias=False)
+
+
+class OtherStates(CycleCoTForCausalLM):
+    def assistant_states(self, questions, num_thoughts):
+        return -super().assistant_states(questions, num_thoughts)
+
+
+class UsesAModule(CycleCoTForCausalLM):
+    def think(self, *args, **kwargs):
+        return training_tools.weights(self)
 
 
 def build(kind, backbones):
@@ -114,3 +137,21 @@ def test_an_earlier_checkpoint_that_lost_a_subclasss_weights_still_opens(make_mo
     assert json.loads((tmp_path / "config.json").read_text())["format_version"] == 1
     with pytest.warns(UserWarning, match="keeps its starting value"):
         WithWeights.from_pretrained(tmp_path)
+
+
+def test_a_replaced_layer_is_not_loaded_as_ours(backbones, tmp_path):
+    build(Swapped, backbones).save_pretrained(tmp_path)
+    with pytest.raises(CycleCoTError, match="is a Swapped"):
+        CycleCoTForCausalLM.from_pretrained(tmp_path)
+
+
+def test_other_states_share_no_cache_with_ours(backbones, tmp_path):
+    models = [build(kind, backbones) for kind in (CycleCoTForCausalLM, OtherStates)]
+    for model in models:
+        make_trainer(model, tmp_path / "out", max_steps=1, states_cache_dir=str(tmp_path / "cache")).train()
+    torch.testing.assert_close(models[0].forward_projector.whiten.mean, -models[1].forward_projector.whiten.mean)
+
+
+def test_a_class_whose_code_cannot_travel_is_refused_before_training_for_the_hub(tmp_path):
+    with pytest.raises(CycleCoTError, match="Write `from training_tools import"):
+        train(model_class=UsesAModule, push_to_hub=True, output_dir=tmp_path)

@@ -60,7 +60,16 @@ def read_records(
 def read_text(path: Path, notes: list[str], encoding: str | None = None) -> str:
     """The file's text, with Unix line ends."""
     raw = path.read_bytes()
-    name = encoding or chardet.detect(raw, max_bytes=len(raw) + 1, include_encodings=ENCODINGS)["encoding"] or "utf-8"
+    guesses = (
+        []
+        if encoding
+        else chardet.detect_all(raw, ignore_threshold=True, max_bytes=len(raw) + 1, include_encodings=ENCODINGS)
+    )
+    # A lone è is also a Russian word, so a near tie goes to the commonest of them.
+    best = max(
+        guesses, key=lambda one: one["confidence"] * (1.15 if one["encoding"] == "Windows-1252" else 1), default={}
+    )
+    name = encoding or best.get("encoding") or "utf-8"
     try:
         text = raw.decode(name).removeprefix("\ufeff")
     except UnicodeDecodeError as error:

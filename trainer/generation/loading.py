@@ -263,6 +263,7 @@ def _custom_class(source: str, revision: str | None, stored: dict[str, Any], kin
         file = cached_file(source, f"{CUSTOM_MODULE}.py", revision=revision)
     spec: Any = spec_from_file_location(f"cyclecot.{CUSTOM_MODULE}", file)
     sys.modules[spec.name] = module = module_from_spec(spec)
-    spec.loader.exec_module(module)
+    with explained(source):  # it may import a package that is not installed
+        spec.loader.exec_module(module)
     custom = getattr(module, name)
     return custom if issubclass(custom, kind) else type(name, (custom, kind), {})

@@ -54,6 +54,12 @@ def write_card(
     settings = {name: config.get(name) for name in shown} | (training or {})
     if config.get("model_type") != CycleCoTConfig.model_type:
         notes = [f"Its class {config['architectures'][0]} changes the method, as custom_cyclecot.py shows.", *notes]
+        inherited = (
+            name
+            for name, item in CycleCoTConfig.settings().items()
+            if item.metadata.get("part") in ("projector", "size")
+        )
+        settings |= dict.fromkeys(inherited)  # which it may have replaced
     all_notes = dict.fromkeys([*filter(None, [verdict(training or {})]), *notes, *(results or {}).get("notes", ())])
 
     # Only the template is Jinja. Everything else goes in as a value, so no user's braces are ever evaluated.

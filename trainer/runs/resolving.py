@@ -2,14 +2,17 @@
 
 import json
 import logging
+from contextlib import suppress
 from dataclasses import fields
 from pathlib import Path
 
 from ...backbones_cyclecot import explained
-from ...configuration_cyclecot import FORMER_DEFAULTS, CycleCoTConfig
+from ...checkpoint_cyclecot import stored_config
+from ...configuration_cyclecot import FORMER_DEFAULTS
 from ...errors_cyclecot import CycleCoTError
 from ...methods_cyclecot import DEFAULT_METHOD, METHODS
 from ..data.own_data import BUILT_IN
+from ..training.arguments import DefaultEpochs
 from ..training.checkpoints import asks_for_newest, asks_to_resume
 from .folder import RUN_FILE
 from .settings import PARTS, Flags, unused_by
@@ -32,7 +35,7 @@ def take_from_checkpoint(flags: Flags) -> None:
     if run.rationales != "given" or run.num_train_thoughts:
         raise CycleCoTError("--start_from skips the stage that --rationales and --num_train_thoughts are for.")
     with explained(run.start_from):
-        config = CycleCoTConfig.from_pretrained(folder)
+        config = stored_config(flags.model_class.config_class, str(folder))
     if config.bundled:
         raise CycleCoTError(f"{run.start_from} is an export. Start from the checkpoint that it was made of.")
     given = {
@@ -48,6 +51,8 @@ def take_from_checkpoint(flags: Flags) -> None:
     vars(flags.model).update({name: getattr(config, name) for name in used})
 
     data = flags.data
+    if config.is_anchored and data.assistant_instruction is None:  # its statistics hold for that one alone
+        data.assistant_instruction = config.assistant_instruction
     if data.dataset == config.task_name or not {data.dataset, config.task_name} & set(BUILT_IN):
         if data.eval_dataset in BUILT_IN:
             raise CycleCoTError(f"{data.eval_dataset} has its own instructions. Score on it later, with cyclecot eval.")
@@ -56,15 +61,18 @@ def take_from_checkpoint(flags: Flags) -> None:
                 setattr(data, name, getattr(config, name))
 
 
-def _resumes_a_former_run(flags: Flags) -> bool:
-    """One that was begun under the defaults of format 1. Its record lacks the settings that came after them."""
+def _keep_recorded_defaults(flags: Flags, unused: set[str]) -> None:
+    """A resumed run keeps the defaults that it began with, which may be an earlier release's."""
     if not asks_to_resume(resume := flags.training.resume_from_checkpoint):
-        return False
+        return
     folder = Path(flags.training.output_dir) if asks_for_newest(resume) else Path(str(resume)).expanduser().parent
-    try:
-        return "thought_size" not in json.loads((folder / RUN_FILE).read_bytes())["settings"]
-    except (OSError, ValueError, KeyError, TypeError):  # the run's folder explains that
-        return False
+    with suppress(OSError, ValueError, KeyError, TypeError):  # the run's folder explains that
+        record = json.loads((folder / RUN_FILE).read_bytes())
+        if flags.model.projector in (None, record["settings"]["projector"]):
+            for name in FORMER_DEFAULTS.keys() - unused:
+                setattr(flags.model, name, getattr(flags.model, name) or record["settings"][name])
+        if isinstance(flags.training.num_train_epochs, DefaultEpochs):
+            flags.training.num_train_epochs = float(record["length"]["num_train_epochs"])
 
 
 def _keep_former_defaults(flags: Flags) -> None:
@@ -101,8 +109,9 @@ def fit_to_method(flags: Flags) -> None:
             " without adapters" * any("lora" in name for name in ignored),
             ", ".join(ignored),
         )
-    if flags.run.format_version == 1 or _resumes_a_former_run(flags):
+    if flags.run.format_version == 1:
         _keep_former_defaults(flags)
+    _keep_recorded_defaults(flags, unused)
     config = flags.config()
     vars(flags.model).update({name: getattr(config, name) for name in FORMER_DEFAULTS.keys() - unused})
     if traits.training == "peft" and (flags.training.shard_base or flags.model.lm_reduction != "mean"):

@@ -9,8 +9,10 @@ from pathlib import Path
 from typing import Any
 
 from ...backbones_cyclecot import LoadOptions
+from ...checkpoint_cyclecot import subclasses
 from ...errors_cyclecot import CycleCoTError
 from ...modeling_cyclecot import CycleCoTForCausalLM
+from ...sources_cyclecot import module_for
 from ..data import Data, Example, load_data
 from ..evaluation.comparison import compare_controls, compare_predictions
 from ..evaluation.controls import Control
@@ -81,6 +83,11 @@ def run(flags: Flags, on_scored: Callable[[RunResult], None] = lambda result: No
     leads = training.process_index == 0
     if not leads:
         logging.getLogger("cyclecot").setLevel(logging.ERROR)
+    if training.push_to_hub and subclasses(flags.model_class):
+        try:
+            module_for(flags.model_class.config_class, flags.model_class)
+        except CycleCoTError as error:
+            raise CycleCoTError(f"Nobody could load a pushed {flags.model_class.__name__}: {error}.") from None
     data = load_data(flags.data)
     rows, validation = training_rows(flags, data)
     folder = RunFolder(flags, settings_of(flags, data.train_task, [rows, validation]))

@@ -10,6 +10,7 @@ from accelerate import PartialState
 from transformers import set_seed
 
 from ...backbones_cyclecot import LoadOptions
+from ...checkpoint_cyclecot import stored_config
 from ...configuration_cyclecot import CycleCoTConfig
 from ...modeling_cyclecot import CycleCoTForCausalLM
 from ..data import Data, Example
@@ -131,7 +132,7 @@ def _first_stage(model: CycleCoTForCausalLM, flags: Flags, job: Job) -> Trained:
 
 def _taken_over(checkpoint: str, job: Job) -> Trained:
     training = {"training_rows": len(job.rows), "validation_rows": len(job.validation), "seed": job.args.seed}
-    task = CycleCoTConfig.from_pretrained(checkpoint).task_name or "other data"
+    task = stored_config(CycleCoTConfig, checkpoint).task_name or "other data"
     note = f"It started from a checkpoint that was trained on {task}. That data's credit and terms apply too."
     return {"training": training, "notes": [note]}
 

@@ -10,7 +10,7 @@ from .words import normalise, tokens
 
 _LETTER = r"""(?:(?i:option|choice|letter)[ :*]{1,4}+)?
     (?: [(\[]\ ?\**+(?P<enclosed>[A-Za-z])\**+\ ?[)\]]
-      | (?P<capital>[A-Z])(?![\w'/+-]|\.\w)
+      | (?P<capital>[A-Z])(?![\w'/+#-]|\.\w)
       | (?P<small>[a-z])(?=[*$]{0,3}+(?:\)|\.?$|\.\s)) )"""
 _OPENING_LETTER = re.compile(_LETTER, re.M | re.X)
 _ALTERNATIVE = re.compile(r"\**+(?:,? or|,? and|,(?= \(?[A-Z]\)?(?:,| or| and)))[ *]++")

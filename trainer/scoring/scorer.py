@@ -21,6 +21,7 @@ KINDS = ("number", "choice", "yes_no", "text", "math", "json")
 Reader = Callable[[str], str | None]
 
 _PAIR = re.compile(r"-?\d+,\d\d?")  # 3,8 is a number with a decimal comma, or a list
+_CURRENCIES = {"$": " dollars", "€": " euros", "£": " pounds"}
 _INTERVAL = re.compile(r"\[[-\d. ]+,[-\d. ]+\]")
 
 
@@ -141,7 +142,7 @@ def _score_number(text: str, shape: str, gold: str) -> Verdict:
         return Verdict(None, False)
     if _PAIR.fullmatch(shape) and found.replace(" ", "") == shape:
         return Verdict(found, True)
-    unit = _quantity(shape)[1]
+    unit = _quantity(shape)[1] or (_CURRENCIES.get(shape[0], "") if not shape.endswith("$") else "")
     if unit and conflict(after := text_after(found, text), unit):
         return Verdict(f"{found} {after.split()[0].rstrip('.,*$}')}", False)
     return Verdict(found, same_number(found, gold))

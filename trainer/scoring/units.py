@@ -3,7 +3,7 @@
 import re
 
 _SPELLINGS = """
-    degree deg °, radian rad, dollar usd, cent, euro eur, rupee, yen, pound lb, ounce oz, ton tonne,
+    degree deg °, radian rad, dollar usd buck, cent, euro eur, rupee, yen, pound lb, ounce oz, ton tonne,
     millimeter millimetre mm, centimeter centimetre cm, meter metre m, kilometer kilometre km kph kmh kmph,
     inch inche in, foot feet ft, yard yd, mile mi mph, acre, hectare ha, milligram mg, gram g, kilogram kilo kg,
     milliliter millilitre ml, liter litre l, gallon gal, quart qt, pint, cup, millisecond ms, second sec s,
@@ -53,4 +53,11 @@ def conflict(after_prediction: str, after_gold: str) -> bool:
     """Whether two numbers are followed by different units."""
     units = {unit_of(re.sub(r"^ in\b", "", after_prediction)), unit_of(after_gold)}  # "5 in all" has no inches
     scales = {re.sub(r"(?s)^ ?(?:°|degrees?) ?([CF])?.*|.*", r"\1", text) for text in (after_prediction, after_gold)}
-    return len(units - {None, "unit"}) == 2 or scales == {"C", "F"}
+    powers = {_power(text) for text in (after_prediction, after_gold)} if None not in units else set()
+    return len(units - {None, "unit"}) == 2 or scales == {"C", "F"} or len(powers) == 2
+
+
+def _power(text: str) -> int:
+    """Of the unit that the text starts with, before any "per"."""
+    unit = re.split(r"/| per ", match[0])[0] if (match := _UNIT.match(text)) else ""
+    return 2 if re.search(r"\bsq|2", unit) else 3 if re.search(r"\bcu(?:b|\b)|3", unit) else 1

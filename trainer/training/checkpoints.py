@@ -69,7 +69,11 @@ def find_checkpoint(resume: Any, folder: Path) -> Path | None:
     if checkpoint and not is_whole(checkpoint):
         raise CycleCoTError(f"{resume} is no whole checkpoint. Give a checkpoint's folder, or `last`.")
     if asks_for_newest(resume) and (found := checkpoints(folder)) and found[0] != checkpoint:
-        logger.warning("%s is damaged or incomplete. Resuming from %s.", found[0], checkpoint or "the beginning")
+        logger.warning(
+            "%s is damaged, incomplete, or saved with --save_only_model. Resuming from %s.",
+            found[0],
+            checkpoint or "the beginning",
+        )
     return checkpoint
 
 
@@ -84,6 +88,6 @@ def difference(before: dict[str, Any], settings: dict[str, Any]) -> str | None:
 def check_same_run(before: dict[str, Any], settings: dict[str, Any]) -> None:
     if change := difference(before, settings):
         raise CycleCoTError(
-            f"The run to be resumed was started with {change}. Resume it with its own settings, "
+            f"The run to be resumed was started with {change}. Give it those settings again, "
             "or start a new run in another --output_dir."
         )

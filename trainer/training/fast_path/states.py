@@ -8,6 +8,7 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
+from ....checkpoint_cyclecot import subclasses
 from ....modeling_cyclecot import CycleCoTForCausalLM
 from .tensor_files import TensorFiles
 
@@ -19,6 +20,8 @@ class AssistantStates:
     """Looks states up by the ids that the assistant reads, which hold its instruction and the question."""
 
     def __init__(self, model: CycleCoTForCausalLM, folder: Path | None) -> None:
+        if any("assistant_states" in vars(kind) for kind in subclasses(type(model))):
+            folder = None  # its states are not those that other runs keep under these names
         self.model, self.files = model, TensorFiles(model, "assistant", folder)
         self._kept: dict[bytes, tuple[Tensor, int]] = {}
 

@@ -4,7 +4,7 @@ PYTHON ?= python3
 BIN := $(abspath $(VENV))/bin
 INSTALLED := $(VENV)/.cyclecot-installed
 
-.PHONY: train test lint wheel-check transformers-check setup
+.PHONY: train test lint wheel-check transformers-check gpu-check setup
 
 train: setup
 	"$(BIN)/python" trainer/run.py $(ARGS)
@@ -25,6 +25,15 @@ wheel-check: setup
 
 transformers-check: setup
 	"$(BIN)/python" tests/publishing/transformers_check.py
+
+# Needs no network once the environment is built. Without a GPU: make gpu-check SHAPES=small
+SHAPES ?= llama qwen
+gpu-check: setup
+	HF_HUB_OFFLINE=1 "$(BIN)/python" -m pytest tests/devices/test_on_device.py
+	for shapes in $(SHAPES); do \
+		HF_HUB_OFFLINE=1 "$(BIN)/cyclecot" bench --shapes $$shapes --dtype bfloat16 --dataset word_problems \
+			--steps 8 --questions 32 --batch_sizes 32 --max_new_tokens 32 --parts training evaluation || exit; \
+	done
 
 setup: $(INSTALLED)
 

@@ -3,27 +3,25 @@
 import functools
 import inspect
 import os
+import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, cast
 
 import torch
-from huggingface_hub import HfApi, metadata_load
-from huggingface_hub.errors import (
-    GatedRepoError,
-    HFValidationError,
-    RepositoryNotFoundError,
-    RevisionNotFoundError,
-    RevisionResolutionError,
-)
+from huggingface_hub import HfApi, constants, metadata_load, try_to_load_from_cache
+from huggingface_hub.errors import GatedRepoError, HFValidationError, RepositoryNotFoundError, RevisionNotFoundError
 from safetensors import SafetensorError
 from torch.utils.checkpoint import checkpoint
 from transformers import (
     MODEL_FOR_CAUSAL_LM_MAPPING,
+    MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING,
     MODEL_FOR_MASKED_LM_MAPPING,
     AutoConfig,
     AutoModelForCausalLM,
+    AutoModelForImageTextToText,
     AutoTokenizer,
     Cache,
     GradientCheckpointingLayer,
@@ -32,12 +30,20 @@ from transformers import (
 )
 from transformers.utils import cached_file
 
-from .errors_cyclecot import CycleCoTError
+from .errors_cyclecot import CycleCoTError, OutOfReachError
 from .private_cyclecot import attention_of, attention_set_to, execution_device
+from .template_cyclecot import own_template
 from .widening_cyclecot import cpu_has_bfloat16, widen_products
 
 HUB_OPTIONS = ("token", "cache_dir", "local_files_only", "force_download", "proxies")
-MODEL_OPTIONS = ("attn_implementation", "device_map", "max_memory", "offload_folder", "low_cpu_mem_usage")
+MODEL_OPTIONS = (
+    "attn_implementation",
+    "device_map",
+    "max_memory",
+    "offload_folder",
+    "low_cpu_mem_usage",
+    "use_kernels",
+)
 SPREAD = ("auto", "balanced", "balanced_low_0", "sequential")  # device maps that name no single device
 DTYPES = {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torch.float16, "float64": torch.float64}
 
@@ -73,8 +79,11 @@ class LoadOptions:
 
     @classmethod
     def parse(cls, kwargs: dict[str, Any]) -> "LoadOptions":
-        """Sort a loading call's keyword arguments, and refuse any that would have no effect."""
-        given = {name: value for name, value in kwargs.items() if value is not None}
+        """Sort a loading call's keyword arguments, and refuse any that would have no effect.
+
+        Private ones are transformers' own business. A published checkpoint must load when it gains another.
+        """
+        given = {name: value for name, value in kwargs.items() if value is not None and not name.startswith("_")}
         hub = {name: given.pop(name) for name in HUB_OPTIONS if name in given}
         model = {name: given.pop(name) for name in MODEL_OPTIONS if name in given}
         dtype = given.pop("dtype", given.pop("torch_dtype", "auto"))
@@ -107,7 +116,7 @@ def explained(name: str) -> Iterator[None]:
         if error.obj is not torch:
             raise
         raise CycleCoTError(f"The config.json of {name} has an unknown dtype {error.name!r}. Correct it.") from error
-    except (OSError, ValueError, ImportError, RevisionResolutionError, SafetensorError) as error:
+    except (OSError, ValueError, ImportError, SafetensorError) as error:
         causes = (error, error.__cause__)
         if any(isinstance(cause, GatedRepoError) for cause in causes):
             problem = f"it is gated. Ask for access at https://huggingface.co/{name}, then run `hf auth login`."
@@ -115,8 +124,6 @@ def explained(name: str) -> Iterator[None]:
             problem = "it is no folder, and no model on the Hub. Check the name; for a private one, `hf auth login`."
         elif any(isinstance(cause, RevisionNotFoundError) for cause in causes):
             problem = "the Hub has no such revision of it. Name another revision, or another copy of the model."
-        elif isinstance(error, RevisionResolutionError):
-            problem = "it is not in the local cache, and the Hub is offline or out of reach. Load it once while online."
         elif isinstance(error, SafetensorError):
             problem = f"its weights are damaged ({error}). Copy or download it again."
         elif "trust_remote_code" in str(error):
@@ -126,7 +133,7 @@ def explained(name: str) -> Iterator[None]:
             )
         else:
             problem = str(error).strip().split("\n")[0][:400]
-        raise CycleCoTError(f"Cannot load {name}: {problem}") from error
+        raise OutOfReachError(f"Cannot load {name}: {problem}") from error
 
 
 def pin(name: str, revision: str | None, hub: dict[str, Any]) -> tuple[str, str | None]:
@@ -135,9 +142,35 @@ def pin(name: str, revision: str | None, hub: dict[str, Any]) -> tuple[str, str 
         if revision not in (None, "main"):
             raise CycleCoTError(f"{name} is a folder here, so it has no revision {revision}. Name it without one.")
         return os.path.abspath(folder), None
-    options = {key: hub[key] for key in ("token", "cache_dir", "local_files_only") if key in hub}
+    if revision and re.fullmatch("[0-9a-f]{40}", revision):
+        return name, revision
+    cause = "offline"
     with explained(name):
-        return name, HfApi().resolve_revision(name, revision=revision, **options).resolved
+        try:
+            if not hub.get("local_files_only"):
+                commit = str(HfApi().model_info(name, revision=revision, token=hub.get("token")).sha)
+                _remember(name, revision or "main", commit, hub.get("cache_dir"))
+                return name, commit
+        except (RepositoryNotFoundError, RevisionNotFoundError, HFValidationError):
+            raise
+        except Exception as error:  # offline, out of reach, or busy: these share no base class
+            status = getattr(getattr(error, "response", None), "status_code", type(error).__name__)
+            cause = f"out of reach or busy ({status})"
+        cached = try_to_load_from_cache(name, "config.json", hub.get("cache_dir"), revision)
+    if not isinstance(cached, str):
+        raise OutOfReachError(
+            f"Cannot load {name}: it is not in the local cache, and the Hub is {cause}. Load it once while online."
+        )
+    return name, Path(cached).parent.name
+
+
+def _remember(name: str, revision: str, commit: str, cache_dir: Any) -> None:
+    """Files that are fetched by their commit leave no note of its branch in the cache, which offline loading needs."""
+    ref = Path(cache_dir or constants.HF_HUB_CACHE, f"models--{name.replace('/', '--')}", "refs", revision).expanduser()
+    with suppress(OSError):  # the cache may be read-only
+        if not ref.is_file() or ref.read_text() != commit:
+            ref.parent.mkdir(parents=True, exist_ok=True)
+            ref.write_text(commit)
 
 
 def _contiguous(head: Any, inputs: tuple[torch.Tensor, ...]) -> tuple[torch.Tensor, ...]:
@@ -159,19 +192,35 @@ class Backbone:
                 raise CycleCoTError(f"The folder {name} holds no model: it has no config.json.")
             self.config = AutoConfig.from_pretrained(self.name, **self._source)
             check_decoder_only(name, self.config)
-            self.tokenizer = AutoTokenizer.from_pretrained(self.name, **self._source)
+            # With mistral-common installed, theirs would be its tokenizer, which takes no chat template.
+            plain = {"mistral_format": False} if re.match("mi[a-z]*tral|pixtral", self.config.model_type) else {}
+            self.tokenizer = AutoTokenizer.from_pretrained(self.name, **self._source, **plain)
         if len(self.tokenizer) <= len(self.tokenizer.added_tokens_decoder):
             raise CycleCoTError(f"{name} has no tokenizer files. Save its tokenizer beside it.")
 
+    @property
+    def auto_class(self) -> Any:
+        """Some language models are published only together with an encoder of images, which then stays idle."""
+        return AutoModelForCausalLM if _is_causal(self.config) else AutoModelForImageTextToText
+
+    @property
+    def merged_settings(self) -> dict[str, Any]:
+        """Of a model from `cyclecot export --merge`: the task and the prompt that it was trained with."""
+        return getattr(self.config, "cyclecot", {})
+
+    @property
+    def template(self) -> str:
+        """Its chat template, without an instruction of ours."""
+        return self.merged_settings.get("base_chat_template") or own_template(self.tokenizer)
+
     def load(self, dtype: torch.dtype, is_base: bool = True) -> PreTrainedModel:
-        options: dict[str, Any] = {"output_loading_info": True, "ignore_mismatched_sizes": True}
+        # transformers would fetch kernels from the Hub on a GPU, which fails offline.
+        options = {"output_loading_info": True, "ignore_mismatched_sizes": True, "use_kernels": False}
+        options |= self.options.model
         if is_base and self.options.quantization_config is not None:
             options["quantization_config"] = self.options.quantization_config
         with explained(self.name):
-            loaded: Any = AutoModelForCausalLM.from_pretrained(
-                self.name, dtype=dtype, **options, **self._source, **self.options.model
-            )
-        model, report = loaded
+            model, report = self.auto_class.from_pretrained(self.name, dtype=dtype, **options, **self._source)
         if report["mismatched_keys"]:
             raise CycleCoTError(
                 f"The weight {min(report['mismatched_keys'])[0]} of {self.name} does not have the shape that its "
@@ -201,10 +250,15 @@ class Backbone:
         return declared if isinstance(declared, str) else None
 
 
+def _is_causal(config: PreTrainedConfig) -> bool:
+    return type(config) in MODEL_FOR_CAUSAL_LM_MAPPING or "AutoModelForCausalLM" in getattr(config, "auto_map", {})
+
+
 def check_decoder_only(name: str, config: PreTrainedConfig) -> None:
     if config.model_type.startswith("cyclecot"):
         raise CycleCoTError(f"{name} is itself a CycleCoT checkpoint. Name an ordinary causal language model.")
-    causal = type(config) in MODEL_FOR_CAUSAL_LM_MAPPING or "AutoModelForCausalLM" in getattr(config, "auto_map", {})
+    wraps_one = type(config) in MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING and _is_causal(config.get_text_config())
+    causal = _is_causal(config) or wraps_one
     encoder = type(config) in MODEL_FOR_MASKED_LM_MAPPING and not getattr(config, "is_decoder", False)
     if config.is_encoder_decoder or encoder or not causal:
         kind = "an encoder-decoder" if config.is_encoder_decoder else "an encoder" if encoder else "another kind of"
@@ -221,6 +275,22 @@ def accepts(model: PreTrainedModel, argument: str) -> bool:
 def accepted(model: PreTrainedModel, **options: Any) -> dict[str, Any]:
     """Those of the options that the model's `forward` names."""
     return {name: value for name, value in options.items() if accepts(model, name)}
+
+
+def has_per_layer_embeddings(model: PreTrainedModel) -> bool:
+    """As in Gemma 3n and Gemma 4, where each layer also looks the token up in a table of its own."""
+    return bool(getattr(model.config.get_text_config(), "hidden_size_per_layer_input", 0))
+
+
+def embedded_inputs(model: PreTrainedModel, ids: torch.Tensor, embeddings: torch.Tensor) -> dict[str, Any]:
+    """The arguments that give it `embeddings` in place of those of `ids`."""
+    if not has_per_layer_embeddings(model):
+        return {"inputs_embeds": embeddings}
+    decoder: Any = next(part for part in model.modules() if hasattr(part, "embed_tokens_per_layer"))
+    table, ids = decoder.embed_tokens_per_layer, ids.to(embeddings.device)
+    rows = table(ids.masked_fill(ids >= table.num_embeddings, 0))  # tokens that stand for images and sound have none
+    per_layer = rows.unflatten(-1, (-1, decoder.config.hidden_size_per_layer_input))
+    return {"inputs_embeds": embeddings, "per_layer_inputs": per_layer}
 
 
 def embeddings_of(model: PreTrainedModel) -> torch.nn.Embedding:

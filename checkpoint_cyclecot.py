@@ -21,7 +21,8 @@ from transformers.utils import cached_file
 from .backbones_cyclecot import HUB_OPTIONS, explained, pin
 from .configuration_cyclecot import CUSTOM_TYPE, CycleCoTConfig
 from .errors_cyclecot import CycleCoTError
-from .private_cyclecot import SPENT_ARGUMENTS, is_hooked, optional_file
+from .licences_cyclecot import licence_files
+from .private_cyclecot import is_hooked, optional_file
 from .sources_cyclecot import CUSTOM_MODULE, module_for
 
 WEIGHTS = "model.safetensors"
@@ -30,7 +31,7 @@ OUR_CLASSES = ["configuration_cyclecot.CycleCoTConfig", f"modeling_cyclecot.{OUR
 LOSS_HOOKS = {"__init__", "auxiliary_losses", "loss_terms", "combine_losses"}
 TRAINED_PARTS = ("forward_projector", "reverse_projector", "static_thoughts", "base_adapter", "assistant_adapter")
 # What the Auto classes and pipelines pass on after they have used it, and options that hold for every checkpoint.
-SPENT = (*SPENT_ARGUMENTS, "adapter_kwargs", "name_or_path", "code_revision")
+SPENT = ("adapter_kwargs", "name_or_path", "code_revision")
 ALWAYS_TRUE = ("use_safetensors", "weights_only")
 
 
@@ -187,6 +188,9 @@ def save(model: Any, folder: Path) -> None:
         model.tokenizer.save_pretrained(aside)
         for source in Path(__file__).parent.glob("*_cyclecot.py"):
             shutil.copyfile(source, Path(aside, source.name))
+        base = str(config.base_model), config.base_revision, config.base_license
+        for name, content in licence_files(*base, model.hub_options).items():
+            Path(aside, name).write_bytes(content)
         if code:
             Path(aside, f"{CUSTOM_MODULE}.py").write_text(code, encoding="utf-8")
         # The config goes last: a folder that has one is complete.

@@ -9,6 +9,7 @@ from transformers import AutoConfig, PreTrainedConfig
 from .backbones_cyclecot import as_dtype
 from .errors_cyclecot import CycleCoTError
 from .methods_cyclecot import DEFAULT_METHOD, METHODS, Method, Part
+from .template_cyclecot import check_template_options
 
 FORMAT_VERSION = 3  # the newest. A model is stored in the oldest format that can hold it.
 CUSTOM_TYPE = "cyclecot_custom"  # of a subclass's checkpoint, so that the Auto classes never take ours in its place
@@ -40,6 +41,8 @@ class CycleCoTConfig(PreTrainedConfig):
         num_thoughts: How many embeddings the assistant hands to the base.
         projector: "anchored", the paper's "residual", or "linear".
         base_instruction, assistant_instruction: What each model reads before the question.
+        system_prompt: The base's, in a chat that has none.
+        chat_template_kwargs: Options of the base's chat template, such as `{"enable_thinking": False}`.
         lambda_align, lambda_cycle: The weights of the auxiliary losses.
         **others: `cyclecot train --help` describes each under "the model".
 
@@ -63,6 +66,11 @@ class CycleCoTConfig(PreTrainedConfig):
 
     # The prompts.
     task_name: str | None = None  # what it was trained on, for which the instructions were written
+    answer_kind: str | None = None  # how that task's answers are read
+    answer_labels: list[str] | None = None  # for the kind label
+    question_columns: dict[str, str] | None = None  # by role: the columns that its questions were made of
+    system_prompt: str | None = None  # for a chat that has no system message
+    chat_template_kwargs: dict[str, Any] | None = None  # options of the base's template, such as enable_thinking
     num_thoughts: int = setting(4, "How many embeddings the assistant hands to the base.", "thoughts")
     base_instruction: str = 'Reason step by step, and end with "The answer is ...".'
     assistant_instruction: str = "Think about how to solve this."
@@ -149,8 +157,9 @@ class CycleCoTConfig(PreTrainedConfig):
             is_number = isinstance(value, int | float) and not isinstance(value, bool)
             if item.type in (float, float | None) and not (is_number and 0 <= value < math.inf):
                 raise CycleCoTError(f"{name} must be a number, 0 or more, not {value!r}.")
-            if name.endswith(("_instruction", "_cue")) and not isinstance(value, str):
+            if name.endswith(("_instruction", "_cue", "_prompt")) and not isinstance(value, str):
                 raise CycleCoTError(f"{name} must be a string. Pass '' for none.")
+        check_template_options(self.chat_template_kwargs or {})
         if not isinstance(self.detach_align_target, bool):
             raise CycleCoTError(f"detach_align_target must be True or False, not {self.detach_align_target!r}.")
         if self.thought_size is not None and not 0 < self.thought_size < 1e4:
@@ -203,7 +212,7 @@ class CycleCoTConfig(PreTrainedConfig):
     @property
     def oldest_format(self) -> int:
         """The first format that can hold this model."""
-        if self.thought_size or self.assistant_cue:
+        if self.thought_size or self.assistant_cue or self.system_prompt or self.chat_template_kwargs:
             return 3
         return 2 if self.adapters or self.inference_only or self.has_draft else self.traits.format_version
 

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from transformers import GenerationConfig, LogitsProcessorList, PreTrainedModel, StoppingCriteriaList
 
-from .backbones_cyclecot import context_length, device_of
+from .backbones_cyclecot import context_length, device_of, embedded_inputs
 from .batches_cyclecot import SlottedBatch, insert_thoughts
 from .errors_cyclecot import CycleCoTError
 
@@ -58,10 +58,10 @@ def with_thoughts(base: PreTrainedModel, defaults: GenerationConfig, thoughts: T
         if start < slots_end:
             copies = len(input_ids) // len(slots)  # beams and return sequences
             embeddings = base.get_input_embeddings()(inputs["input_ids"])
-            inputs["inputs_embeds"] = insert_thoughts(
+            embeddings = insert_thoughts(
                 embeddings, thoughts.repeat_interleave(copies, 0), slots.repeat_interleave(copies, 0), start
             )
-            inputs["input_ids"] = None
+            inputs |= embedded_inputs(base, inputs["input_ids"], embeddings) | {"input_ids": None}
         return inputs
 
     view.prepare_inputs_for_generation = prepare_with_thoughts

@@ -27,7 +27,17 @@ from transformers.utils import logging
 
 from .adapters_cyclecot import Adapter
 from .anchored_cyclecot import Whitening, unit_rms
-from .backbones_cyclecot import Backbone, LoadOptions, accepted, as_dtype, check_fits, checkpoint_layers, device_of
+from .backbones_cyclecot import (
+    Backbone,
+    LoadOptions,
+    accepted,
+    as_dtype,
+    check_fits,
+    checkpoint_layers,
+    context_length,
+    device_of,
+    embedded_inputs,
+)
 from .batches_cyclecot import IGNORE, SlottedBatch, check_ids, insert_thoughts, pad_with_mask, refuse_packed, take
 from .checkpoint_cyclecot import load, save
 from .configuration_cyclecot import CycleCoTConfig, check_count
@@ -105,6 +115,7 @@ class CycleCoTForCausalLM(PreTrainedModel, GenerationMixin):
 
         base = find_backbone(config, "base", options, self.backbone_class)
         assistant = find_backbone(config, "assistant", options, self.backbone_class) if config.has_assistant else None
+        self.hub_options = options.hub
         config.dtype = dtype = options.dtype or as_dtype(config.dtype) or options.dtype_for_device()
         self.base = base.load(dtype)
         record_base(config, base, self.base)
@@ -237,8 +248,9 @@ class CycleCoTForCausalLM(PreTrainedModel, GenerationMixin):
     def _current_formats(self) -> tuple[PromptFormat, PromptFormat]:
         """The base's and the assistant's, which follow the config when it is changed."""
         config = self.config
-        base = (config.base_chat_template, config.base_instruction, config.slot_token_id)
-        base += (check_count("num_thoughts", config.num_thoughts), config.slot_position)  # type: ignore[assignment]
+        slots = (config.slot_token_id, check_count("num_thoughts", config.num_thoughts), config.slot_position)
+        options = dict(config.chat_template_kwargs or {})
+        base = (config.base_chat_template, config.base_instruction, *slots, config.system_prompt, options)
         assistant = (config.assistant_chat_template, config.assistant_instruction)
         if self._formats is None or self._formats[0] != (base, assistant):
             formats: list[Any] = [
@@ -266,6 +278,9 @@ class CycleCoTForCausalLM(PreTrainedModel, GenerationMixin):
         input_ids = check_ids(input_ids, len(self.get_input_embeddings().weight))
         count = self.config.num_thoughts if num_thoughts is None else check_count("num_thoughts", num_thoughts)
         batch = SlottedBatch(self.prompts, count, input_ids, *args, **kwargs)
+        if batch.longest > (context_length(self.base) or batch.longest) and len(input_ids.unique()) == 1:
+            # Harnesses find their batch size with one token over the whole context. It asks nothing to think about.
+            batch = SlottedBatch(self.prompts, 0, input_ids, *args, **kwargs)
         check_fits(batch.longest, self.base, "base")
         return batch
 
@@ -281,7 +296,7 @@ class CycleCoTForCausalLM(PreTrainedModel, GenerationMixin):
             prompts = [row[:-num_thoughts] for row in rows]
             return draft_states(self.assistant, prompts, num_thoughts, self.assistant_prompts.end_id)
         ids, mask = (tensor.to(device_of(self.assistant)) for tensor in pad_with_mask(rows, 0, side="right"))
-        options = accepted(self.assistant, logits_to_keep=1)
+        options = accepted(self.assistant, logits_to_keep=[0])  # given a number, Gemma 4 keeps only as many states
         output = self.assistant(ids, attention_mask=mask, output_hidden_states=True, use_cache=False, **options)
         last = mask.sum(dim=1, keepdim=True) + mask.new_tensor(self.read_positions(num_thoughts))
         return take(output.hidden_states[-1], last)
@@ -451,10 +466,9 @@ class CycleCoTForCausalLM(PreTrainedModel, GenerationMixin):
 
         states, thoughts = self.states_and_thoughts(batch) if thoughts is None else (None, thoughts)
         mask = batch.attention_mask.to(self.device, torch.long)
+        ids = batch.input_ids.to(self.device)
         output = self.base(
-            inputs_embeds=insert_thoughts(
-                self.get_input_embeddings()(batch.input_ids.to(self.device)), thoughts, batch.slots
-            ),
+            **embedded_inputs(self.base, ids, insert_thoughts(self.get_input_embeddings()(ids), thoughts, batch.slots)),
             attention_mask=mask,
             output_hidden_states=bool(show_states) or labels is not None,
             **accepted(
@@ -564,7 +578,7 @@ class CycleCoTForCausalLM(PreTrainedModel, GenerationMixin):
     def train(self, mode: bool = True) -> Self:
         super().train(mode)
         for backbone in filter(None, (self.base, self.assistant)):
-            backbone.eval()
+            nn.Module.train(backbone, False)  # its own `eval` would take kernels that have no backward pass
         return self
 
     def get_input_embeddings(self) -> Any:

@@ -5,7 +5,7 @@ from transformers import PreTrainedModel
 from .backbones_cyclecot import Backbone, LoadOptions, embeddings_of
 from .configuration_cyclecot import CycleCoTConfig
 from .errors_cyclecot import CycleCoTError
-from .template_cyclecot import own_template, spare_token, special_tokens
+from .template_cyclecot import spare_token, special_tokens
 
 
 def find_backbone(config: CycleCoTConfig, role: str, options: LoadOptions, kind: type[Backbone]) -> Backbone:
@@ -59,7 +59,7 @@ def _record(config: CycleCoTConfig, role: str, backbone: Backbone, width: int) -
         )
     if recorded is None:
         setattr(config, f"{role}_license", getattr(config, f"{role}_license") or backbone.license())
-    template = getattr(config, f"{role}_chat_template") or own_template(backbone.tokenizer)
+    template = getattr(config, f"{role}_chat_template") or backbone.template
     found = {"model": backbone.name, "revision": backbone.revision, "width": width, "chat_template": template}
     config.update({f"{role}_{name}": value for name, value in found.items()})
     return template

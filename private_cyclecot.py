@@ -1,4 +1,4 @@
-"""The private names of torch, transformers and accelerate that the model relies on. tests/system checks that they exist."""
+"""Other libraries' private names that the model relies on. tests/system checks that they exist."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -7,9 +7,6 @@ from typing import Any
 from torch import nn
 from transformers import GenerationConfig, PreTrainedConfig, PreTrainedModel
 from transformers.utils import cached_file
-
-# What the Auto classes and pipelines pass on to `from_pretrained` after they have used it.
-SPENT_ARGUMENTS = ("_from_auto", "_from_pipeline", "_commit_hash")
 
 
 def attention_of(config: PreTrainedConfig) -> str | None:

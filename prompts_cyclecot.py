@@ -3,16 +3,23 @@
 import bisect
 import copy
 import itertools
+import re
 import threading
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from jinja2 import TemplateError
+
+from .errors_cyclecot import CycleCoTError
 from .private_cyclecot import detach_from_model_config
 from .template_cyclecot import chat_template, escape, instruction_block, special_tokens
 
 _TOKENIZING = threading.Lock()  # a fast tokenizer resets its padding on each call, which is not safe in threads
 QUESTION, ANSWER = "qqqqzqqqq", "aaaazaaaa"  # stand-ins that show what a template writes around a message
+_OPEN_THINKING = re.compile(r"<(?P<tag>[\w:]*think\w*)>(?P<space>\s*)\Z")
+
+History = Sequence[Mapping[str, Any]]  # the messages before a question
 
 
 def shared_length(*rows: Sequence) -> int:
@@ -77,15 +84,17 @@ class PromptFormat:
         slot_id: int = -1,
         num_slots: int = 0,
         position: str = "question",
+        system: str | None = None,
+        options: dict[str, Any] | None = None,
     ) -> None:
         self.tokenizer, self.slot_id, self.num_slots, self.position = tokenizer, slot_id, num_slots, position
         slots = tokenizer.convert_ids_to_tokens(slot_id) * num_slots if num_slots else ""
-        self.template = chat_template(tokenizer, own, instruction, slots, position)
+        self.template = chat_template(tokenizer, own, instruction, slots, position, system, options)
         self._pieces: dict[int, str] = {}
         self._instruction = escape(instruction_block(instruction), tokenizer)
 
         # What the backbone's own template writes: head QUESTION tail | lead ANSWER end.
-        bare = chat_template(tokenizer, own, "", "", position)
+        bare = chat_template(tokenizer, own, "", "", position, None, options)
         self._head, _, self._tail = self._render([QUESTION], bare).partition(QUESTION)
         closed = self._render([QUESTION], bare, reply=False).partition(QUESTION)[2]
         answered, _, end = self._render([QUESTION, ANSWER], bare, reply=False).partition(ANSWER)
@@ -98,7 +107,10 @@ class PromptFormat:
         self._closer = self._squash(closed if closed.strip() and self._tail.startswith(closed) else self._tail)
         self._squashed_tail, self._squashed_instruction = self._squash(self._tail), self._squash(self._instruction)
         self._opener = opener.removeprefix(self._closer) or opener  # starts every user turn
-        self._squashed_head = head.text
+        if system:
+            with_system = chat_template(tokenizer, own, "", "", position, system, options)
+            self._head = self._render([QUESTION], with_system).rpartition(QUESTION)[0]
+        self._squashed_head = self._squash(self._head)
         tail = self._text(self.tokenize(self._tail))
         self._spaces_after_tail = len(tail.pieces) - tail.token_at(len(tail.text), True)
         first = self.tokenize(end)[:1]
@@ -110,13 +122,13 @@ class PromptFormat:
         with _TOKENIZING:
             return self.tokenizer(text, add_special_tokens=False, verbose=False)["input_ids"]
 
-    def encode(self, question: str) -> list[int]:
+    def encode(self, question: str, history: History | None = None) -> list[int]:
         """The prompt for one question, as `apply_chat_template` gives it."""
-        return self.tokenize(self._render([question], self.template))
+        return self.tokenize(self._render([question], self.template, history=history))
 
-    def encode_target(self, question: str, target: str) -> tuple[list[int], list[int]]:
+    def encode_target(self, question: str, target: str, history: History | None = None) -> tuple[list[int], list[int]]:
         """The prompt, and the ids that the model is to write after it, down to the end of its turn."""
-        prompt, reply = self._encode_reply(question, target)
+        prompt, reply = self._encode_reply(question, target, history)
         return prompt, reply + ([] if self.end_id is None else [self.end_id])
 
     def encode_opening(self, question: str, opening: str) -> list[int]:
@@ -124,21 +136,33 @@ class PromptFormat:
         prompt, reply = self._encode_reply(question, opening)
         return prompt + reply
 
-    def _encode_reply(self, question: str, words: str) -> tuple[list[int], list[int]]:
-        text, reply = self._render([question], self.template), self._lead + escape(words, self.tokenizer)
-        thinking, closed, rest = words.lstrip().removeprefix("<think>").partition("</think>")
-        is_open = self._tail.rstrip().endswith("<think>")
-        if closed and "<think>" not in thinking and (is_open or "<think>" in self._lead):
-            # The words' own thinking takes the place of the empty block that the template writes.
-            opening = "" if is_open else self._lead.partition("<think>")[0] + "<think>\n"
-            reply = opening + closed.join(escape(part, self.tokenizer) for part in (thinking.lstrip("\n"), rest))
+    def _encode_reply(self, question: str, words: str, history: History | None = None) -> tuple[list[int], list[int]]:
+        text, reply = self._render([question], self.template, history=history), self._as_reply(words)
         prompt, whole = self.tokenize(text), self.tokenize(text + reply)
         return prompt, whole[len(prompt) :] if whole[: len(prompt)] == prompt else self.tokenize(reply)
+
+    def _as_reply(self, words: str) -> str:
+        """What follows the prompt. With it, there is at most one thinking block, and that is closed."""
+        thinking, closed, rest = words.lstrip().removeprefix("<think>").partition("</think>")
+        if not closed or "<think>" in thinking:
+            thinking, closed, rest = "", "", words
+        thinking, rest = escape(thinking.lstrip("\n"), self.tokenizer), escape(rest, self.tokenizer)
+        if opened := _OPEN_THINKING.search(self._tail):
+            end = f"</{opened['tag']}>"
+            empty = self._lead if end in self._lead else opened["space"] + end + 2 * opened["space"]
+            return thinking + end + rest if closed else empty + rest
+        if not closed:
+            return self._lead + rest
+        if "</think>" in self._tail:  # thinking is turned off, so it becomes ordinary steps
+            return (thinking.strip() + "\n" + rest.lstrip()).lstrip()
+        if "</think>" in self._lead:  # in place of the empty block that the template writes
+            return self._lead.partition("</think>")[0].partition("<think>")[0] + "<think>\n" + thinking + closed + rest
+        return self._lead + escape(words, self.tokenizer)
 
     def decode_target(self, ids: list[int]) -> str:
         """The target of `encode_target`, from the ids that it gave for it."""
         lead, reply = (
-            self.tokenizer.decode(part, skip_special_tokens=True) for part in (self.tokenize(self._lead), ids)
+            self.tokenizer.decode(part, skip_special_tokens=True) for part in (self.tokenize(self._as_reply("")), ids)
         )
         return reply.strip().removeprefix(lead.strip()).strip()
 
@@ -268,11 +292,16 @@ class PromptFormat:
                 return offset + len(marker), marker.endswith(instruction)
         return None, False
 
-    def _render(self, turns: list[str], template: str, reply: bool = True) -> str:
+    def _render(self, turns: list[str], template: str, reply: bool = True, history: History | None = None) -> str:
         messages = [{"role": ("user", "assistant")[index % 2], "content": text} for index, text in enumerate(turns)]
-        return self.tokenizer.apply_chat_template(
-            messages, chat_template=template, add_generation_prompt=reply, tokenize=False
-        )
+        try:
+            return self.tokenizer.apply_chat_template(
+                [*(history or ()), *messages], chat_template=template, add_generation_prompt=reply, tokenize=False
+            )
+        except (TemplateError, TypeError) as error:  # templates index and join what they expect to find
+            raise CycleCoTError(
+                f"The model's chat template refuses these messages ({error}). Change them, or take another model."
+            ) from None
 
     def _piece(self, index: int) -> str:
         if index not in self._pieces:

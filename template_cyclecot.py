@@ -2,6 +2,8 @@
 
 import datetime
 import json
+import re
+from typing import Any
 
 from tokenizers import Tokenizer
 from transformers import PreTrainedTokenizerBase, PreTrainedTokenizerFast
@@ -26,6 +28,8 @@ PLAIN_TEMPLATE = (
     "{%- if add_generation_prompt %}{{- 'Answer:' }}{%- endif %}"
 )
 
+RESERVED = ("messages", "add_generation_prompt", "cyclecot", "rewritten", "self", "loop", "true", "false", "none")
+
 # Rewrites `messages` for the backbone's template, which follows it.
 PRELUDE = """\
 {%- macro strftime_now(format) -%}
@@ -33,6 +37,9 @@ PRELUDE = """\
     {%- for code, value in cyclecot.date -%}{%- set date.text = date.text | replace(code, value) -%}{%- endfor -%}
     {{- date.text -}}
 {%- endmacro -%}
+{%- if cyclecot.system and messages[0]['role'] not in ('system', 'developer') -%}
+    {%- set messages = [{'role': 'system', 'content': cyclecot.system}] + messages -%}
+{%- endif -%}
 {%- set rewritten = namespace(messages=[], question=-1, text='') -%}
 {%- for message in messages -%}
     {%- if message['role'] == 'user' -%}{%- set rewritten.question = loop.index0 -%}{%- endif -%}
@@ -79,11 +86,32 @@ def escape(text: str, tokenizer: PreTrainedTokenizerBase) -> str:
     return text
 
 
+def check_template_options(options: Any) -> None:
+    """Their names become variables of a template, and their values its literals."""
+    if not isinstance(options, dict):
+        raise CycleCoTError('chat_template_kwargs must be a mapping, such as {"enable_thinking": false}.')
+    for name, value in options.items():
+        if not re.fullmatch(r"[a-z]\w*", str(name), re.ASCII) or name in RESERVED:
+            raise CycleCoTError(f"{name!r:.60} cannot be an option of a chat template. Remove it.")
+        if not isinstance(value, str | int | None):
+            raise CycleCoTError(f"The template's option {name} must be a text, a whole number, true or false.")
+
+
 def chat_template(
-    tokenizer: PreTrainedTokenizerBase, own: str, instruction: str, slots: str, slot_position: str
+    tokenizer: PreTrainedTokenizerBase,
+    own: str,
+    instruction: str,
+    slots: str,
+    slot_position: str,
+    system: str | None = None,
+    options: dict[str, Any] | None = None,
 ) -> str:
-    """The backbone's `own` template, with the instruction and the `slots` text added to the last question."""
+    """The backbone's `own` template, with the instruction and the `slots` text added to the last question.
+
+    `system` and `options` apply where the caller gives no system message, and no option of that name.
+    """
     values = {
+        "system": system or "",
         "instruction": escape(instruction_block(instruction), tokenizer),
         "after_question": slots if slot_position == "question" else "",
         "before_answer": slots if slot_position == "answer" else "",
@@ -93,7 +121,10 @@ def chat_template(
     }
     # Jinja reads Python's literals, so an instruction stays text whatever it holds. It drops a template's last
     # newline, which the postlude would otherwise preserve.
-    return f"{{%- set cyclecot = {values!a} -%}}\n" + PRELUDE + own.removesuffix("\n") + POSTLUDE
+    defaults = "".join(
+        f"{{%- set {name} = {name} | default({value!a}) -%}}\n" for name, value in (options or {}).items()
+    )
+    return f"{{%- set cyclecot = {values!a} -%}}\n" + defaults + PRELUDE + own.removesuffix("\n") + POSTLUDE
 
 
 def adapt(tokenizer: PreTrainedTokenizerBase) -> PreTrainedTokenizerBase:

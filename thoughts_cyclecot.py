@@ -5,7 +5,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
-from .backbones_cyclecot import accepted, accepts, device_of, embeddings_of
+from .backbones_cyclecot import accepted, accepts, device_of, embedded_inputs, embeddings_of
 from .batches_cyclecot import SlottedBatch, pad_with_mask
 from .configuration_cyclecot import CycleCoTConfig
 from .errors_cyclecot import CycleCoTError
@@ -85,14 +85,22 @@ def latent_thoughts(base: PreTrainedModel, batch: SlottedBatch) -> Tensor:
     real, starts = batch.attention_mask.bool(), batch.slots[:, 0].tolist()
     rows = [ids[:start][kept[:start]].tolist() for ids, kept, start in zip(batch.input_ids, real, starts, strict=True)]
     ids, mask = (tensor.to(device_of(base)) for tensor in pad_with_mask(rows, 0))
+    kinds = getattr(base.config.get_text_config(), "layer_types", None) or ()
+    # A recurrent layer overwrites its cached state, which the backward pass needs. So there, each step starts anew.
+    caches = accepts(base, "cache") or accepts(base, "past_key_values")
+    caches &= set(kinds) <= {"full_attention", "sliding_attention", "chunked_attention"}
     cache_name = "cache" if accepts(base, "cache") else "past_key_values"
     new, cache, thoughts = base.get_input_embeddings()(ids), None, []
-    for _ in range(batch.slots.shape[1]):
+    for slot in batch.input_ids.gather(1, batch.slots.to(batch.input_ids.device)).to(ids).split(1, dim=1):
         positions = (mask.cumsum(-1) - 1).clamp(min=0)[:, -new.shape[1] :]
-        options = {cache_name: cache, **accepted(base, position_ids=positions, logits_to_keep=1)}
-        output = base(inputs_embeds=new, attention_mask=mask, use_cache=True, output_hidden_states=True, **options)
-        if (cache := output.get(cache_name)) is None:
-            raise CycleCoTError(f"Coconut needs a base that caches keys and values, unlike {type(base).__name__}.")
-        new, mask = output.hidden_states[-1][:, -1:].to(new), functional.pad(mask, (0, 1), value=1)
-        thoughts.append(new)
+        options = embedded_inputs(base, ids, new) | accepted(base, position_ids=positions, logits_to_keep=1)
+        options |= {cache_name: cache} if cache is not None else {}
+        output = base(attention_mask=mask, use_cache=caches, output_hidden_states=True, **options)
+        thoughts.append(output.hidden_states[-1][:, -1:].to(new))
+        cache, mask = output.get(cache_name) if caches else None, functional.pad(mask, (0, 1), value=1)
+        ids, new = (
+            (slot, thoughts[-1])
+            if cache is not None
+            else (torch.cat([ids, slot], 1), torch.cat([new, thoughts[-1]], 1))
+        )
     return torch.cat(thoughts, dim=1)

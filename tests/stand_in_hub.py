@@ -71,7 +71,7 @@ class StandInHub:
         self.root = Path(root_dir).resolve()
         (self.root / "blobs").mkdir(parents=True, exist_ok=True)
         self.refused_namespaces = {"refused"}
-        self.fail_commits = self.lose_replies = False
+        self.fail_commits = self.lose_replies = self.is_busy = False
         self.requests: list[tuple[str, str]] = []  # (method, path), oldest first
         self._index = self.root / "repos.json"
         stored = json.loads(self._index.read_text()) if self._index.exists() else {}
@@ -200,6 +200,9 @@ class Handler(BaseHTTPRequestHandler):
         status, headers = 200, {}
         try:
             with self.hub._lock:
+                if self.hub.is_busy:
+                    self.hub.requests.append((self.command, self.path))
+                    raise Refusal(429, "Too many requests")
                 reply = self.route(urlsplit(self.path).path)
         except Refusal as refusal:
             status, headers = refusal.status, refusal.headers

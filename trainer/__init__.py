@@ -4,19 +4,31 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from .runs.answering import evaluate, predict
     from .runs.run import RunResult, train
     from .serving.client import CycleCoTClient
     from .training.arguments import CycleCoTTrainingArguments
     from .training.trainer import CycleCoTTrainer
 
-__all__ = ["CycleCoTClient", "CycleCoTTrainer", "CycleCoTTrainingArguments", "RunResult", "train"]
+__all__ = [
+    "CycleCoTClient",
+    "CycleCoTTrainer",
+    "CycleCoTTrainingArguments",
+    "RunResult",
+    "evaluate",
+    "predict",
+    "train",
+]
+_HOMES = {
+    "CycleCoTClient": ".serving.client",
+    **dict.fromkeys(("CycleCoTTrainer", "CycleCoTTrainingArguments"), ".training.trainer"),
+    **dict.fromkeys(("RunResult", "train"), ".runs.run"),
+    **dict.fromkeys(("evaluate", "predict"), ".runs.answering"),
+}
 
 
 def __getattr__(name: str) -> Any:
     # Imported on first use, so that commands which need no model start without torch.
-    if name not in __all__:
+    if name not in _HOMES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    module = {"CycleCoTClient": ".serving.client", "RunResult": ".runs.run", "train": ".runs.run"}.get(
-        name, ".training.trainer"
-    )
-    return getattr(import_module(module, __name__), name)
+    return getattr(import_module(_HOMES[name], __name__), name)

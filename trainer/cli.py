@@ -16,6 +16,7 @@ COMMANDS = {
     "train": "train a model, score it, write its card, and push it if asked",
     "ask": "stream a model's answer to one question",
     "eval": "score a model on a dataset",
+    "predict": "answer a file's rows, which need no gold answer",
     "score": "score a predictions file again, with no model",
     "compare": "compare two result folders, question by question",
     "data": "print a dataset's examples as they were understood",

@@ -10,6 +10,17 @@ from wheel_check import ENV, ROOT, borrowing_venv, run
 
 OLDEST = "5.17.0"  # docs/model.md and the cards state it
 
+FOLLOWED = ("huggingface-hub", "safetensors", "tokenizers")  # at the lowest versions that it allows
+
+LOWEST = """
+import sys
+from importlib.metadata import requires
+from packaging.requirements import Requirement
+for one in map(Requirement, requires("transformers")):
+    if one.name in sys.argv[1:] and not one.marker:
+        print(*(f"{one.name}=={bound.version}" for bound in one.specifier if bound.operator == ">="))
+"""
+
 READER = """
 import json, sys
 sys.modules["cyclecot"] = None
@@ -63,7 +74,9 @@ def check(work: Path, versions: list[str]) -> None:
     (work / "read.py").write_text(READER)
     newest = json.loads(run(python, "read.py", *folders, cwd=work))
     for version in versions:
-        run(python, "-m", "pip", "install", "--no-compile", f"transformers=={version}", cwd=work)
+        run(python, "-m", "pip", "install", "--no-compile", "--no-deps", f"transformers=={version}", cwd=work)
+        lowest = run(python, "-c", LOWEST, *FOLLOWED, cwd=work).split()
+        run(python, "-m", "pip", "install", "--no-compile", f"transformers=={version}", *lowest, cwd=work)
         old = json.loads(run(python, "read.py", *folders, cwd=work))
         assert old["version"] == version
         for folder in folders:
@@ -71,7 +84,7 @@ def check(work: Path, versions: list[str]) -> None:
                 *(torch.tensor(seen[folder]["logits"]) for seen in (old, newest)), atol=1e-4, rtol=0
             )
             assert all(old[folder][part] == newest[folder][part] for part in ("ids", "text")), folder
-        print(f"transformers {version} and {newest['version']} give the same logits and answers.")
+        print(f"transformers {version}, with {', '.join(lowest)}, gives the logits and answers of {newest['version']}.")
 
 
 if __name__ == "__main__":

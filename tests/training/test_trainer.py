@@ -228,7 +228,7 @@ def test_push_to_hub_uploads_our_card_and_no_pickle(make_model, tmp_path):
         ({"num_train_epochs": 0}, "no step"),
         ({"eval_strategy": "no", "early_stopping_patience": 1}, "need an eval_strategy"),
         ({"save_strategy": "no", "load_best_model_at_end": True}, "load_best_model_at_end needs"),
-        ({"metric_for_best_model": "accuracy"}, "one of loss, lm"),
+        ({"metric_for_best_model": "bleu"}, "one of loss, lm"),
     ],
 )
 def test_settings_that_cannot_be_honoured_are_refused(settings, message):

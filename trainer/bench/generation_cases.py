@@ -14,19 +14,22 @@ from ..generation.engines import generate_completions
 from ..generation.loading import Reasoner
 from ..generation.plain_engine import call_generate, generate_plain
 from ..generation.single_answer import draft_options
+from .limit import evaluation_limit
 from .setup import Setup, now
 
 
 def evaluate(setup: Setup, reasoner: Reasoner, batch_size: int, plain: bool) -> dict[str, Any]:
     args = GenerationArguments(max_new_tokens=setup.args.max_new_tokens, batch_size=batch_size)
-    requests = [Request(reasoner.encode(example.prompt, args.max_new_tokens), 0) for example in setup.test]
+    requests = [Request(reasoner.encode(one.prompt, args.max_new_tokens, one.history), 0) for one in setup.test]
     call_generate(reasoner, [requests[0].prompt], max_new_tokens=2)  # reads every weight once
     started = now()
     engine = generate_plain if plain else generate_completions
     completions = dict(tqdm(engine(reasoner, requests, args), total=len(requests), unit="answer"))
+    seconds, tokens = now() - started, sum(completion.tokens for completion in completions.values())
     return {
-        "seconds": now() - started,
-        "tokens": sum(completion.tokens for completion in completions.values()),
+        "seconds": seconds,
+        "tokens": tokens,
+        "limit": evaluation_limit(reasoner, setup.test, tokens),
         "texts": [hashlib.sha256(completions[row].text.encode()).hexdigest()[:6] for row in range(len(requests))],
     }
 

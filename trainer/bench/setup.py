@@ -24,7 +24,9 @@ class BenchArguments(BackboneArguments):
     model: str | None = flag(None, "A trained checkpoint. Without one, the projectors are untrained.")
     base_model: str | None = flag(None, "The base of an untrained model, if not SmolLM2 360M.")
     assistant_model: str | None = flag(None, "Its assistant, if not SmolLM2 135M.")
-    shapes: Literal["llama", "qwen"] | None = flag(None, "Random weights in the shapes of one of the paper's pairs.")
+    shapes: Literal["llama", "qwen", "small"] | None = flag(
+        None, "Random weights in the shapes of one of the paper's pairs, or small ones for a trial."
+    )
     parts: list[str] | None = flag(None, f"Some of: {', '.join(PARTS)}. By default, all but the last.")
     dataset: str = flag("gsm8k", "A benchmark, or your own data (default gsm8k).")
     data_dir: str | None = flag(None, "Read a benchmark from this folder instead of the Hub.")

@@ -8,6 +8,7 @@ from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
 from transformers import AutoConfig, PreTrainedTokenizerFast
 
 _LLAMA = {"model_type": "llama", "vocab_size": 128_256, "num_attention_heads": 32, "num_key_value_heads": 8}
+_SMALL = {**_LLAMA, "vocab_size": 2048, "hidden_size": 128, "intermediate_size": 256, "num_hidden_layers": 2}
 _QWEN = {"model_type": "qwen2", "num_hidden_layers": 28}
 SHAPES: dict[str, dict[str, dict[str, Any]]] = {
     "llama": {  # Llama 3.1 8B and 3.2 1B
@@ -29,6 +30,7 @@ SHAPES: dict[str, dict[str, dict[str, Any]]] = {
             **{"num_attention_heads": 12, "num_key_value_heads": 2},
         },
     },
+    "small": {"base": _SMALL, "assistant": _SMALL},
 }
 TOKENIZER_SIZE = 32_000  # enough for most words to be one token, as they are in the real tokenizers
 

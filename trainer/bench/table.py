@@ -18,7 +18,21 @@ def table(cases: Cases) -> str:
         )
         cells = [next(figures) if value else "not measured" for value in (theirs, ours)]
         lines.append(f"| {' | '.join([what, against, *cells, ratio])} |")
-    return "\n".join([*lines, "", *_remarks(cases)])
+    return "\n".join([*lines, *_shares(cases), "", *_remarks(cases)])
+
+
+def _shares(cases: Cases) -> Iterator[str]:
+    """Of the time that the necessary matrix products alone would take."""
+    rows = [
+        f"| {name}{title} | {case[f'{part}seconds']:.3g} s | {case[f'{part}limit']:.3g} s | "
+        f"{100 * case[f'{part}limit'] / case[f'{part}seconds']:.0f} % |"
+        for name, case in cases.items()
+        for part, title in (("", ""), ("later_", ", a later epoch"))
+        if f"{part}limit" in case and not (part and case["later_seconds"] == case["seconds"])
+    ]
+    yield from (
+        ["", "| Case | Time | The device's limit | Share of the limit |", "|---|---:|---:|---:|", *rows] if rows else []
+    )
 
 
 def _fastest(cases: Cases, engine: str) -> tuple[int | None, dict[str, Any]]:

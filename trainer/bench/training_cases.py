@@ -8,6 +8,7 @@ from transformers import TrainerCallback
 from ..generation.loading import Reasoner
 from ..training.encoding import collate, encode, encode_examples
 from ..training.trainer import CycleCoTTrainer, CycleCoTTrainingArguments
+from .limit import training_limits
 from .setup import Setup, now
 
 MAX_LENGTH = 1024
@@ -58,7 +59,7 @@ def train(setup: Setup, reasoner: Reasoner, epochs: int, **settings: Any) -> dic
         args = CycleCoTTrainingArguments(**_settings(setup, reasoner, folder, epochs), cache_states=False, **settings)
         trainer = CycleCoTTrainer(reasoner.model, args, setup.train)
         _warm_up(setup, reasoner)
-        return _Clock().time(trainer)
+        return _Clock().time(trainer) | training_limits(reasoner, setup.train, args.prefix_cache_gb > 0)
 
 
 def tune_prompt(setup: Setup, reasoner: Reasoner) -> dict[str, Any]:
@@ -70,6 +71,7 @@ def tune_prompt(setup: Setup, reasoner: Reasoner) -> dict[str, Any]:
 
     _warm_up(setup, reasoner)
     reasoner.base.train = lambda mode=True: reasoner.base  # its dropout stays off, as it does for us  # type: ignore[method-assign]
+    limits = training_limits(reasoner, setup.train, False)
     with reasoner.with_settings(num_thoughts=0):
         rows = encode_examples(reasoner.model, setup.train, MAX_LENGTH, "training")
     prompt = PromptTuningConfig(task_type="CAUSAL_LM", num_virtual_tokens=reasoner.config.num_thoughts)
@@ -78,4 +80,4 @@ def tune_prompt(setup: Setup, reasoner: Reasoner) -> dict[str, Any]:
         args = SFTConfig(**_settings(setup, reasoner, folder, 1), bf16=False, activation_checkpointing=False)
         model: Any = get_peft_model(reasoner.base, prompt)
         trainer = QuietSFTTrainer(model, args, train_dataset=as_dataset(rows), processing_class=reasoner.tokenizer)
-        return _Clock().time(trainer)
+        return _Clock().time(trainer) | {"limit": limits["later_limit"]}

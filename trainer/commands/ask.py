@@ -5,6 +5,7 @@ import logging
 from transformers import TextStreamer
 
 from ...errors_cyclecot import CycleCoTError
+from ..data import DataArguments
 from ..generation.arguments import GenerationArguments
 from ..generation.loading import LoadArguments
 from ..generation.single_answer import AskArguments, answer, check_question
@@ -18,12 +19,13 @@ def main(argv: list[str]) -> None:
     parser = FlagParser("ask", __doc__)
     parser.add_argument("model", help="A folder or a Hub id.")
     parser.add_argument("question", help="The question, in quotes.")
+    parser.add_dataclass(DataArguments, skip=vars(DataArguments()).keys() - {"system_prompt", "chat_template_kwargs"})
     for arguments in (AskArguments, LoadArguments, ServerArguments):
         parser.add_dataclass(arguments)
     flags = parser.parse(argv)
     args = fill(AskArguments, flags)
     check_question(flags.question)
-    serving = fill(ServerArguments, flags)
+    serving, prompt = fill(ServerArguments, flags), fill(DataArguments, flags)
     if args.draft and serving.server:
         raise CycleCoTError("--draft needs the base here, and a server holds it. Leave one of the two out.")
 
@@ -32,13 +34,14 @@ def main(argv: list[str]) -> None:
             lambda record: "`generation_config` together with" not in record.getMessage()
         )
     reasoner = load_for_answers(flags.model, fill(LoadArguments, flags), serving)
-    if isinstance(reasoner, ServedReasoner):
-        decoding = GenerationArguments(args.max_new_tokens, temperature=args.temperature)
-        for piece, cut_off in reasoner.stream(flags.question, decoding):  # noqa: B007 (the last one tells)
-            print(piece, end="", flush=True)
-        print()
-    else:
-        streamer = TextStreamer(reasoner.tokenizer, skip_prompt=True, skip_special_tokens=True)
-        cut_off = answer(reasoner, flags.question, args, streamer).cut_off
+    with reasoner.with_prompt(prompt):
+        if isinstance(reasoner, ServedReasoner):
+            decoding = GenerationArguments(args.max_new_tokens, temperature=args.temperature)
+            for piece, cut_off in reasoner.stream(flags.question, decoding):  # noqa: B007 (the last one tells)
+                print(piece, end="", flush=True)
+            print()
+        else:
+            streamer = TextStreamer(reasoner.tokenizer, skip_prompt=True, skip_special_tokens=True)
+            cut_off = answer(reasoner, flags.question, args, streamer).cut_off
     if cut_off:
         logger.warning("The answer was cut off at %d tokens. Raise --max_new_tokens for more.", args.max_new_tokens)

@@ -35,7 +35,10 @@ def _generation_settings(path: Path) -> dict[str, Any]:
         return {}
     if not (path / RESULTS_FILE).is_file():
         raise CycleCoTError(f"{path} has no {RESULTS_FILE}. Run or finish `cyclecot eval` there first.")
-    return read_results(path / RESULTS_FILE).get("generation", {})
+    results = read_results(path / RESULTS_FILE)
+    return results.get("generation", {}) | {
+        "chat_template_kwargs": results.get("model", {}).get("chat_template_kwargs")
+    }
 
 
 def _report(comparison: dict[str, Any], a: Path, b: Path) -> str:

@@ -21,7 +21,9 @@ def main(argv: list[str]) -> None:
         choices=SPLITS,
         help="A split as training sees it. By default: all of a file, or else the test split.",
     )
-    parser.add_dataclass(DataArguments, skip=("dataset", "base_instruction", "assistant_instruction"))
+    parser.add_dataclass(
+        DataArguments, skip=("dataset", "base_instruction", "assistant_instruction", "chat_template_kwargs")
+    )
     namespace = parser.parse(argv)
 
     data = load_data(fill(DataArguments, namespace), whole_as_test=namespace.split is None)

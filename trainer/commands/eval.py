@@ -6,6 +6,7 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import torch
 from accelerate import PartialState
@@ -13,15 +14,12 @@ from accelerate.utils import parse_flag_from_env
 from transformers.utils.logging import disable_progress_bar
 
 from ...errors_cyclecot import CycleCoTError
-from ..data import DataArguments, load_data
-from ..evaluation.controls import Control, training_rows_of
+from ..data import DataArguments
+from ..evaluation.metrics import MetricArguments
 from ..evaluation.results import CONTROLS, summary
-from ..evaluation.runner import check_evaluation, evaluate_model
 from ..evaluation.shards import Processes
-from ..generation.arguments import GenerationArguments
-from ..generation.loading import LoadArguments
-from ..serving.served import ServerArguments, load_for_answers
-from ..system.flags import FlagParser, fill
+from ..runs.answering import GROUPS, evaluate
+from ..system.flags import FlagParser
 
 logger = logging.getLogger(__name__)
 
@@ -34,38 +32,29 @@ def main(argv: list[str]) -> None:
     parser.add_argument("--split", choices=["train", "validation", "test"], default="test", help="Default: test.")
     parser.add_argument("--max_eval_samples", type=int, help="Score a seeded sample, the same for every model.")
     parser.add_argument("--thoughts", choices=CONTROLS, default="own", help="What the slots get. Default: own.")
-    for arguments in (GenerationArguments, DataArguments, LoadArguments, ServerArguments):
+    for arguments in (MetricArguments, *GROUPS):
         parser.add_dataclass(arguments)
-    flags = parser.parse(argv)
-
-    generation, loading = fill(GenerationArguments, flags), fill(LoadArguments, flags)
-    rows = {"split": flags.split, "max_samples": flags.max_eval_samples, "overwrite": flags.overwrite}
-    with _launched(loading):
-        data = load_data(fill(DataArguments, flags), whole_as_test=flags.split == "test")
-        check_evaluation(data, generation, flags.output_dir, **rows)
-
-        reasoner = load_for_answers(flags.model, loading, fill(ServerArguments, flags))
-        control = Control(flags.thoughts, training_rows_of(reasoner, data) if flags.thoughts == "mean" else ())
-        with reasoner.on_task(data):
-            results = evaluate_model(reasoner, data, generation, flags.output_dir, **rows, control=control)
+    settings = {"dataset": DataArguments.dataset} | vars(parser.parse(argv))
+    with _launched(settings):
+        results = evaluate(**settings)
         if Processes().index == 0:
-            logger.info("%s: %s", data.task.name, summary(results))
+            logger.info("%s: %s", results["data"]["task"], summary(results))
             print(json.dumps(results, indent=2))
 
 
 @contextmanager
-def _launched(loading: LoadArguments) -> Iterator[None]:
+def _launched(settings: dict[str, Any]) -> Iterator[None]:
     """Under `torchrun` or `accelerate launch`, join the other processes and take this one's own device."""
     if int(os.environ.get("WORLD_SIZE", "1")) == 1 or "RANK" not in os.environ:
         yield
         return
-    if loading.device_map not in (None, "cpu"):
+    if settings.get("device_map") not in (None, "cpu"):
         raise CycleCoTError(
             "Each process loads the model on a device of its own. Leave --device_map out, or start a single process."
         )
-    cpu = loading.device_map == "cpu" or parse_flag_from_env("ACCELERATE_USE_CPU")
+    cpu = settings.get("device_map") == "cpu" or parse_flag_from_env("ACCELERATE_USE_CPU")
     state = PartialState(cpu=cpu or not torch.accelerator.is_available())
-    loading.device_map = "cpu" if state.device.type == "cpu" else str(state.device)
+    settings["device_map"] = "cpu" if state.device.type == "cpu" else str(state.device)
     if not state.is_main_process:
         logging.getLogger("cyclecot").setLevel(logging.WARNING)
         disable_progress_bar()

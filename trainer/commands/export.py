@@ -6,7 +6,7 @@ from typing import Any
 
 from transformers import PreTrainedConfig
 
-from ...backbones_cyclecot import pin
+from ...backbones_cyclecot import as_dtype, pin
 from ...errors_cyclecot import CycleCoTError
 from ...modeling_cyclecot import CycleCoTForCausalLM
 from ...private_cyclecot import optional_file
@@ -14,8 +14,9 @@ from ..data import DataArguments
 from ..evaluation.controls import data_of
 from ..evaluation.intervals import shown_difference
 from ..generation.arguments import GenerationArguments
-from ..generation.loading import LoadArguments, load_reasoner
+from ..generation.loading import LoadArguments, load_reasoner, task_settings
 from ..serving.export import write_export
+from ..serving.merging import check_mergeable, write_merged
 from ..serving.static import make_static
 from ..system.flags import FlagParser, fill
 from ..system.names import short_name
@@ -30,6 +31,7 @@ def main(argv: list[str]) -> None:
     parser.add_argument(
         "--static", action="store_true", help="Replace the assistant by its mean thoughts, and score that."
     )
+    parser.add_argument("--merge", action="store_true", help="Write the method lora as a plain transformers model.")
     parser.add_argument("--split", choices=["validation", "test"], help="The rows that --static scores. Default: test.")
     parser.add_argument("--max_eval_samples", type=int, help="Score a seeded sample of them.")
     parser.add_dataclass(LoadArguments, skip=("load_in_8bit", "load_in_4bit"))
@@ -49,6 +51,8 @@ def main(argv: list[str]) -> None:
     if not flags.static and (given := [name for name in of_scoring if getattr(flags, name, None) is not None]):
         raise CycleCoTError(f"--{given[0]} is for scoring with --static. Add that, or leave it out.")
 
+    if flags.merge:
+        check_mergeable({} if flags.static else task_settings(flags.model, loading.revision))
     reasoner, cost = load_reasoner(flags.model, loading), ""
     if not isinstance(model := reasoner.model, CycleCoTForCausalLM):
         raise CycleCoTError(f"{flags.model} is an ordinary model, which needs no export. Name a CycleCoT checkpoint.")
@@ -61,11 +65,13 @@ def main(argv: list[str]) -> None:
 
     source, revision = pin(flags.model, loading.revision, {})
     stored = PreTrainedConfig.get_config_dict(source, revision=revision)[0]
+    stored |= {} if loading.dtype == "auto" else {"dtype": loading.dtype}
     out.parent.mkdir(parents=True, exist_ok=True)
     with lock_folder(out, "export"), folder_aside(out) as aside:
-        write_export(
-            model, stored if loading.dtype == "auto" else stored | {"dtype": loading.dtype}, Path(aside, "all"), cost
-        )
+        if flags.merge:
+            write_merged(model, as_dtype(stored.get("dtype")) or model.dtype, Path(aside, "all"))
+        else:
+            write_export(model, stored, Path(aside, "all"), cost)
         card = "MODEL_CARD.md" if stored.get("bundled") else "README.md"
         if found := optional_file(source, card, revision=revision):
             shutil.copyfile(found, Path(aside, "all", "MODEL_CARD.md"))

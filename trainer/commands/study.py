@@ -1,12 +1,14 @@
 """Run a grid of methods, datasets and seeds from one YAML file, and write its tables and plots.
 
-Every other flag is one of `cyclecot train`, and beats the file. Started again, it resumes where it stopped.
+Every other flag, such as --dataset, is one of `cyclecot train`, and beats the file.
+Started again, it resumes where it stopped.
 """
 
 import argparse
 import logging
 import os
 import re
+import shlex
 from pathlib import Path
 
 from ...errors_cyclecot import CycleCoTError
@@ -14,7 +16,7 @@ from ..studies.cells import Cells
 from ..studies.grid import Grid
 from ..studies.plan import Plan
 from ..studies.records import Records
-from ..studies.running import run_steps, write_report
+from ..studies.running import keep_best, run_steps, write_report
 from ..studies.shards import steps_of_shard
 from ..studies.study_file import read_study, shipped_studies
 from ..system.flags import FlagParser
@@ -39,6 +41,8 @@ def main(argv: list[str]) -> None:
         print(plan)
         return
     logger.info("%s", plan)
+    if plan.out_of_reach:
+        raise CycleCoTError(next(iter(plan.out_of_reach.values())))
     grid.records.prepare()
     try:
         while not (failures := run_steps(plan)) and not all(map(grid.is_done, plan.steps)):
@@ -48,6 +52,9 @@ def main(argv: list[str]) -> None:
         raise KeyboardInterrupt("What has finished is kept. Run the same command to resume.") from None
     print(write_report(grid), end="")
     logger.info("The tables and plots are in %s.", args.output_dir / grid.study.name)
+    if best := keep_best(grid):
+        print(f"\nThe chosen model and its card are in {best}. Next:")
+        print(f"  cyclecot predict {shlex.quote(str(best))} --dataset NEW-ROWS.csv --output answers.csv")
     if failures:
         listed = "".join(f"\n  {failure}" for failure in failures)
         raise CycleCoTError(

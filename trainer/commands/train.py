@@ -18,7 +18,7 @@ def main(argv: list[str]) -> None:
     flags = parse(argv)
     if flags.run.dry_run:
         print(describe_run(flags))
-    elif (result := run(flags, lambda scored: print(report(scored), flush=True))) and result.url:
+    elif (result := run(flags, lambda scored: print(report(scored, flags), flush=True))) and result.url:
         print(f"Pushed to {result.url}")
 
 

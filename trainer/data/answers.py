@@ -9,7 +9,7 @@ from string import ascii_uppercase as LETTERS
 
 from ..scoring import scorer
 from .cells import as_json, parsed
-from .example import AnswerKind, Example
+from .example import AnswerKind, Example, Message, TargetFormat
 from .numerals import is_code, readings, without_noise
 from .records import Record, quoted
 
@@ -17,6 +17,7 @@ YES_NO = {"yes": "yes", "true": "yes", "no": "no", "false": "no"}
 _SHORT_WORDS = {"y": "yes", "t": "yes", "1": "yes", "n": "no", "f": "no", "0": "no"}  # only with --answer_kind
 _LETTER = re.compile(r"(?:option |choice )?\(?([a-z])\)?\.?", re.IGNORECASE | re.ASCII)
 _LETTER_AND_TEXT = re.compile(r"\(?([A-Za-z])[).:]\s*+(.+)")
+LONGEST_LABEL, MOST_LABELS = 80, 1000
 _MOSTLY = 0.8  # with this share of numbers, or of yes and no, the other answers are more likely slips than free text
 
 
@@ -33,16 +34,37 @@ class Draft:
     id: str
     is_numeric_cell: bool  # stored as a number, so its point is a decimal point
     others: list["Draft"] = field(default_factory=list)  # the same row with each of its other right answers
+    history: list[Message] = field(default_factory=list)
+    written: str = ""  # the whole reply
+    is_bare_reply: bool = False  # a reply that states no answer, and so is the answer as a whole
+    is_verbatim: bool = False  # its row says so
+    is_class: bool = False  # its column's name says that even a number is a label
 
     def accept_too(self, answers: list[str]) -> None:
         distinct = (answer for answer in dict.fromkeys(answers) if answer != self.answer)
         self.others = [replace(self, answer=answer, is_numeric_cell=False, others=[]) for answer in distinct]
 
-    def example(self) -> Example:
+    def example(self, target_format: TargetFormat = "answer") -> Example:
         others = list(dict.fromkeys(other.answer for other in self.others if other.answer != self.answer))
-        return Example(
-            self.question, self.answer, self.rationale or None, self.choices or None, self.id, others or None
-        )
+        parts = self.rationale or None, self.choices or None, self.id, others or None, self.history or None
+        return Example(self.question, self.answer, *parts, self.written if target_format == "verbatim" else None)
+
+
+def infer_format(drafts: list[Draft], kind: AnswerKind) -> TargetFormat:
+    """Verbatim for JSON, for labels without steps, and for replies that state no answer."""
+    if kind in ("json", "label"):
+        count = sum(draft.is_bare_reply or not draft.rationale for draft in drafts)
+    else:
+        count = sum(draft.is_bare_reply for draft in drafts) * (kind == "text")
+    return "verbatim" if max(count, sum(draft.is_verbatim for draft in drafts)) > len(drafts) / 2 else "answer"
+
+
+def is_closed_set(answers: list[str]) -> bool:
+    """Whether a few short answers recur, so that a new row is unlikely to bring a new one."""
+    counts = Counter(answers)
+    is_short = all(len(answer) <= LONGEST_LABEL and "\n" not in answer for answer in counts)
+    singles = sum(count == 1 for count in counts.values())
+    return is_short and 2 <= len(counts) <= min(MOST_LABELS, len(answers) / 3) and singles <= len(answers) / 10
 
 
 def settle_answers(drafts: list[Draft], kind: AnswerKind | None, mark: str | None, notes: list[str]) -> AnswerKind:
@@ -54,7 +76,7 @@ def settle_answers(drafts: list[Draft], kind: AnswerKind | None, mark: str | Non
             f"{others[0].record.where} on. Any of them counts as right, and the first is trained on. "
             "--answer_kind json takes a list as one answer."
         )
-    if kind not in ("text", "json"):
+    if kind not in ("text", "json", "label"):
         _remove_noise(drafts + others, notes)
     kind = kind or _infer_kind(drafts, others, notes)
     drafts = drafts + others
@@ -141,12 +163,15 @@ def _infer_kind(drafts: list[Draft], others: list[Draft], notes: list[str]) -> A
     # Among numbers and expressions, [2, 8] is an interval.
     if (kinds["math"] or kinds["json"]) and numbers + kinds["math"] + kinds["json"] >= most:
         return "math" if kinds["math"] or not any(answer.startswith("{") for answer in rest) else "json"
+    is_closed = is_closed_set([draft.answer for draft in drafts])
+    is_yes_no = sum(_word(draft) in YES_NO for draft in drafts) >= most
+    if is_closed and not is_yes_no and (numbers < most or drafts[0].is_class):
+        return "label"
     if code := next((draft for draft in drafts + others if is_code(draft.answer)), None):
         notes.append(f"Answers are compared as text, since {quoted(code.answer)} ({code.record.where}) starts with 0.")
         return "text"
     if numbers >= most and all(readings(other.answer) for other in others):
         return "number"
-    is_yes_no = sum(_word(draft) in YES_NO for draft in drafts) >= most
     return "yes_no" if is_yes_no and all(_word(other) in YES_NO for other in others) else "text"
 
 

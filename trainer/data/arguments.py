@@ -1,10 +1,12 @@
 """The settings that choose a dataset and say how to read it."""
 
+import json
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
+from ...errors_cyclecot import CycleCoTError
 from ..system.flags import flag
-from .example import AnswerKind
+from .example import AnswerKind, TargetFormat
 
 
 @dataclass
@@ -33,7 +35,31 @@ class DataArguments:
     base_instruction: str | None = flag(None, "What the base is told, in place of the task's instruction.")
     assistant_instruction: str | None = flag(None, "What the assistant is told, in place of the task's instruction.")
     encoding: str | None = flag(None, "The encoding of your text files, such as cp1250. By default it is detected.")
+    id_column: str | None = flag(None, "The column that names each row, if it has no usual name.")
+    test_size: float | None = flag(
+        None, "The share of rows to hold out for the test, or their number. By default a tenth, and at most 1,000."
+    )
+    target_format: TargetFormat | None = flag(
+        None, 'Train on the steps and "The answer is ...", or on the reply as written. By default it is inferred.'
+    )
+    system_prompt: str | None = flag(None, "The base's system message, for rows that have none of their own.")
+    chat_template_kwargs: str | None = flag(
+        None, """Options of the base's chat template, in JSON: '{"enable_thinking": false}'."""
+    )
 
     def __post_init__(self) -> None:
         if isinstance(self.context_column, (list, tuple)):  # one text, as in stored results and studies' ids
             self.context_column = ",".join(self.context_column)
+        if self.chat_template_kwargs is not None:
+            self.chat_template_kwargs = json.dumps(template_options(self.chat_template_kwargs), sort_keys=True)
+
+
+def template_options(given: str | dict[str, Any] | None) -> dict[str, Any] | None:
+    """The value of --chat_template_kwargs."""
+    try:
+        options = json.loads(given) if isinstance(given, str) else given
+    except (ValueError, RecursionError):
+        options = given
+    if not isinstance(options, dict | None):
+        raise CycleCoTError("""--chat_template_kwargs must be a JSON object, such as '{"enable_thinking": false}'.""")
+    return options

@@ -4,7 +4,7 @@ from collections import Counter
 from dataclasses import replace
 from pathlib import Path
 
-from ...errors_cyclecot import CycleCoTError
+from ...errors_cyclecot import CycleCoTError, OutOfReachError
 from . import hub
 from .benchmarks import Benchmark
 from .example import Example
@@ -12,6 +12,7 @@ from .files import read_records, read_text
 from .records import Record
 from .source import Source
 from .splits import SPLITS, cut_validation, remove_overlaps
+from .task import labels_of
 
 FOR_TRAINING = ("train", "validation")  # a fault in these parts does not keep the test rows from being scored
 MOST_LEFT_OUT = 0.01  # of their rows; with more, the file is the wrong one
@@ -64,7 +65,7 @@ def _from_folder(benchmark: Benchmark, folder: Path, source: Source) -> dict[str
         )
     if not any((folder / name).is_file() for names in benchmark.files.values() for name in names):
         expected = ", ".join(names[0] for names in benchmark.files.values())
-        raise CycleCoTError(f"{folder} has no file of {title} ({expected}). Leave out --data_dir to use the Hub.")
+        raise OutOfReachError(f"{folder} has no file of {title} ({expected}). Leave out --data_dir to use the Hub.")
     return parts
 
 
@@ -118,6 +119,8 @@ def load_benchmark(benchmark: Benchmark, data_dir: str | None) -> Source:
             _set_aside(source, part, error)
             continue
         source.splits |= benchmark.cut(examples, source.notes) if benchmark.cut and part == "all" else {part: examples}
+    if task.kind == "label":
+        source.task = replace(task, labels=labels_of([one for part in source.splits.values() for one in part]))
     remove_overlaps(source.splits, source.notes, benchmark.overlap)
     if "train" in source.absent:
         source.absent.setdefault("validation", source.absent["train"])

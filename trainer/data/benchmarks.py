@@ -122,7 +122,7 @@ _DECLARED = (
         _declare(
             "banking77",
             "Banking77",
-            "text",
+            "label",
             version=1,
             hub_id="legacy-datasets/banking77",
             base_instruction='Name the intent of this message to a bank. Reply with "The answer is" and the intent.',
@@ -158,7 +158,7 @@ def register_benchmark(
     Args:
         name: What results and cards call it.
         convert: Makes an [`Example`] of a row.
-        kind: How answers are compared: "number", "choice", "yes_no", "text", "math" or "json".
+        kind: How answers are compared: "number", "choice", "yes_no", "text", "label", "math" or "json".
         files: For "train", "test" and optionally "validation", a file under `data_dir` or the working folder.
         hub_id, hub_splits: Or a Hub dataset, and its name for each of those splits. By default, "train" and "test".
         **task: Any of `title`, `version`, `hub_config`, `base_instruction`, `assistant_instruction`, `assistant_cue`.

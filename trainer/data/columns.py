@@ -11,6 +11,7 @@ from ...errors_cyclecot import CycleCoTError
 from .arguments import DataArguments
 from .records import quoted
 
+NEEDED = ("question", "answer")
 CONVERSATIONS = ("messages", "conversations", "conversation")
 COMPLETIONS = ("completion", "response", "output", "solution")  # worked answers, which may end by stating the result
 # Roles take their columns in this order, and for each role the first name that is present and still free wins.
@@ -36,6 +37,12 @@ USUAL_NAMES = {
     "context": ("context", "passage", "body", "input"),
     "id": ("id", "qid", "uid"),
     "other_answers": ("otheranswers",),
+    "system": ("systemprompt", "systemmessage"),
+}
+# Those of a classifier's data. Beside a conversation or a question they mean something else, so they come last.
+LAST_NAMES = {
+    "question": ("text", "message", "sentence", "utterance"),
+    "answer": ("category", "intent", "class", "reply"),
 }
 
 
@@ -97,6 +104,9 @@ def _match(names: Collection[str], named: Mapping[str, str], empty: Collection[s
         roles.setdefault("rationale" if "answer" in roles else "answer", chat)
         if roles["answer"] == chat and "question" not in named:  # a `prompt` beside it may be an earlier turn
             roles["question"] = chat
+    for role, usual in LAST_NAMES.items():
+        if role not in roles and (found := next((n for n in usual if n in free and n not in empty), None)):
+            roles[role] = found
     patterns = [(prefix, ascii_lowercase) for prefix in ("", "option", "choice", "answer")]
     patterns += [(prefix, marks) for prefix in ("option", "choice") for marks in ("0123456789", "123456789")]
     for prefix, marks in patterns if "choices" not in roles else ():
@@ -107,18 +117,20 @@ def _match(names: Collection[str], named: Mapping[str, str], empty: Collection[s
     return Columns(roles, (), contexts)
 
 
-def has_columns(names: Collection[str], named: Mapping[str, str]) -> bool:
-    return {"question", "answer"} <= _match(names, named).roles.keys()
+def has_columns(names: Collection[str], named: Mapping[str, str], needed: Collection[str] = NEEDED) -> bool:
+    return {*needed} <= _match(names, named).roles.keys()
 
 
 def _looks_like_data(name: str) -> bool:
     return len(name.split()) > 3 or bool(re.search(r"[?？。]$|^[-+$]?\d[\d.,/]*$", name))
 
 
-def find_columns(names: list[str], named: Mapping[str, str], source: str, filled: Collection[str]) -> Columns:
+def find_columns(
+    names: list[str], named: Mapping[str, str], source: str, filled: Collection[str], needed: Collection[str] = NEEDED
+) -> Columns:
     """A column that is not `filled` gives way to another that can take its role."""
     columns = _match(names, named, set(map(plain, names)).difference(filled))
-    if not {"question", "answer"} <= columns.roles.keys():
+    if not {*needed} <= columns.roles.keys():
         columns = _match(names, named)
     shown = ", ".join(map(quoted, names[:20])) or "none"
     for role, value in named.items():
@@ -132,7 +144,7 @@ def find_columns(names: list[str], named: Mapping[str, str], source: str, filled
             f"{source} seems to have no header: it starts with {shown}. Add a first row that names the columns "
             "'question' and 'answer'. If that is its header, pass --question_column and --answer_column."
         )
-    for role in ("question", "answer"):
+    for role in needed:
         if role not in columns.roles:
             raise CycleCoTError(
                 f"{source} has no column of {role}s. Its columns are: {shown}. Call one {role!r} in the header, or "

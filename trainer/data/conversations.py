@@ -1,11 +1,13 @@
 """A cell that holds messages."""
 
+import json
 import re
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from ...errors_cyclecot import CycleCoTError
-from .cells import as_text, is_empty, parsed
+from .cells import as_json, as_text, is_empty, parsed
+from .example import Message
 
 _SPEAKERS = {"human": "user", "gpt": "assistant", "model": "assistant", "developer": "system"}
 _REASONING = ("reasoning_content", "reasoning", "thinking")  # as a message's field, or the type of one of its parts
@@ -16,6 +18,7 @@ class Turn(NamedTuple):
     text: str
     reasoning: str
     other_fields: list[str]
+    message: Message  # as a chat template gets it
 
 
 def _turn(message: Mapping[str, Any]) -> Turn:
@@ -31,9 +34,13 @@ def _turn(message: Mapping[str, Any]) -> Turn:
             name = part["type"] if part.get(part["type"]) else "text"
             (texts if part["type"] == "text" else thoughts).append(part.get(name))
             rest |= {f"content.{key}": item for key, item in part.items() if key not in ("type", name) and item}
-        content = "\n".join(as_text(text, "message") for text in texts)
+        content = "".join(text if isinstance(text, str) else as_text(text, "message") for text in texts)
     reasoning = "\n".join(dict.fromkeys(as_text(thought, "reasoning") for thought in thoughts))
-    return Turn(_SPEAKERS.get(role, role), as_text(content, "message"), reasoning, list(rest))
+    role, text = _SPEAKERS.get(role, role), as_text(content, "message")
+    tools = {name: json.loads(as_json(rest.pop(name))) for name in ("tool_calls",) if isinstance(rest.get(name), list)}
+    tools |= {name: str(rest.pop(name)) for name in ("tool_call_id",) if name in rest}
+    kept = {"role": role, "content": content if isinstance(content, str) else text, **tools}
+    return Turn(role, text, reasoning, list(rest), kept)
 
 
 def messages_in(value: Any) -> list[Mapping[str, Any]] | None:
@@ -52,16 +59,14 @@ def as_turns(value: Any) -> list[Turn] | None:
     return None if messages is None else list(map(_turn, messages))
 
 
-def as_question(turns: list[Turn]) -> str:
-    """A system message goes before the question, and earlier turns become a transcript."""
+def as_question(turns: list[Turn]) -> tuple[str, list[Message]]:
+    """The last user message, and those before it."""
     turns = turns[:-1] if turns[-1].role == "assistant" else turns
     if not turns or turns[-1].role != "user":
         raise CycleCoTError("the conversation has no user message before its last reply. Add the question.")
-    spoken = sum(turn.role != "system" for turn in turns)
-    parts = (t.text if t.role == "system" or spoken == 1 else f"{t.role.capitalize()}: {t.text}" for t in turns)
-    return "\n\n".join(filter(None, parts)) if turns[-1].text else ""
+    return turns[-1].text, [turn.message for turn in turns[:-1]]
 
 
 def last_reply(turns: list[Turn]) -> Turn:
     """An empty one, where the conversation ends with a question."""
-    return turns[-1] if turns[-1].role == "assistant" else Turn("assistant", "", "", [])
+    return turns[-1] if turns[-1].role == "assistant" else Turn("assistant", "", "", [], {})

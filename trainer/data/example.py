@@ -7,11 +7,23 @@ from typing import Any, Literal
 
 from .statements import stated_answer
 
-AnswerKind = Literal["number", "choice", "yes_no", "text", "math", "json"]
+AnswerKind = Literal["number", "choice", "yes_no", "text", "math", "json", "label"]
+TargetFormat = Literal["answer", "verbatim"]
+Message = dict[str, Any]
 
 
 def _bare(answer: str) -> str:
     return re.sub(r"[()$]|,(?=\d{3})|\.$", "", answer).casefold()
+
+
+def transcript(question: str, history: list[Message] | None) -> str:
+    """A chat as one text, which tells it from others. Held-out rows and paired comparisons rest on its spelling."""
+    if not history:
+        return question
+    turns = [(turn["role"], turn["content"].strip()) for turn in history] + [("user", question)]
+    is_single = sum(role != "system" for role, _ in turns) == 1
+    parts = (text if role == "system" or is_single else f"{role.capitalize()}: {text}" for role, text in turns)
+    return "\n\n".join(filter(None, parts))
 
 
 @dataclass(frozen=True)
@@ -25,6 +37,8 @@ class Example:
         choices: The options' texts.
         id: Names it in predictions.
         other_answers: Further answers that count as right. A model is trained on `answer`.
+        history: The messages before the question, such as a system prompt and earlier turns.
+        reply: What a model is trained to write, in place of the rationale and "The answer is ...".
 
     Example:
         >>> Example("What is 2 + 3?", "5", rationale="2 + 3 = 5").target
@@ -37,10 +51,14 @@ class Example:
     choices: list[str] | None = None
     id: str = ""
     other_answers: list[str] | None = None
+    history: list[Message] | None = None
+    reply: str | None = None
 
     def to_dict(self) -> dict[str, Any]:
-        optional = {"rationale": self.rationale, "choices": self.choices and list(self.choices), "id": self.id}
+        optional: dict[str, Any] = {"rationale": self.rationale, "choices": self.choices and list(self.choices)}
+        optional["id"] = self.id
         optional["other_answers"] = self.other_answers and list(self.other_answers)
+        optional |= {"history": self.history, "reply": self.reply}
         return {"question": self.question, "answer": self.answer} | {k: v for k, v in optional.items() if v}
 
     @property
@@ -55,8 +73,15 @@ class Example:
         return "\n".join([self.question, *options])
 
     @property
+    def messages(self) -> list[Message]:
+        """The chat to answer, as `apply_chat_template` takes it."""
+        return [*(self.history or ()), {"role": "user", "content": self.prompt}]
+
+    @property
     def target(self) -> str:
         """What a model is trained to write: the rationale, then the answer, unless the rationale ends with it."""
+        if self.reply is not None:
+            return self.reply
         rationale = (self.rationale or "").strip()
         stated = stated_answer(rationale)
         if stated is not None and _bare(stated) == _bare(self.answer):

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from ...errors_cyclecot import CycleCoTError
+from ...errors_cyclecot import CycleCoTError, OutOfReachError
 from .arrow import arrow_rows
 from .records import Record
 
@@ -19,7 +19,7 @@ def open_hub(hub_id: str, config: str | None, way_out: str) -> dict[str, Any]:
     try:
         return dict(datasets.load_dataset(hub_id, config))
     except Exception as error:  # network, access, config and format failures share no base class
-        raise CycleCoTError(f"The Hub dataset {hub_id} cannot be loaded: {_reason(error)}. {way_out}") from None
+        raise OutOfReachError(f"The Hub dataset {hub_id} cannot be loaded: {_reason(error)}. {way_out}") from None
 
 
 def is_saved_dataset(folder: Path) -> bool:

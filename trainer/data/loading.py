@@ -3,21 +3,24 @@
 import hashlib
 import json
 import logging
+import math
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any, get_args
 
-from ...errors_cyclecot import CycleCoTError
+from ...errors_cyclecot import CycleCoTError, OutOfReachError
 from . import word_problems
 from .arguments import DataArguments
 from .benchmark_loading import load_benchmark
 from .benchmarks import BENCHMARKS
 from .columns import named_columns
-from .example import AnswerKind, Example
+from .example import AnswerKind, Example, TargetFormat
+from .in_memory import load_rows
 from .own_data import BUILT_IN, load_own
 from .source import Source
 from .splits import SPLITS, balanced_sample, remove_overlaps, sample
-from .task import Task
+from .task import Task, labels_of
 
 logger = logging.getLogger(__name__)
 
@@ -33,6 +36,11 @@ class Data:
     training: Source = field(repr=False)
     testing: Source = field(repr=False)
 
+    @property
+    def examples(self) -> list[Example]:
+        """Those that training may see or, without any, the test rows."""
+        return self.training.splits.get("train") or self.testing.splits.get("test", [])
+
     def split(self, name: str, limit: int | None = None) -> list[Example]:
         """The split's examples, or a sample of `limit` that is the same for every model and every training seed."""
         if name not in SPLITS:
@@ -41,7 +49,7 @@ class Data:
             raise CycleCoTError(f"A sample of the {name} split needs at least 1 row, not {limit}.")
         source = self.testing if name == "test" else self.training
         if not source.splits.get(name):
-            raise CycleCoTError(source.absent[name])
+            raise (OutOfReachError if source.task.name in BENCHMARKS else CycleCoTError)(source.absent[name])
         return (balanced_sample if name == "train" and source.task.balanced else sample)(source.splits[name], limit)
 
     def describe(self) -> dict[str, Any]:
@@ -56,6 +64,7 @@ class Data:
             "task_version": self.task.version,
             "answer_kind": self.task.kind,
             "source": self.testing.origin,
+            **({"target_format": self.task.target_format} if self.task.target_format != "answer" else {}),
             "test_fingerprint": hashlib.sha256("\n".join(test).encode()).hexdigest()[:16],
             "train_task": self.train_task.name,
             "train_task_version": self.train_task.version,
@@ -71,9 +80,15 @@ def _load_built_in(name: str, data_dir: str | None) -> Source:
 
 def _check(args: DataArguments) -> None:
     """Recipes and Python callers get past the parser's own checks, and a flag that nothing would read is refused."""
-    for name, allowed in (("answer_kind", get_args(AnswerKind)), ("decimal_mark", ("point", "comma"))):
+    choices = {"answer_kind": get_args(AnswerKind), "target_format": get_args(TargetFormat)}
+    for name, allowed in (choices | {"decimal_mark": ("point", "comma")}).items():
         if getattr(args, name) not in (None, *allowed):
             raise CycleCoTError(f"--{name} cannot be {getattr(args, name)!r}. Choose from: {', '.join(allowed)}.")
+    if (size := args.test_size) is not None and not (0 < size < 1 or (1 <= size < math.inf and size % 1 == 0)):
+        raise CycleCoTError(f"--test_size must be a share between 0 and 1, or a number of rows, not {size:g}.")
+    if args.dataset in BUILT_IN and (args.test_size or args.target_format == "verbatim"):
+        flag = "test_size" if args.test_size else "target_format verbatim"
+        raise CycleCoTError(f"--{flag} is for your own data, and {args.dataset} is built in. Remove the flag.")
     if args.dataset in BUILT_IN and (args.eval_dataset or args.dataset) in BUILT_IN:
         given = [
             name for name in ("dataset_config", "dataset_split", "decimal_mark", "encoding") if getattr(args, name)
@@ -89,9 +104,15 @@ def _load_eval_dataset(args: DataArguments, name: str, training: Source) -> Sour
         return load_own(replace(args, dataset=name), test_only=True)
     # The flags were written for --dataset. Codes like 007 in the training rows make the test rows text too.
     config = args.dataset_config if name == args.dataset else None
-    kind = "text" if training.task.kind == "text" and not args.answer_kind else args.answer_kind
+    task = training.task
+    kind = args.answer_kind or (task.kind if task.kind in ("text", "label") else None)
     own = replace(args, dataset=name, dataset_config=config, dataset_split=None, answer_kind=kind)
-    return load_own(own, test_only=True, strict_columns=False)
+    testing = load_own(replace(own, target_format=task.target_format), test_only=True, strict_columns=False)
+    if testing.task.kind == task.kind:  # the same task, so the same prompt
+        labels = task.labels and sorted({*task.labels, *(testing.task.labels or ())})
+        prompt = {"base_instruction": task.base_instruction, "system_prompt": task.system_prompt}
+        testing.task = replace(testing.task, labels=labels, **prompt)
+    return testing
 
 
 def _load_stand_in(task: Task, data_dir: str | None) -> Source:
@@ -108,14 +129,27 @@ def _load_stand_in(task: Task, data_dir: str | None) -> Source:
     return source
 
 
-def load_data(args: DataArguments, whole_as_test: bool = False) -> Data:
-    """Read and check all rows. With `whole_as_test`, a user's data is only scored, and a single file is not cut."""
+def load_data(
+    args: DataArguments,
+    whole_as_test: bool = False,
+    rows: Any = None,
+    trained: Mapping[str, Any] | None = None,
+    quiet: bool = False,
+) -> Data:
+    """Read and check all rows: those that `args` names, or `rows` in memory.
+
+    With `whole_as_test`, a user's data is only scored, and a single file is not cut. It is then read as the data of a
+    model's training was, as far as it fits that model's config, `trained`.
+    """
     _check(args)
     name = args.eval_dataset
-    if args.dataset in BUILT_IN:
+    if rows is not None:
+        training = testing = load_rows(rows, args, trained or {})
+    elif args.dataset in BUILT_IN:
         training = testing = _load_built_in(args.dataset, args.data_dir)
     else:
-        training = testing = load_own(args, test_only=whole_as_test and not name, needs_test=not name)
+        test_only = whole_as_test and not name and args.test_size is None
+        training = testing = load_own(args, test_only, needs_test=not name, trained=trained)
     if training.task.trained_on:
         training = _load_stand_in(training.task, args.data_dir)
     if name:
@@ -131,12 +165,15 @@ def load_data(args: DataArguments, whole_as_test: bool = False) -> Data:
 
     overrides: dict[str, Any] = {"base_instruction": args.base_instruction}
     overrides |= {"assistant_instruction": args.assistant_instruction, "kind": args.answer_kind}
+    overrides["system_prompt"] = args.system_prompt
+    if args.answer_kind == "label" and not testing.task.labels:
+        overrides["labels"] = labels_of(testing.splits.get("test", []))
     overrides = {name: value for name, value in overrides.items() if value is not None}
-    for source in [testing] if training is testing else [training, testing]:
+    for source in [] if quiet else [testing] if training is testing else [training, testing]:
         if source.columns:
             columns = ", ".join(f"{role} from {column!r}" for role, column in source.columns.items())
             how = "as set" if args.answer_kind else "inferred; --answer_kind sets it"
             logger.info("%s: %s. Kind of answer: %s (%s).", source.task.title, columns, source.task.kind, how)
-    for note in notes:
+    for note in [] if quiet else notes:
         logger.warning("Note: %s", note)
     return Data(replace(testing.task, **overrides), replace(training.task, **overrides), notes, args, training, testing)

@@ -4,24 +4,25 @@ import difflib
 import gc
 import re
 from collections import ChainMap
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from ...errors_cyclecot import CycleCoTError
 from . import hub, word_problems
-from .answers import settle_answers
+from .answers import infer_format, settle_answers
 from .arguments import DataArguments
 from .benchmarks import BENCHMARKS
-from .columns import fitting, has_columns, named_columns
+from .columns import NEEDED, Columns, fitting, has_columns, named_columns, plain
 from .files import SUFFIXES, read_records
 from .records import Record
 from .rows import filled_columns, read_drafts
 from .source import Source
 from .splits import SPLITS, cut_validation, hold_out, remove_overlaps
-from .task import usual_task
+from .task import own_task
 
 BUILT_IN = ChainMap[str, Any]({word_problems.TASK.name: None}, BENCHMARKS).keys()  # also those registered later
 SPLIT_NAMES = {"train": ("train",), "validation": ("validation", "valid", "val", "dev"), "test": ("test",)}
@@ -49,9 +50,11 @@ def _open_folder(folder: Path, read: Callable[[Path], list[Record]], notes: list
     return parts
 
 
-def _open(args: DataArguments, notes: list[str]) -> Parts:
+def open_parts(
+    args: DataArguments, notes: list[str], earlier: Mapping[str, str], needed: Collection[str] = NEEDED
+) -> Parts:
     name, path = args.dataset, Path(args.dataset).expanduser()
-    is_header = partial(has_columns, named=named_columns(args))
+    is_header = partial(has_columns, named={**earlier, **named_columns(args)}, needed=needed)
     read = partial(read_records, is_header=is_header, sheet=args.dataset_config, notes=notes, encoding=args.encoding)
     if not name.strip() or not path.exists():
         if path.suffix.lower() in SUFFIXES or not re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", name):
@@ -75,7 +78,9 @@ def _open(args: DataArguments, notes: list[str]) -> Parts:
     return {split: partial(hub.dataset_records, rows, f"{name}, split {split}") for split, rows in datasets.items()}
 
 
-def _choose(parts: Parts, args: DataArguments, test_only: bool, needs_test: bool, notes: list[str]) -> dict[str, str]:
+def choose_parts(
+    parts: Parts, args: DataArguments, test_only: bool, needs_test: bool, notes: list[str]
+) -> dict[str, str]:
     """For each of our splits that the source supplies, its name there. "all" is a source that is used as one file."""
     if args.dataset_split and args.dataset_split not in parts:
         raise CycleCoTError(f"{args.dataset} has no split {args.dataset_split!r}. It has: {', '.join(parts)}.")
@@ -97,7 +102,14 @@ def _choose(parts: Parts, args: DataArguments, test_only: bool, needs_test: bool
     return {ours: name for ours, name in chosen.items() if needs_test or ours != "test"}
 
 
-def _divide(source: Source, test_only: bool, needs_test: bool) -> None:
+def _test_rows(size: float | None, rows: int) -> int:
+    count = min(rows // 10, 1000) if size is None else round(size * rows if size < 1 else size)
+    if size is not None and count > rows - 2:
+        raise CycleCoTError(f"--test_size {size:g} leaves too few of the {rows:,} rows to train on. Lower it.")
+    return max(1, count)
+
+
+def _divide(source: Source, test_only: bool, needs_test: bool, test_size: float | None) -> None:
     """Cut the splits that the source lacks from its training rows."""
     splits = source.splits
     if test_only:
@@ -111,8 +123,10 @@ def _divide(source: Source, test_only: bool, needs_test: bool) -> None:
     else:
         remove_overlaps(splits, source.notes)
     if needs_test and "test" not in splits:
-        splits["train"], splits["test"] = hold_out(splits["train"], max(1, min(len(splits["train"]) // 10, 1000)))
+        splits["train"], splits["test"] = hold_out(splits["train"], _test_rows(test_size, len(splits["train"])))
         source.notes.append(f"Held out {len(splits['test']):,} of the rows as the test split, with a fixed seed.")
+    elif test_size is not None:
+        raise CycleCoTError("--test_size cuts test rows from the training rows, and these are given. Leave it out.")
     if "validation" not in splits:
         cut_validation(splits)
     why = "has too few different questions to give train, validation and test one each. Add rows."
@@ -132,12 +146,25 @@ def _without_garbage_collection() -> Iterator[None]:
 
 
 @_without_garbage_collection()
-def load_own(args: DataArguments, test_only: bool, needs_test: bool = True, strict_columns: bool = True) -> Source:
-    """Read `args.dataset`. Without `strict_columns`, a column flag that fits nothing gives way to the usual names."""
+def load_own(
+    args: DataArguments,
+    test_only: bool,
+    needs_test: bool = True,
+    strict_columns: bool = True,
+    parts: Parts | None = None,
+    trained: Mapping[str, Any] | None = None,
+) -> Source:
+    """Read `args.dataset`, or the `parts` that it only names.
+
+    Without `strict_columns`, a column flag that fits nothing gives way to the usual names. So do the columns in
+    `trained`, the config of the model that is to be scored. Its labels are also these rows'.
+    """
     notes: list[str] = []
-    parts = _open(args, notes)
+    trained = trained or {}
+    earlier = trained.get("question_columns") or {}
+    is_in_memory, parts = parts is not None, parts or open_parts(args, notes, earlier)
     tables = {}
-    for split, name in _choose(parts, args, test_only, needs_test, notes).items():
+    for split, name in choose_parts(parts, args, test_only, needs_test, notes).items():
         tables[split] = parts[name]()
         if not tables[split]:
             place = args.dataset if len(parts) == 1 else f"The split {name!r} of {args.dataset}"
@@ -146,24 +173,59 @@ def load_own(args: DataArguments, test_only: bool, needs_test: bool = True, stri
     drafts = {}
     for split, records in tables.items():
         named = named_columns(args) if strict_columns else fitting(named_columns(args), records[0].fields)
+        named = as_in_training(earlier, named, records, notes)
         try:
             drafts[split], columns = read_drafts(records, named, args.answer_kind, filled, notes)
         except CycleCoTError as error:
             hint = " --dataset_split uses one split alone." if split != "all" else ""
             raise CycleCoTError(f"{error}{hint}") from None
     everything = [draft for part in drafts.values() for draft in part]
-    kind = settle_answers(everything, args.answer_kind, args.decimal_mark, notes)
+    known = set(trained.get("answer_labels") or ())
+    are_known = sum(draft.answer in known for draft in everything) > len(everything) / 2
+    kind = settle_answers(everything, args.answer_kind or ("label" if are_known else None), args.decimal_mark, notes)
 
-    path = Path(args.dataset).expanduser()
-    if path.exists():
+    target_format = args.target_format or infer_format(everything, kind)
+    if target_format == "verbatim" and not args.target_format:
+        why = {"json": "are JSON", "label": "are labels"}.get(kind, "state no answer")
+        notes.append(
+            f"The replies {why}, so their format is verbatim: a model learns them as written. "
+            '--target_format answer puts "The answer is" before them.'
+        )
+    splits = {split: [draft.example(target_format) for draft in part] for split, part in drafts.items()}
+
+    path, examples = Path(args.dataset).expanduser(), [example for part in splits.values() for example in part]
+    about: dict[str, Any] = {"columns": _question_columns(columns, records[0].fields)}
+    if is_in_memory:
+        name = title = args.dataset
+    elif path.exists():
         title = path.resolve().name if path.is_dir() else path.name
-        stem = Path(title).stem  # a file called gsm8k.csv must not pass for the benchmark
-        task = usual_task(f"own_{stem}" if stem in BUILT_IN else stem, title, kind)
+        name = f"own_{stem}" if (stem := Path(title).stem) in BUILT_IN else stem  # gsm8k.csv is not the benchmark
         if path.is_absolute():  # notes are published in the model card
             notes = [note.replace(str(path), title) for note in notes]
     else:
-        task = usual_task(args.dataset, args.dataset, kind, hub_id=args.dataset, hub_config=args.dataset_config)
-    splits = {split: [draft.example() for draft in part] for split, part in drafts.items()}
+        name = title = args.dataset
+        about |= {"hub_id": name, "hub_config": args.dataset_config}
+    task = own_task(name, title, kind, examples, **about)
+    if task.labels and are_known:
+        task = replace(task, labels=sorted({*known, *task.labels}))
     source = Source(task, task.title, splits, notes=notes, columns=columns.describe())
-    _divide(source, test_only, needs_test)
+    _divide(source, test_only, needs_test, args.test_size)
     return source
+
+
+def as_in_training(
+    earlier: Mapping[str, str], named: Mapping[str, str], records: list[Record], notes: list[str]
+) -> dict[str, str]:
+    """The columns that flags name, and else those that a model was trained on, if these rows have its questions."""
+    present = fitting(earlier, records[0].fields)
+    if "context" not in named and plain(present.get("context", "-")) != plain(earlier.get("context", "-")):
+        notes.append(f"The model was trained with the context {earlier['context']}, which these rows lack.")
+    return {**(present if "question" in {**present, **named} else {}), **named}
+
+
+def _question_columns(columns: Columns, names: Collection[str]) -> dict[str, str]:
+    """As the flags would name them."""
+    spelled = {plain(name): name for name in names}
+    found = {role: (name,) for role in ("question", "choices") if (name := columns.roles.get(role))}
+    roles = found | ({"context": columns.contexts} if columns.contexts else {})
+    return {role: ",".join(spelled.get(name, name) for name in its_names) for role, its_names in roles.items()}

@@ -1,47 +1,75 @@
 """Users' rows to examples: first each row on its own, then the answers of all rows together."""
 
 import re
+from collections import Counter
 from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
-from typing import Any
+from typing import Any, get_args
 
 from ...errors_cyclecot import CycleCoTError
-from .answers import Draft, settle_answers
+from .answers import Draft, infer_format, is_closed_set, settle_answers
 from .cells import as_answers, as_json, as_options, as_passage, as_text, is_empty, is_json, other_option_fields
-from .columns import COMPLETIONS, CONVERSATIONS, Columns, find_columns, plain
+from .columns import COMPLETIONS, CONVERSATIONS, NEEDED, Columns, find_columns, plain
 from .conversations import as_question, as_turns, last_reply, messages_in
-from .example import AnswerKind, Example
+from .example import AnswerKind, Example, Message, TargetFormat
 from .preferences import without_rejected
 from .records import Record, quoted
 from .statements import split_marked, steps_and_answer
 
 _TOTALS = re.compile(r"(?:grand |sub)?totals?:?|sum:?|average:?", re.IGNORECASE)
 _PLURALS = ("answers", "targets")
+_REPLIES = (*COMPLETIONS, *CONVERSATIONS, "chosen", "reply")
+_CLASSES = ("label", "category", "intent", "class")
 
 
 class RowReader:
     """Reads one table's rows. The columns are chosen once, so that a row with a gap cannot fall back on others."""
 
     def __init__(
-        self, records: list[Record], named: Mapping[str, str], kind: AnswerKind | None, filled: Collection[str]
+        self,
+        records: list[Record],
+        named: Mapping[str, str],
+        kind: AnswerKind | None,
+        filled: Collection[str],
+        needed: Collection[str] = NEEDED,
     ) -> None:
         self.names = list({name: None for record in records for name in record.fields})
-        self.columns: Columns = find_columns(self.names, named, records[0].source, filled)
-        self.roles, self.used = self.columns.roles, self.columns.used
-        self.spelled = {plain(name): name for name in self.names}
+        self.columns: Columns = find_columns(self.names, named, records[0].source, filled, needed)
+        self.roles, self.spelled = self.columns.roles, {plain(name): name for name in self.names}
+        self._take_own_columns(records)
+        self.used = self.columns.used
         self.passed_over: dict[str, None] = {}  # what the columns in use hold and no example does
-        self.is_plural = self.roles["answer"] in _PLURALS
-        answers = (record.fields.get(self.spelled[self.roles["answer"]]) for record in records)
+        self.is_plural = self.roles.get("answer") in _PLURALS
+        answers = (record.fields.get(self.spelled.get(self.roles.get("answer", ""), "")) for record in records)
         self.keeps_json = kind == "json" or any(
             isinstance(cell, (list, dict)) and not messages_in(cell) and as_answers(cell, self.is_plural) is None
             for cell in answers
         )
+
+    def _take_own_columns(self, records: list[Record]) -> None:
+        """`history` and `reply` as `cyclecot data` prints them. With other contents, they are some other columns."""
+        fits = {
+            "history": lambda row: messages_in(row["history"]),
+            "reply": lambda row: self.roles.get("answer") == "answer" and str(row.get("answer")) in str(row["reply"]),
+        }
+        for name, fit in fits.items():
+            if name in self.names and name not in self.columns.used:
+                rows = [record.fields for record in records if not is_empty(record.fields.get(name))]
+                self.roles |= {name: name} if rows and all(map(fit, rows)) else {}
 
     def read(self, record: Record) -> Draft:
         try:
             return self._draft(record)
         except CycleCoTError as error:
             raise record.error(error) from None
+
+    def read_question(self, record: Record) -> Example:
+        """The row without its answer. An empty question stays empty."""
+        try:
+            draft = self._asked(record)[0]
+        except CycleCoTError as error:
+            raise record.error(error) from None
+        return draft.example()
 
     def _pass_over(self, role: str, fields: Iterable[str] = (), part: str | bool = "") -> None:
         column = self.spelled[self.roles[role]]
@@ -50,7 +78,8 @@ class RowReader:
         if part:
             self.passed_over[f"{part} in {column!r}"] = None
 
-    def _draft(self, record: Record) -> Draft:
+    def _asked(self, record: Record) -> tuple[Draft, dict[str, Any], str]:
+        """All but the answer, then the cells by role, and the question without its context."""
         cells: dict[str, Any] = {}
         for name, value in record.fields.items():
             if plain(name) in cells and plain(name) in self.used:
@@ -58,28 +87,44 @@ class RowReader:
             cells[plain(name)] = value
         row = {role: cells.get(name) for role, name in self.roles.items()}
         choices, labels = self._options(row, cells)
-        question = self._question(row["question"])
-        reasoning, worked, others = self._answers(row["answer"], question)
-        if not question or not worked:
-            what = f"the answer to {quoted(question)}" if question else "the question"
-            raise CycleCoTError(f"{what} is missing or empty. Fill it in, or remove the row.")
+        bare, history = self._question(row["question"])
+        history = [turn.message for turn in as_turns(row.get("history")) or ()] + history
+        if system := as_text(row.get("system"), "system prompt"):
+            has_one = any(message["role"] == "system" for message in history)
+            self._pass_over("system", part=has_one and "the system prompts")
+            history = history if has_one else [{"role": "system", "content": system}, *history]
         contexts = {name: as_passage(cells.get(name)) for name in self.columns.contexts}
-        if _TOTALS.fullmatch(question) and re.fullmatch(r"[-\d.,$ ]+", worked) and not any(contexts.values()):
-            raise CycleCoTError(f"{quoted(question)} looks like a row of totals, not a question. Remove the row.")
         after = contexts.pop("input", "")  # an instruction comes before its input, and a passage before its question
-        question = "\n".join(filter(None, [*contexts.values(), question, after]))
+        question = "\n".join(filter(None, [*contexts.values(), bare, after]))
+        id = as_text(str(row["id"]), "id") if isinstance(row.get("id"), (str, int)) else ""
+        return Draft(record, question, "", "", choices, labels, id, False, history=history), row, bare
 
-        is_reply = self.roles["answer"] in (*COMPLETIONS, *CONVERSATIONS, "chosen")
-        steps, answer = ("", worked) if is_json(worked) else steps_and_answer(worked, is_reply)
-        steps = "\n".join(filter(None, [reasoning, steps]))
-        if rationale := self._rationale(row.get("rationale"), question):
-            self._pass_over("answer", part=steps not in ("", rationale) and "the steps")
-            steps = rationale
+    def _draft(self, record: Record) -> Draft:
+        draft, row, bare = self._asked(record)
+        asked = "\n".join([*(message["content"] for message in draft.history), draft.question])
+        reasoning, worked, others = self._answers(row["answer"], asked)
+        if not bare or not worked:
+            what = f"the answer to {quoted(bare)}" if bare else "the question"
+            raise CycleCoTError(f"{what} is missing or empty. Fill it in, or remove the row.")
+        if _TOTALS.fullmatch(draft.question) and re.fullmatch(r"[-\d.,$ ]+", worked):
+            raise CycleCoTError(f"{quoted(bare)} looks like a row of totals, not a question. Remove the row.")
+
+        is_reply = self.roles["answer"] in _REPLIES
+        steps, draft.answer = ("", worked) if is_json(worked) else steps_and_answer(worked, is_reply)
+        draft.written = f"<think>\n{reasoning}\n</think>\n\n{worked}" if reasoning else worked
+        draft.is_bare_reply = is_reply and draft.answer == worked.rpartition("</think>")[2].strip()
+        draft.rationale = "\n".join(filter(None, [reasoning, steps]))
+        if rationale := self._rationale(row.get("rationale"), asked):
+            self._pass_over("answer", part=draft.rationale not in ("", rationale) and "the steps")
+            is_whole = self.roles["rationale"] in _REPLIES and not is_reply
+            draft.rationale, draft.written = rationale, rationale if is_whole else f"{rationale}\n{worked}"
+            draft.is_bare_reply = False
+        if reply := as_text(row.get("reply"), "reply"):
+            draft.written, draft.is_verbatim = reply, True
         if not is_empty(more := row.get("other_answers")):
             others += (as_answers(more, True) or ([as_text(more, "answer")], []))[0]
-        id = as_text(str(row["id"]), "id") if isinstance(row.get("id"), (str, int)) else ""
-        is_numeric_cell = isinstance(row["answer"], (int, float))
-        draft = Draft(record, question, answer, steps, choices, labels, id, is_numeric_cell)
+        draft.is_numeric_cell = isinstance(row["answer"], (int, float))
+        draft.is_class = self.roles["answer"] in _CLASSES
         if others:
             draft.accept_too(others)
         return draft
@@ -101,14 +146,14 @@ class RowReader:
                 options.pop()
         return as_options(options)
 
-    def _question(self, value: Any) -> str:
+    def _question(self, value: Any) -> tuple[str, list[Message]]:
         if (turns := as_turns(value)) is None:
             if self.roles["question"] in (*CONVERSATIONS, "chosen") and value:
                 raise CycleCoTError(
                     'the conversation is not a list of messages like {"role": "user", "content": "..."}.'
                 )
-            return as_text(value, "question")
-        is_shared = self.roles["question"] in (self.roles["answer"], self.roles.get("rationale"))
+            return as_text(value, "question"), []
+        is_shared = self.roles["question"] in (self.roles.get("answer"), self.roles.get("rationale"))
         self._pass_over("question", [field for turn in turns for field in turn.other_fields])
         self._pass_over("question", part=any(turn.reasoning for turn in turns[:-1]) and "earlier replies' reasoning")
         self._pass_over("question", part=bool(last_reply(turns).text) and not is_shared and "the last reply")
@@ -171,6 +216,11 @@ def read_drafts(
     drafts = list(map(reader.read, kept.values()))
     ids = {draft.id for draft in drafts}
     uses_ids = "" not in ids and len(ids) == len(drafts)
+    if "id" in named and not uses_ids:
+        counts = Counter(draft.id for draft in drafts)
+        first = next(draft for draft in drafts if not draft.id or counts[draft.id] > 1)
+        what = f"the id {quoted(first.id)} comes again" if first.id else "the id is empty"
+        raise first.record.error(f"{what}. Give each row its own, or leave --id_column out.")
     if not uses_ids:
         for number, draft in zip(kept, drafts, strict=True):
             draft.id = f"row-{number}"
@@ -188,16 +238,34 @@ def unused_fields(rows: list[Mapping[str, Any]]) -> str | None:
     return notes[-1] if notes else None
 
 
-def to_example(row: Mapping[str, Any]) -> Example:
+def to_example(row: Mapping[str, Any], target_format: TargetFormat | None = None) -> Example:
     """The example in a row with the usual column names, TRL's `messages`, or `prompt` and `completion`.
 
     Args:
         row: Its cells, by their columns' names.
+        target_format: "answer" or "verbatim". By default, the latter for JSON and for a reply that states no answer.
 
     Example:
         >>> to_example({"prompt": "What is 2 + 3?", "completion": "2 + 3 = 5"}).answer
         '5'
     """
+    return to_examples([row], target_format)[0]
+
+
+def to_examples(rows: Iterable[Mapping[str, Any]], target_format: TargetFormat | None = None) -> list[Example]:
+    """Each row may have columns of its own. The format of the targets is one for all."""
+    if target_format not in (None, *get_args(TargetFormat)):
+        raise CycleCoTError(f"target_format must be answer or verbatim, not {target_format!r}.")
+    read = list(map(_read_alone, rows))
+    drafts = [draft for draft, _ in read]
+    if target_format is None and read:
+        kind = Counter(kind for _, kind in read).most_common(1)[0][0]
+        is_closed = kind == "text" and is_closed_set([draft.answer for draft in drafts])
+        target_format = infer_format(drafts, "label" if is_closed else kind)
+    return [draft.example(target_format or "answer") for draft in drafts]
+
+
+def _read_alone(row: Mapping[str, Any]) -> tuple[Draft, AnswerKind]:
     try:
         record = Record(dict(row), 1, "The row")
         try:
@@ -205,7 +273,6 @@ def to_example(row: Mapping[str, Any]) -> Example:
         except CycleCoTError:
             raise record.error("the reply is rejected: its label is false. Leave out such rows.") from None
         draft = RowReader([record], {}, None, filled_columns([record])).read(record)
-        settle_answers([draft], None, None, [])
+        return draft, settle_answers([draft], None, None, [])
     except CycleCoTError as error:
         raise CycleCoTError(str(error).replace("The row, line 1:", f"In the row {quoted(dict(row))},")) from None
-    return draft.example()

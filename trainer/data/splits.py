@@ -6,7 +6,7 @@ import re
 from collections import Counter
 from collections.abc import Callable
 
-from .example import Example
+from .example import Example, transcript
 from .wording import without_punctuation
 
 Key = Callable[[Example], str]
@@ -22,7 +22,7 @@ def rank(purpose: str, text: str) -> bytes:
 
 def question_key(example: Example) -> str:
     """Equal for questions that differ only in letter case, spacing, punctuation or Unicode form."""
-    return without_punctuation(example.question)
+    return without_punctuation(transcript(example.question, example.history))
 
 
 def wording_key(example: Example) -> str:
@@ -55,7 +55,7 @@ def balanced_sample(examples: list[Example], limit: int | None) -> list[Example]
 
 def _group_names(examples: list[Example]) -> list[str]:
     """One name for all forms of a question. Names decide which rows are held out, so their spelling is fixed."""
-    names = [_PUNCTUATION.sub("", example.question.casefold()) for example in examples]
+    names = [_PUNCTUATION.sub("", transcript(one.question, one.history).casefold()) for one in examples]
     smaller: dict[str, str] = {}
     first: dict[str, str] = {}
 

@@ -1,10 +1,13 @@
 """What a set of examples asks of a model: the kind of answer and both instructions."""
 
-from dataclasses import dataclass
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
-from .example import AnswerKind
+from .example import AnswerKind, Example, TargetFormat
 
+MOST_NAMED = 24  # labels or keys that an instruction lists
 BASE_INSTRUCTIONS: dict[AnswerKind, str] = {
     "number": 'Solve step by step. End with "The answer is" and the number.',
     "choice": 'Think step by step. End with "The answer is" and the letter of one option.',
@@ -12,7 +15,10 @@ BASE_INSTRUCTIONS: dict[AnswerKind, str] = {
     "text": 'Think step by step. End with "The answer is" and a short answer.',
     "math": 'Solve step by step. End with "The answer is" and the expression.',
     "json": 'Think step by step. End with "The answer is" and the JSON value.',
+    "label": 'Label this text. End with "The answer is" and the label.',
 }
+# Replies that are trained on as written need no instruction, unless the base alone could not guess their form.
+VERBATIM_INSTRUCTIONS: dict[AnswerKind, str] = {"json": "Reply with JSON only.", "label": "Reply with a label only."}
 ASSISTANT_INSTRUCTIONS: dict[AnswerKind, str] = {
     "number": "Plan the calculation for this problem.",
     "choice": "Weigh the options of this question.",
@@ -20,6 +26,7 @@ ASSISTANT_INSTRUCTIONS: dict[AnswerKind, str] = {
     "text": "Plan how to answer this question.",
     "math": "Plan the solution of this problem.",
     "json": "Work out the values that this question asks for.",
+    "label": "Work out what this text is about.",
 }
 
 
@@ -39,6 +46,10 @@ class Task:
     trained_on: str | None = None  # the benchmark that supplies the training rows, where this one has none
     assistant_cue: str | None = None  # opens the assistant's reply, for the anchored projector
     balanced: bool = False  # a sample of the training rows takes equally many of each answer
+    target_format: TargetFormat = "answer"
+    labels: list[str] | None = None  # for the kind label
+    system_prompt: str | None = None
+    columns: dict[str, str] = field(default_factory=dict)  # of a user's data, by role: those that make up a question
 
 
 def usual_task(name: str, title: str, kind: AnswerKind, version: int = 1, **fields: Any) -> Task:
@@ -48,3 +59,36 @@ def usual_task(name: str, title: str, kind: AnswerKind, version: int = 1, **fiel
         "assistant_instruction": ASSISTANT_INSTRUCTIONS[kind],
     }
     return Task(name=name, version=version, kind=kind, title=title, **(instructions | fields))
+
+
+def labels_of(examples: Sequence[Example]) -> list[str]:
+    return sorted({answer for example in examples for answer in example.answers})
+
+
+def own_task(name: str, title: str, kind: AnswerKind, examples: Sequence[Example], **fields: Any) -> Task:
+    """The task of a user's examples. Version 1 had no labels, no replies as written and no roles."""
+    is_verbatim = any(example.reply is not None for example in examples)
+    instruction = VERBATIM_INSTRUCTIONS.get(kind, "") if is_verbatim else BASE_INSTRUCTIONS[kind]
+    labels = labels_of(examples) if kind == "label" else None
+    if labels and len(labels) <= MOST_NAMED:
+        instruction += f" The labels are: {('; ' if ',' in ''.join(labels) else ', ').join(labels)}."
+    if kind == "json" and is_verbatim and (keys := _keys(examples)):
+        instruction += f" The keys are: {', '.join(keys)}."
+    openings = [(example.history or [{}])[0] for example in examples]
+    systems = {message["content"] if message.get("role") == "system" else None for message in openings}
+    fields |= {"labels": labels, "system_prompt": systems.pop() if len(systems) == 1 else None}
+    fields |= {"base_instruction": instruction, "target_format": "verbatim" if is_verbatim else "answer"}
+    return usual_task(name, title, kind, 2 if is_verbatim or labels or any(openings) else 1, **fields)
+
+
+def _keys(examples: Sequence[Example]) -> list[str]:
+    """Those of the answers, if all are objects with the same few."""
+    values = [json.loads(example.answer) for example in examples]
+    is_one_form = all(isinstance(value, dict) and value.keys() == values[0].keys() for value in values)
+    return list(values[0]) if is_one_form and len(values[0]) <= MOST_NAMED else []
+
+
+def is_usual(instruction: str) -> bool:
+    """Whether it was derived from some data, and not written by a user."""
+    stem = instruction.partition(" The labels are: ")[0].partition(" The keys are: ")[0]
+    return stem in ("", *BASE_INSTRUCTIONS.values(), *VERBATIM_INSTRUCTIONS.values())

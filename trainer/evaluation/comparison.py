@@ -6,6 +6,7 @@ from statistics import mean
 from typing import Any
 
 from ...errors_cyclecot import CycleCoTError
+from ..data.example import transcript
 from .intervals import difference_interval, paired_p_value
 from .predictions import Line, read_predictions
 from .results import CONTROLS, CONTROLS_FOLDER, RESULTS_FILE, by_question, read_results, share_correct
@@ -64,7 +65,11 @@ def _index(lines: Sequence[Line]) -> dict[tuple[Any, ...], list[Line]]:
     repeats: dict[tuple[Any, ...], int] = {}
     for group in by_question(lines):
         line = group[0]
-        key = (line.get("question") or line["id"], line["answer"], *(line.get("choices") or ()))
+        key = (
+            transcript(line.get("question") or line["id"], line.get("history")),
+            line["answer"],
+            *(line.get("choices") or ()),
+        )
         repeats[key] = repeats.get(key, 0) + 1
         index[repeats[key], *key] = group
     return index

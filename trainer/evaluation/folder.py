@@ -17,16 +17,15 @@ EVALUATION_FILES = (RESULTS_FILE, PREDICTIONS_FILE, SETTINGS_FILE)
 
 Settings = dict[str, dict[str, Any]]  # all that decides the answers, in parts: model, data, generation
 
-_WAY_OUT = "Choose another --output_dir, or pass --overwrite."
 
-
-def check_folder(folder: Path, settings: Settings) -> None:
+def check_folder(folder: Path, settings: Settings, flag: str = "--output_dir") -> None:
     """Refuse a folder that holds answers from another evaluation. Only the parts in `settings` are compared."""
+    way_out = f"Choose another {flag}, or pass --overwrite."
     taken = [folder / name for name in (RESULTS_FILE, PREDICTIONS_FILE) if _has_content(folder / name)]
     if not taken:
         return
     if not (folder / SETTINGS_FILE).exists():
-        raise CycleCoTError(f"{taken[0]} exists, and nothing says which settings made it. {_WAY_OUT}")
+        raise CycleCoTError(f"{taken[0]} exists, and nothing says which settings made it. {way_out}")
     if folder / RESULTS_FILE in taken:
         read_results(folder / RESULTS_FILE)
     stored = read_results(folder / SETTINGS_FILE)
@@ -36,19 +35,19 @@ def check_folder(folder: Path, settings: Settings) -> None:
             if before != now:
                 raise CycleCoTError(
                     f"{folder} holds an evaluation with other settings: "
-                    f"the {part}'s {name} was {before!r:.100}, and is now {now!r:.100}. {_WAY_OUT}"
+                    f"the {part}'s {name} was {before!r:.100}, and is now {now!r:.100}. {way_out}"
                 )
 
 
 @contextmanager
-def claim_folder(folder: Path, settings: Settings, overwrite: bool) -> Iterator[list[Line]]:
+def claim_folder(folder: Path, settings: Settings, overwrite: bool, flag: str = "--output_dir") -> Iterator[list[Line]]:
     """Hold the folder against other evaluations, and give the lines that an earlier try has finished."""
     folder.mkdir(parents=True, exist_ok=True)
     with lock_folder(folder, "evaluation"):
         if overwrite:
             for file in EVALUATION_FILES:
                 (folder / file).unlink(missing_ok=True)
-        check_folder(folder, settings)
+        check_folder(folder, settings, flag)
         write_json(folder / SETTINGS_FILE, {"format_version": FORMAT_VERSION, **settings})
         yield finished_lines(folder / PREDICTIONS_FILE)
 

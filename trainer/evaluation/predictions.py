@@ -10,10 +10,11 @@ from pathlib import Path
 from typing import Any
 
 from ...errors_cyclecot import CycleCoTError
+from ..data.conversations import as_turns
 from ..data.files import read_records
 from ..data.numerals import readings
 from ..data.records import Record
-from ..scoring.scorer import infer_kind, score_answer, with_kinds
+from ..scoring.scorer import Verdict, infer_kind, score_answer, with_kinds
 
 logger = logging.getLogger(__name__)
 
@@ -24,7 +25,6 @@ Line = dict[str, Any]
 MATH_SHARE = 0.1  # with this share of formulas among a file's gold answers, its numbers are mathematical answers too
 
 _SUMMARY = re.compile(r"(?:grand |sub-?)?(?:totals?|sum|average|mean|overall):?", re.I)
-_LINE_BREAKS = {code: f"\\u{code:04x}" for code in (0x85, 0x2028, 0x2029)}  # `str.splitlines` breaks at these too
 
 
 def score_predictions(lines: Iterable[Line]) -> list[Line]:
@@ -35,15 +35,16 @@ def score_predictions(lines: Iterable[Line]) -> list[Line]:
     scored = []
     for line in lines:
         chains = line.get("samples") or [line["completion"]]
-        verdicts = [score_answer(chain, _answers(line), line.get("choices"), line["kind"]) for chain in chains]
+        verdicts = [verdict_on(chain, line) for chain in chains]
         votes = Counter(verdict.prediction for verdict in verdicts if verdict.prediction is not None)
         winner = max(range(len(chains)), key=lambda index: votes[verdicts[index].prediction or ""])
         scored.append(line | {"completion": chains[winner]} | verdicts[winner]._asdict())
     return scored
 
 
-def to_json_lines(lines: Iterable[Line]) -> str:
-    return "".join(json.dumps(line, ensure_ascii=False).translate(_LINE_BREAKS) + "\n" for line in lines)
+def verdict_on(completion: str, line: Line) -> Verdict:
+    choices = line.get("labels") if line["kind"] == "label" else line.get("choices")
+    return score_answer(completion, _answers(line), choices, line["kind"])
 
 
 def read_predictions(path: Path, kind: str | None = None, encoding: str | None = None) -> list[Line]:
@@ -67,12 +68,14 @@ def read_predictions(path: Path, kind: str | None = None, encoding: str | None =
     if sum(line["kind"] == "math" for line in inferred) >= MATH_SHARE * len(lines):
         for line in inferred:
             line["kind"] = "math" if line["kind"] == "number" else line["kind"]
+    labels = sorted({answer for line in lines if line["kind"] == "label" for answer in _answers(line)})
     seen = set()
     for row, (record, line) in enumerate(zip(records, lines, strict=True)):
         if line["seed"] is not None and (not line["id"] or (line["id"], line["seed"]) in seen):
             raise CycleCoTError(f"{record.where}: a line with a seed needs an id, and each pair may appear only once.")
         seen.add((line["id"], line["seed"]))
         line["id"] = line["id"] or str(row)
+        line["labels"] = line["labels"] or (labels if line["kind"] == "label" else None)
         try:
             with_kinds(_answers(line), line["choices"], line["kind"])
         except CycleCoTError as error:
@@ -162,6 +165,12 @@ def _texts(value: Any) -> list[str]:
     return [_text(item) for item in items]
 
 
+def _messages(value: Any) -> list[dict[str, Any]] | None:
+    """Anything else under that name is another program's."""
+    turns = as_turns(value)
+    return turns and [turn.message for turn in turns]
+
+
 def _amount(value: Any) -> float:
     if not 0 <= float(value) < math.inf:
         raise ValueError
@@ -180,6 +189,9 @@ _FIELDS: dict[str, tuple[Callable[[Any], Any], str]] = {
     "completion": (_text, "text"),
     "kind": (_text, "text"),
     "choices": (_texts, 'a list such as ["red", "blue"]'),
+    "labels": (_texts, 'a list such as ["billing", "refund"]'),
+    "history": (_messages, "a list of messages"),
+    "reply": (str, "text"),
     "samples": (_texts, "a list of completions"),
     "seed": (int, "a whole number"),
     "cut_off": (_flag, "true or false"),

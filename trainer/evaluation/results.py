@@ -1,7 +1,7 @@
 """The figures of results.json: computing them from scored lines, reading them, and saying them in one line."""
 
 import json
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from fractions import Fraction
 from pathlib import Path
@@ -43,6 +43,22 @@ def share_correct(lines: Sequence[Line]) -> Fraction:
     return Fraction(sum(line["correct"] for line in lines), len(lines))
 
 
+def by_label(lines: Sequence[Line]) -> dict[str, dict[str, float]]:
+    """For each label that is an answer or a prediction. Where several are right, the predicted one is the answer."""
+    golds = Counter(line["prediction"] if line["correct"] else line["answer"].strip() for line in lines)
+    said = Counter(line["prediction"] for line in lines if line["prediction"] is not None)
+    right = Counter(line["prediction"] for line in lines if line["correct"])
+    return {
+        label: {
+            "precision": right[label] / max(said[label], 1),
+            "recall": right[label] / max(golds[label], 1),
+            "f1": 2 * right[label] / (said[label] + golds[label]),
+            "n": golds[label],
+        }
+        for label in sorted(golds | said)
+    }
+
+
 def tally(lines: Sequence[Line]) -> dict[str, Any]:
     """The figures of scored lines. One that the lines do not record is None."""
     questions = by_question(lines)
@@ -61,6 +77,9 @@ def tally(lines: Sequence[Line]) -> dict[str, Any]:
         "seconds_per_answer": _mean(seconds),
         "kind": ", ".join(sorted({line["kind"] for line in lines})),
     }
+    if figures["kind"] == "label":
+        figures["by_label"] = table = by_label(lines)
+        figures["macro_f1"] = fmean(row["f1"] for row in table.values())
     seeds = defaultdict(list)
     for line in lines:
         if line.get("seed") is not None:
@@ -90,6 +109,10 @@ def summary(results: dict[str, Any]) -> str:
     """The main figures in one line."""
     accuracy, low, high = (100 * results[name] for name in ("accuracy", "ci_low", "ci_high"))
     text = f"accuracy {accuracy:.1f} % (95 % interval {low:.1f} to {high:.1f}, n = {results['n']:,})"
+    if "macro_f1" in results:
+        text += f", macro F1 {100 * results['macro_f1']:.1f} %"
+    if "metric" in results:
+        text += f", {results['metric']} {results['score']:.4g}"
     if seeds := results.get("accuracy_by_seed"):
         text += f", standard deviation {100 * results['accuracy_std']:.1f} over {len(seeds)} seeds"
     text += f"; of {results.get('answers', results['n']):,} answers, {results['no_answer']:,} not found"

@@ -15,7 +15,7 @@ from tqdm.auto import tqdm
 
 from ... import __version__
 from ...errors_cyclecot import CycleCoTError
-from ..data import Data, Example
+from ..data import Data, Example, Task
 from ..generation.arguments import GenerationArguments
 from ..generation.decoding import Completion, Request
 from ..generation.engines import generate_completions
@@ -23,9 +23,12 @@ from ..generation.loading import Reasoner
 from ..scoring.scorer import SCORER_VERSION, gold_answer
 from ..system.sharding import is_sharded
 from ..system.storage import check_can_be_folder, write_json, write_text
+from ..system.tables import to_json_lines
+from .cautions import too_few_rows
 from .controls import OWN, Control, noise_like
 from .folder import Settings, check_folder, claim_folder
-from .predictions import PREDICTIONS_FILE, Line, score_predictions, to_json_lines
+from .metrics import Metric
+from .predictions import PREDICTIONS_FILE, Line, score_predictions
 from .results import FORMAT_VERSION, RESULTS_FILE, tally
 from .shards import Processes
 
@@ -44,6 +47,8 @@ def evaluate_model(
     max_samples: int | None = None,
     overwrite: bool = False,
     control: Control = OWN,
+    metric: Metric | None = None,
+    notes: Sequence[str] = (),
 ) -> dict[str, Any]:
     """Answer and score a split under the reasoner's instructions as they are, and return the results.
 
@@ -51,7 +56,7 @@ def evaluate_model(
     In a process group, every process must call it: each answers a shard, the first writes, and all get the results.
     """
     with control.applied_to(reasoner):
-        return _evaluate(reasoner, data, args, Path(output_dir), split, max_samples, overwrite, control)
+        return _evaluate(reasoner, data, args, Path(output_dir), split, max_samples, overwrite, control, metric, notes)
 
 
 def _evaluate(
@@ -63,6 +68,8 @@ def _evaluate(
     max_samples: int | None,
     overwrite: bool,
     control: Control,
+    metric: Metric | None,
+    notes: Sequence[str],
 ) -> dict[str, Any]:
     processes, examples = Processes(), examples_to_score(data, split, max_samples)
     control.check(reasoner, examples, args)
@@ -72,15 +79,18 @@ def _evaluate(
 
     def write(new_lines: Iterable[Line]) -> dict[str, Any]:
         # Scored afresh and in the dataset's order, so that the files do not show where a run was broken.
-        lines = score_predictions(_record(output_dir, keys, finished, new_lines))
+        lines = score_predictions(record_answers(output_dir, keys, finished, new_lines))
+        lines = [{name: value for name, value in line.items() if name != "score"} for line in lines]
+        lines = [line | {"score": metric(line)} for line in lines] if metric else lines
         write_text(output_dir / PREDICTIONS_FILE, to_json_lines(lines))
         results = {
             "format_version": FORMAT_VERSION,
             **tally(lines),
+            **(metric.summarise(lines) if metric else {}),
             "thoughts": control.name,
             "model": settings["model"],
             "data": data.describe() | settings["data"] | {"split": split, "max_samples": max_samples},
-            "notes": list(data.notes),
+            "notes": [*data.notes, *filter(None, [too_few_rows(data, examples, split)]), *notes],
             "generation": args.describe(),
             "device": str(reasoner.model.device),
             "versions": {"cyclecot": __version__, "scorer": SCORER_VERSION}
@@ -97,8 +107,8 @@ def _evaluate(
         shard = {example.id: example for example in own}
         has_work = any(key not in finished for key in keys)
         thoughts = control.thoughts(reasoner, examples, always=bool(args.thought_noise)) if has_work else {}
-        answers = _answers(reasoner, prompts, thoughts, [key for key in keys if key[0] in shard], finished, args)
-        lines = (_line(shard[name], data.task.kind, seed, samples) for (name, seed), samples in answers)
+        answers = answer_all(reasoner, prompts, thoughts, [key for key in keys if key[0] in shard], finished, args)
+        lines = (scored_line(shard[name], data.task, seed, samples) for (name, seed), samples in answers)
         return processes.pool((line for line in lines if not (together and processes.index)), write)
 
 
@@ -110,6 +120,7 @@ def check_evaluation(
     split: str = "test",
     max_samples: int | None = None,
     overwrite: bool = False,
+    metric: Metric | None = None,
 ) -> None:
     """Raise what `evaluate_model` would raise, as far as that is known before a model is loaded.
 
@@ -123,6 +134,10 @@ def check_evaluation(
             check_folder(output_dir, _settings(data, examples, args))
 
     Processes().on_main(check)
+    if metric:
+        metric.try_on(examples[0])
+    if caution := too_few_rows(data, examples, split):
+        logger.warning("Warning: %s", caution)
 
 
 def examples_to_score(data: Data, split: str, max_samples: int | None) -> list[Example]:
@@ -150,14 +165,14 @@ def encode_questions(
     prompts = {}
     for example in examples:
         try:
-            prompts[example.id] = reasoner.encode(example.prompt, args.max_new_tokens)
+            prompts[example.id] = reasoner.encode(example.prompt, args.max_new_tokens, example.history)
         except CycleCoTError as error:
             raise CycleCoTError(f"{called} {example.id}: {error}") from None
     return prompts
 
 
 def examples_digest(examples: Sequence[Example]) -> str:
-    return _digest([[example.id, example.prompt, *example.answers] for example in examples]).hex()
+    return _digest([[one.id, one.prompt, *one.answers, *(one.history or ())] for one in examples]).hex()
 
 
 def _settings(data: Data, examples: Sequence[Example], args: GenerationArguments) -> Settings:
@@ -168,14 +183,14 @@ def _settings(data: Data, examples: Sequence[Example], args: GenerationArguments
     }
 
 
-def _record(folder: Path, keys: list[Key], earlier: dict[Key, Line], new_lines: Iterable[Line]) -> list[Line]:
+def record_answers(folder: Path, keys: list[Key], earlier: dict[Key, Line], new_lines: Iterable[Line]) -> list[Line]:
     """Append each new line to the predictions as it comes, and give the lines of all `keys`."""
     finished = dict(earlier)
     if finished:
         logger.info("%s already holds %d of the %d answers.", folder, len(finished), len(keys))
     with (
         open(folder / PREDICTIONS_FILE, "a", encoding="utf-8") as file,
-        tqdm(desc="Evaluating", unit="answer", total=len(keys), initial=len(finished)) as progress,
+        tqdm(desc="Answering", unit="answer", total=len(keys), initial=len(finished)) as progress,
     ):
         try:
             for line in new_lines:
@@ -190,7 +205,7 @@ def _record(folder: Path, keys: list[Key], earlier: dict[Key, Line], new_lines: 
     return [finished[key] for key in keys]
 
 
-def _answers(
+def answer_all(
     reasoner: Reasoner,
     prompts: dict[str, list[int]],
     thoughts: dict[str, Tensor],
@@ -215,8 +230,10 @@ def _answers(
             yield key, [one for _, one in sorted(waiting.pop(key).items())]
 
 
-def _line(example: Example, kind: str, seed: int | None, samples: list[Completion]) -> Line:
-    line = {"id": example.id, **example.to_dict(), "kind": kind, "completion": samples[0].text}
+def scored_line(example: Example, task: Task, seed: int | None, samples: list[Completion]) -> Line:
+    line = {"id": example.id, **example.to_dict(), "kind": task.kind, "completion": samples[0].text}
+    if task.kind == "label":
+        line["labels"] = task.labels
     if seed is not None:
         line["seed"] = seed
     if len(samples) > 1:

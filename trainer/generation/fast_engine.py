@@ -20,7 +20,7 @@ from .decoding import Completion, NextQuestion, Request, end_tokens, to_completi
 from .loading import Reasoner
 from .plain_engine import call_generate
 from .prepacking import LEAST_ROWS
-from .probe import check_agreement, probing
+from .probe import check_agreement, note_replaced_attention, probing
 from .row_attention import Piece
 from .row_model import RowModel, common_prefix
 from .thinking import THINKING_GROUP, Thinker
@@ -95,6 +95,7 @@ class _Engine:
             if reasoner.config.num_thoughts and not self.given:
                 self.think = Thinker(reasoner.model, self.prompts, min(THINKING_GROUP, args.batch_size))
             self._probe(reasoner)
+        note_replaced_attention(reasoner.base, "The fast engine")
         self.base.reserve(len(self.rows), longest)
 
     def _probe(self, reasoner: Reasoner) -> None:

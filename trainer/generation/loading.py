@@ -1,8 +1,9 @@
 """Loading a model to answer questions with: a CycleCoT checkpoint, or any causal language model."""
 
 import hashlib
+import logging
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from importlib.util import find_spec, module_from_spec, spec_from_file_location
@@ -19,13 +20,16 @@ from ...configuration_cyclecot import CUSTOM_TYPE, FORMER_DEFAULTS, CycleCoTConf
 from ...errors_cyclecot import CycleCoTError
 from ...methods_cyclecot import DEFAULT_METHOD
 from ...modeling_cyclecot import CycleCoTForCausalLM
-from ...prompts_cyclecot import PromptFormat
+from ...prompts_cyclecot import History, PromptFormat
 from ...sources_cyclecot import CUSTOM_MODULE
-from ...template_cyclecot import adapt, own_template
-from ..data import Data
+from ...template_cyclecot import adapt
+from ..data import Data, DataArguments, Example
+from ..data.arguments import template_options
 from ..data.own_data import BUILT_IN
 from ..system.flags import flag
 from ..system.names import short_name
+
+logger = logging.getLogger(__name__)
 
 DEFAULT_PAIR = {
     "base_model": "HuggingFaceTB/SmolLM2-360M-Instruct",
@@ -43,6 +47,7 @@ class BackboneArguments:
     device_map: str | None = flag(None, "A device such as cpu or cuda:1, or auto. By default, a GPU if there is one.")
     attn_implementation: str | None = flag(None, "Attention of the frozen models: sdpa, eager, flash_attention_2, ...")
     trust_remote_code: bool = flag(False, "Allow a frozen model to run code of its own.")
+    use_kernels: bool = flag(False, "Let transformers fetch faster kernels from the Hub for the frozen models.")
     load_in_8bit: bool = flag(False, "Quantise the base to 8 bits with bitsandbytes.")
     load_in_4bit: bool = flag(False, "Quantise the base to 4 bits (NF4) with bitsandbytes.")
 
@@ -58,6 +63,7 @@ class BackboneArguments:
             "dtype": self.dtype,
             "device_map": self.device_map or str(device),
             "attn_implementation": self.attn_implementation,
+            "use_kernels": self.use_kernels or None,
             "trust_backbone_code": self.trust_remote_code,
         }
         if bits := self.quantization_bits:
@@ -112,6 +118,15 @@ def _identity(role: str, name: str | None, revision: str | None, model: torch.nn
     return identity if revision else identity | {f"{role}_fingerprint": fingerprint(model)}
 
 
+def thinking_as_in(examples: Iterable[Example], template: str) -> dict[str, bool] | None:
+    """Options that let a base think only where the data does. Else it would be trained one way and scored another."""
+    if "enable_thinking" not in template:
+        return None
+    thinks = any("</think>" in example.target for example in examples)
+    logger.info("The template's enable_thinking is %s, as in the data. --chat_template_kwargs sets it.", thinks)
+    return {"enable_thinking": thinks}
+
+
 class Reasoner:
     """A model with its prompt. An ordinary model gets the prompt of a CycleCoT base, without slots."""
 
@@ -120,11 +135,10 @@ class Reasoner:
 
     def __init__(self, model: PreTrainedModel, backbone: Backbone | None = None) -> None:
         self.model, self._backbone = model, backbone
-        self.config: CycleCoTConfig = (
-            CycleCoTConfig(num_thoughts=0, **FORMER_DEFAULTS) if backbone else self.model.config
-        )
+        self.config: CycleCoTConfig = self.model.config
         if backbone:
-            self._template, self._tokenizer = own_template(backbone.tokenizer), adapt(backbone.tokenizer)
+            self.config = CycleCoTConfig(num_thoughts=0, **FORMER_DEFAULTS, **backbone.merged_settings)
+            self.config.base_chat_template, self._tokenizer = backbone.template, adapt(backbone.tokenizer)
             self._formats: dict[str, PromptFormat] = {}
             model.generation_config = self.prompts.stopping(model.generation_config)
 
@@ -132,10 +146,12 @@ class Reasoner:
     def prompts(self) -> PromptFormat:
         if self._backbone is None:
             return self.model.prompts
-        instruction = self.config.base_instruction
-        if instruction not in self._formats:
-            self._formats[instruction] = PromptFormat(self._tokenizer, self._template, instruction)
-        return self._formats[instruction]
+        config = self.config
+        own, instruction = str(config.base_chat_template), config.base_instruction
+        chat: dict[str, Any] = {"system": config.system_prompt, "options": config.chat_template_kwargs}
+        if (key := repr((instruction, chat))) not in self._formats:
+            self._formats[key] = PromptFormat(self._tokenizer, own, instruction, **chat)
+        return self._formats[key]
 
     @property
     def base(self) -> PreTrainedModel:
@@ -170,25 +186,35 @@ class Reasoner:
         with self.with_settings(num_thoughts=0), adapter.disabled() if adapter else nullcontext():
             yield
 
-    def with_instructions(self, base: str | None, assistant: str | None) -> AbstractContextManager:
-        """Use these instructions for a while. None keeps the present one."""
-        return self.with_settings(base_instruction=base, assistant_instruction=assistant)
+    def with_prompt(self, args: DataArguments, **of_task: Any) -> AbstractContextManager:
+        """Use what the flags set of the prompt, for a while."""
+        given = {name: getattr(args, name) for name in ("base_instruction", "assistant_instruction", "system_prompt")}
+        given["chat_template_kwargs"] = template_options(args.chat_template_kwargs)
+        return self.with_settings(**of_task | {name: value for name, value in given.items() if value is not None})
 
-    def instructions_of(self, data: Data) -> tuple[str, str | None]:
-        """The task's. An anchored projector's statistics hold only under the assistant's instruction of training."""
-        assistant = (data.args if self.config.is_anchored else data.task).assistant_instruction
-        return data.task.base_instruction, assistant
+    def with_task(self, data: Data) -> AbstractContextManager:
+        """Use the dataset's prompt. An anchored projector's statistics hold only under its assistant's instruction."""
+        task = data.task
+        settings: dict[str, Any] = {
+            "base_instruction": task.base_instruction,
+            "system_prompt": task.system_prompt or "",
+        }
+        if not self.config.is_anchored:
+            settings["assistant_instruction"] = task.assistant_instruction
+        if self._backbone and not self._backbone.merged_settings and data.args.chat_template_kwargs is None:
+            settings["chat_template_kwargs"] = thinking_as_in(data.examples, self._backbone.template)
+        return self.with_prompt(data.args, **settings)
 
     def on_task(self, data: Data) -> AbstractContextManager:
-        """Use the dataset's instructions, except that a checkpoint on its own task keeps those that no flag sets."""
+        """The same, except that a checkpoint on its own task keeps the prompt that it was trained with."""
         tasks = {self.task_name, data.task.name}
         if self.task_name is not None and (len(tasks) == 1 or tasks.isdisjoint(BUILT_IN)):
-            return self.with_instructions(data.args.base_instruction, data.args.assistant_instruction)
-        return self.with_instructions(*self.instructions_of(data))
+            return self.with_prompt(data.args)
+        return self.with_task(data)
 
-    def encode(self, question: str, max_new_tokens: int) -> list[int]:
+    def encode(self, question: str, max_new_tokens: int, history: History | None = None) -> list[int]:
         """The prompt's ids, once it is certain that the prompt and the answer fit."""
-        ids = self.prompts.encode(question)
+        ids = self.prompts.encode(question, history)
         check_fits(len(ids), self.base, "base")
         if (limit := context_length(self.base)) and len(ids) + max_new_tokens > limit:
             raise CycleCoTError(
@@ -208,6 +234,7 @@ class Reasoner:
             **({"quantization": method} if (method := quantization_of(self.base)) else {}),
             "num_thoughts": config.num_thoughts,
             "base_instruction": config.base_instruction,
+            **{name: value for name in ("system_prompt", "chat_template_kwargs") if (value := getattr(config, name))},
         }
         if self._backbone:
             return _identity("base", self._backbone.name, self._backbone.revision, self.model) | shared
@@ -229,6 +256,17 @@ class Reasoner:
 
 def load_reasoner(name: str, args: LoadArguments) -> Reasoner:
     return Reasoner(*load_parts(name, args, CycleCoTForCausalLM))
+
+
+def task_settings(model: Any, revision: str | None = None) -> dict[str, Any]:
+    """What a model's config says of the task that it was trained on. No weights are read."""
+    if not isinstance(model, str):
+        stored = model.config.to_dict()
+    else:
+        source, revision = pin(model, revision, {})
+        with explained(model):
+            stored = PreTrainedConfig.get_config_dict(source, revision=revision)[0]
+    return stored if str(stored.get("model_type")).startswith("cyclecot") else stored.get("cyclecot", {})
 
 
 def load_parts(name: str, args: LoadArguments, kind: type[CycleCoTForCausalLM]) -> tuple[Any, Backbone | None]:

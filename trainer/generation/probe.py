@@ -2,13 +2,15 @@
 
 import logging
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 
 import torch
 from torch import Tensor
+from torch.nn.attention import SDPBackend, sdpa_kernel
 from transformers import PreTrainedModel
 
-from ...backbones_cyclecot import accepts
+from ...backbones_cyclecot import accepts, has_per_layer_embeddings
+from ...private_cyclecot import attention_of
 from ..system.memory import is_out_of_memory
 
 logger = logging.getLogger(__name__)
@@ -25,6 +27,8 @@ def check_structure(model: PreTrainedModel, longest: int) -> None:
         raise UnsupportedModelError(f"it has layers of the type {min(kinds)}")
     if getattr(config, "attention_chunk_size", None):
         raise UnsupportedModelError("it has chunked layers")
+    if has_per_layer_embeddings(model):
+        raise UnsupportedModelError("it has per-layer embeddings")
     if not accepts(model, "position_ids"):
         raise UnsupportedModelError("it takes no position_ids")
     rope = getattr(config, "rope_parameters", None) or {}
@@ -40,6 +44,25 @@ def check_agreement(what: str, ours: Tensor, plain: Tensor, dtype: torch.dtype) 
         share, size = 5e-2 if dtype.itemsize < 4 else 1e-4 if plain.is_cpu else 5e-3, plain
     if ours.shape != plain.shape or not (ours.to(plain) - plain).float().norm() <= share * size.float().norm():
         raise UnsupportedModelError(f"a probe gave another {what} than the plain path")
+
+
+def check_gradient(ours: Tensor, plain: Tensor, is_rough: bool) -> None:
+    """A layer without a backward pass leaves the loss as it is. `is_rough`: weights are narrow or quantised."""
+    if plain.isfinite().all() and not (ours - plain).norm() <= (0.3 if is_rough else 0.02) * plain.norm():
+        raise UnsupportedModelError("a probe gave another gradient than the plain path")
+
+
+def without_cudnn(device: torch.device) -> AbstractContextManager:
+    """cuDNN's attention builds a plan for each new shape, and packed rows seldom have the same one twice."""
+    others = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
+    return sdpa_kernel(others) if device.type == "cuda" else nullcontext()
+
+
+def note_replaced_attention(model: PreTrainedModel, what: str, way_out: str = "") -> None:
+    if (asked := attention_of(model.config.get_text_config())) not in (None, "sdpa", "eager"):
+        logger.warning(
+            "%s attends over packed rows with PyTorch's own kernels, in place of %s.%s", what, asked, way_out
+        )
 
 
 @contextmanager

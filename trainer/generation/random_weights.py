@@ -1,7 +1,7 @@
 """A model whose backbones are built from their configs alone. With `device_map="meta"` they take no memory."""
 
 import torch
-from transformers import AutoModelForCausalLM, PreTrainedModel
+from transformers import PreTrainedModel
 
 from ...backbones_cyclecot import Backbone
 from ...modeling_cyclecot import CycleCoTForCausalLM
@@ -11,7 +11,7 @@ class RandomBackbone(Backbone):
     def load(self, dtype: torch.dtype, is_base: bool = True) -> PreTrainedModel:
         options = self.options.model
         with torch.device(options["device_map"]):
-            model = AutoModelForCausalLM.from_config(
+            model = self.auto_class.from_config(
                 self.config,
                 dtype=dtype,
                 attn_implementation=options.get("attn_implementation"),

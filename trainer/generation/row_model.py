@@ -13,7 +13,7 @@ from ...private_cyclecot import attention_set_to
 from ...prompts_cyclecot import shared_length
 from .plain_engine import evaluating
 from .prepacking import PrepackedLinears
-from .probe import UnsupportedModelError, check_structure
+from .probe import UnsupportedModelError, check_structure, without_cudnn
 from .row_attention import ATTENTION, Piece, RowCache, Step
 
 GROWTH = 128  # the least number of positions by which the cache grows
@@ -59,11 +59,12 @@ class RowModel:
         return self._forward(embeddings, Step(self.cache, pieces), output_hidden_states=True)[1].hidden_states[-1][0]
 
     def _forward(self, embeddings: Tensor, step: Step, **options: Any) -> tuple[Tensor, Any]:
-        last = torch.tensor(list(itertools.accumulate(piece.length for piece in step.pieces))) - 1
+        last = [end - 1 for end in itertools.accumulate(piece.length for piece in step.pieces)]
         if self._keeps_logits:
-            options["logits_to_keep"] = last  # on the CPU, from where it can index a tensor on any device
+            options["logits_to_keep"] = last  # a tensor would be moved to the first device, and the states to the last
         positions = step.positions.to(embeddings.device)
-        with evaluating(self.model), attention_set_to(self.config, ATTENTION), self.linears.in_use():
+        attention = attention_set_to(self.config, ATTENTION)
+        with evaluating(self.model), attention, without_cudnn(positions.device), self.linears.in_use():
             output = self.model(
                 inputs_embeds=embeddings[None], position_ids=positions[None], use_cache=False, step=step, **options
             )

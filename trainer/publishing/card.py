@@ -1,6 +1,7 @@
 """Filling in a model's card from its config and its run."""
 
 import json
+import shlex
 from collections.abc import Iterator, Sequence
 from importlib.resources import files
 from pathlib import Path
@@ -10,13 +11,16 @@ import jinja2
 from huggingface_hub import ModelCard, ModelCardData
 
 from ...configuration_cyclecot import ADAPTED, CycleCoTConfig
+from ...licences_cyclecot import NOTICES
 from ...methods_cyclecot import DEFAULT_METHOD, METHODS
 from ..data import BENCHMARKS, Task
 from ..evaluation.diagnosis import verdict
 from ..system.names import is_hub_id, short_name
 from ..system.storage import write_text
 from . import markdown, scores
+from .integrity import PEFT_FILES
 
+VLLM_RANKS = (8, 16, 32, 64, 128, 256, 320, 512)  # what --max-lora-rank takes
 ROLES = ("base", "assistant")
 DRAFT = (  # in place of the method's title and summary
     "CycleCoT with drafts",
@@ -51,7 +55,8 @@ def write_card(
     shown = [*_shown_settings(config_class, config), "dtype"]
     name, summary = DRAFT if config.get("states_position") == "draft" else (method.title, method.summary)
     title = short_name(task.title) if task else "its author's data"
-    settings = {name: config.get(name) for name in shown} | (training or {})
+    layout = _layout(config.get("question_columns") or {})
+    settings = {name: config.get(name) for name in (*shown, "answer_kind", "chat_template_kwargs")} | (training or {})
     if config.get("model_type") != CycleCoTConfig.model_type:
         notes = [f"Its class {config['architectures'][0]} changes the method, as custom_cyclecot.py shows.", *notes]
         inherited = (
@@ -67,12 +72,16 @@ def write_card(
     text = environment.from_string(template.text).render(
         title=markdown.inline(title),
         repo=json.dumps(repo_id or "path/to/this/folder"),
-        question=json.dumps(particulars.data["example_question"]),
+        question=json.dumps(layout or particulars.data["example_question"]),
         method=name,
         summary=summary.format(**{role: backbone["name"] for role, backbone in backbones.items()}),
         adapted=" and the ".join(ADAPTED.get(config.get("adapters") or "", ())),
         has_thoughts=bool(config.get("num_thoughts")),
         backbones=backbones,
+        notice=NOTICES.get(config.get("base_license") or ""),
+        layout=markdown.block(layout) if layout else None,
+        system_prompt=markdown.block(config["system_prompt"]) if config.get("system_prompt") else None,
+        peft=_peft(config, backbones["base"], repo_id) if (folder / PEFT_FILES[1]).is_file() else None,
         measured=scores.describe(task, results, baseline, controls or {}) if results else None,
         notes=[markdown.inline(note) for note in all_notes],
         settings=[(markdown.inline(name), _show(value)) for name, value in settings.items() if value is not None],
@@ -105,6 +114,24 @@ def _shown_settings(kind: type[CycleCoTConfig], config: dict[str, Any]) -> Itera
         matters = config.get("adapters") if part == "adapter" else not part or method.has(part)
         if matters and item.metadata.get("card", name not in CycleCoTConfig.settings()):
             yield name
+
+
+def _layout(columns: dict[str, str]) -> str | None:
+    """How a question was joined from its columns, as `RowReader` does it."""
+    if "context" not in columns:
+        return None
+    names = sorted([*columns["context"].split(","), columns["question"]], key=lambda name: name.casefold() == "input")
+    return "\n".join(f"<{name}>" for name in names)
+
+
+def _peft(config: dict[str, Any], base: dict[str, Any], repo_id: str | None) -> dict[str, Any]:
+    name, revision = base["hub_id"] or "path/to/the/base", config.get("base_revision")
+    return {
+        "base": json.dumps(name) + (f", revision={json.dumps(revision)}" if revision else ""),
+        "served": shlex.join([name, *(["--revision", revision] if revision else [])]),
+        "repo": shlex.quote(repo_id or "YOUR-NAME/THIS-MODEL"),
+        "rank": next((rank for rank in VLLM_RANKS if rank >= config["lora_rank"]), config["lora_rank"]),
+    }
 
 
 def _read(name: str) -> ModelCard:

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import logging
+import os
 import re
 import shlex
 from collections.abc import Iterator
@@ -16,7 +17,7 @@ from huggingface_hub.utils import httpx, validate_repo_id
 
 from ...errors_cyclecot import CycleCoTError
 from ..system.names import is_hub_id
-from .integrity import check_model_files
+from .integrity import PEFT_FILES, check_model_files
 
 logger = logging.getLogger(__name__)
 
@@ -40,6 +41,8 @@ PUBLISHED = (
     "tokenizer_config.json",
     "vocab.json",
     "vocab.txt",
+    *PEFT_FILES,
+    *(f"{stem}*-base*" for stem in ("LICEN[SC]E", "COPYING", "NOTICE", "USE_POLICY")),  # they cover the tokenizer
 )
 LOG_IN = "Run `hf auth login`, or set HF_TOKEN to a token that can write."
 
@@ -97,11 +100,11 @@ def upload(
             if revision is not None:
                 api.create_branch(repo_id, branch=revision, exist_ok=True)
             held = _held(api, repo_id, revision)
-            contents: dict[str, Path | bytes] = dict(files)
+            contents: dict[str, Path | bytes] = {**_licences(files, token), **files}
             if "README.md" in files:
                 contents["README.md"] = point_at(files["README.md"].read_text("utf-8"), repo_id, revision).encode()
             # An earlier model's score, template or vocabulary must not outlive it.
-            stale = [name for name in held if _is_published(name) and name not in files]
+            stale = [name for name in held if _is_published(name) and name not in contents]
             operations: list[CommitOperationAdd | CommitOperationDelete] = [
                 *(CommitOperationAdd(name, content) for name, content in contents.items()),
                 *(CommitOperationDelete(name) for name in stale),
@@ -121,13 +124,36 @@ def upload(
         ) from None
 
 
+def _licences(files: dict[str, Path], token: str | None) -> dict[str, bytes]:
+    """A folder lacks the base's if it is of format 1 or 2, or was saved without the network."""
+    from ...licences_cyclecot import licence_files  # here, so that a wrong flag is named without waiting for torch
+
+    config = json.loads(files["config.json"].read_bytes())
+    found = licence_files(
+        config["base_model"], config.get("base_revision"), config.get("base_license"), {"token": token}
+    )
+    if not any(name.startswith(("LICEN", "COPYING")) for name in (*found, *files)):
+        logger.warning(
+            "The upload holds the base's tokenizer, and the base comes with no licence text (declared: %s). "
+            "If its terms ask for a copy, add that to the folder as LICENSE-base, and push again.",
+            config.get("base_license") or "none",
+        )
+    return found
+
+
 def point_at(card: str, repo_id: str, revision: str | None = None) -> str:
     """Make the card's usage lines load the given repository. The rest, with any edits by hand, stays as it is."""
     source = json.dumps(repo_id) + (f", revision={json.dumps(revision)}" if revision else "")
     for start in ("model = AutoModel", "tokenizer = AutoTokenizer"):
         call = rf'^({start}\.from_pretrained\()"[^"\n]*"(?:, revision="[^"\n]*")?'
         card = re.sub(call, lambda match: match[1] + source, card, count=1, flags=re.MULTILINE)
-    return card
+    card = re.sub(
+        r'(?m)^(model = PeftModel\.from_pretrained\(base, )"[^"\n]*"(?:, revision="[^"\n]*")?',
+        lambda m: m[1] + source,
+        card,
+    )
+    download = shlex.join([repo_id, *(["--revision", revision] if revision else [])])
+    return re.sub(r"(?m)^hf download .* --local-dir", lambda _: f"hf download {download} --local-dir", card)
 
 
 def is_uploaded(folder: str | Path, repo_id: str, token: str | None = None, revision: str | None = None) -> bool:
@@ -147,7 +173,8 @@ def files_to_publish(folder: str | Path) -> dict[str, Path]:
     folder = Path(folder)
     if not folder.is_dir():
         raise CycleCoTError(f"There is no folder {folder}. Give the --output_dir of a finished run.")
-    files = {path.name: path for path in sorted(folder.iterdir()) if path.is_file() and _is_published(path.name)}
+    found = {name: folder / name for name in (*sorted(os.listdir(folder)), *PEFT_FILES)}
+    files = {name: path for name, path in found.items() if path.is_file() and _is_published(name)}
     for name in ("config.json", WEIGHTS, "modeling_cyclecot.py", "tokenizer_config.json"):
         if name not in files:
             raise CycleCoTError(f"{folder} has no {name}. Give the --output_dir of a finished run.")
@@ -157,7 +184,8 @@ def files_to_publish(folder: str | Path) -> dict[str, Path]:
 
 
 def _is_published(name: str) -> bool:
-    return "/" not in name and not name.startswith(".") and any(fnmatchcase(name, pattern) for pattern in PUBLISHED)
+    is_visible = name in PEFT_FILES or not ("/" in name or name.startswith("."))
+    return is_visible and any(fnmatchcase(name, pattern) for pattern in PUBLISHED)
 
 
 def _backbones(path: Path) -> dict[str, str]:

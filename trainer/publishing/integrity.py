@@ -8,6 +8,9 @@ from safetensors import SafetensorError
 
 from ...errors_cyclecot import CycleCoTError
 
+# Not at the root, where the Auto classes would load the adapter in place of the model.
+PEFT_FILES = ("peft/adapter_config.json", "peft/adapter_model.safetensors")
+
 
 def check_model_files(folder: Path, files: dict[str, Path]) -> None:
     """Refuse files that are missing, damaged, or of another model."""
@@ -16,10 +19,13 @@ def check_model_files(folder: Path, files: dict[str, Path]) -> None:
     from ...checkpoint_cyclecot import WEIGHTS, digest
 
     read: dict[str, object] = {}
+    matrices: dict[str, list[str]] = {}  # whatever their names are
     for name, path in files.items():
         try:
-            if name == WEIGHTS:
-                read[name] = digest(load_file(path))
+            if path.suffix == ".safetensors":
+                weights = load_file(path)
+                read[name] = digest(weights)
+                matrices[name] = sorted(digest({"": weight}) for weight in weights.values())
             elif path.suffix in (".json", ".py"):
                 read[name] = (json.loads if path.suffix == ".json" else ast.parse)(path.read_bytes())
             if not path.stat().st_size:
@@ -35,8 +41,11 @@ def check_model_files(folder: Path, files: dict[str, Path]) -> None:
     modules += [node.module for tree in trees for node in tree.body if isinstance(node, ast.ImportFrom) and node.level]
     needed = [f"{module}.py" for module in modules] + ["chat_template.jinja", "generation_config.json"]
     needed += [] if any(name.endswith(".model") or "vocab" in name for name in files) else ["tokenizer.json"]
+    needed += PEFT_FILES if files.keys() & {*PEFT_FILES} else []
     if missing := [name for name in needed if name not in files]:
         raise CycleCoTError(f"{folder} has no {missing[0]}. Copy it again, or save the model again.")
+    if matrices.get(PEFT_FILES[1], matrices[WEIGHTS]) != matrices[WEIGHTS]:
+        raise CycleCoTError(f"{files[PEFT_FILES[1]].parent} holds the adapter of another model. Remove that folder.")
     if "results.json" in files and entry("results.json", "model").get("projectors_sha256") != read[WEIGHTS]:
         raise CycleCoTError(
             f"{files['results.json']} holds the results of another model. Remove it, and see that README.md is right."

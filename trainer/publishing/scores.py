@@ -72,6 +72,15 @@ def describe(
             ]
             for name, scores in controls.items()
         ],
+        "others": [
+            [markdown.inline(title), *(_shown(scores, name) for scores in models.values())]
+            for name, title in (("macro_f1", "Macro F1"), ("score", results.get("metric")))
+            if name in results
+        ],
+        "by_label": [
+            [markdown.inline(label), *(f"{100 * row[name]:.1f}" for name in ("precision", "recall", "f1")), row["n"]]
+            for label, row in results.get("by_label", {}).items()
+        ],
         "has_baseline": bool(baseline),
         "below_baseline": bool(baseline and results["accuracy"] < baseline["accuracy"]),
     }
@@ -92,6 +101,12 @@ def for_model_index(task: Task | None, results: Results) -> list[EvalResult]:
         metric_args={"rows": results["n"]} | {end: round(100 * results[end], 2) for end in ("ci_low", "ci_high")},
     )
     return [accuracy]
+
+
+def _shown(results: Results, name: str) -> str:
+    if name not in results:
+        return "not measured"
+    return f"{results[name]:.4g}" if name == "score" else f"{100 * results[name]:.1f} %"
 
 
 def _cells(model: str, results: Results) -> list[str]:

@@ -9,8 +9,8 @@ from ...modeling_cyclecot import CycleCoTForCausalLM
 from ..data import Example
 from ..training.encoding import Row, encode_examples
 from ..training.experimental.drafting import check_drafts, taught_draft
+from ..training.fast_path import wants_fast_path
 from ..training.fast_path.head import LOGITS_AT_ONCE
-from ..training.fast_path.path import wants_fast_path
 from ..training.methods.coconut import without_steps
 from ..training.pieces import TOKENS_AT_ONCE_ON_CPU
 from .settings import Flags
@@ -25,7 +25,7 @@ def describe(
     if model.config.traits.has("stages"):  # the last one
         examples, validation = (without_steps(part, flags.run.latent_stages) for part in (examples, validation))
     rows = encode_examples(model, examples, args.max_length, "training")
-    if model.config.has_draft and not flags.run.start_from and flags.run.rationales == "given":
+    if model.config.has_draft and not flags.run.only_reinforces and flags.run.rationales == "given":
         check_drafts(model, rows)
     held_out = encode_examples(model, validation, args.max_length, "validation") if validation else []
     updates, per_epoch = args.updates(len(rows)), args.updates_per_epoch(len(rows))
@@ -41,7 +41,7 @@ def describe(
             f"Reinforcement: {run.reinforce_steps:,} steps, each with {answers} to {args.rows_per_update} questions. "
             "Its memory is not estimated."
         ]
-    if run.start_from:
+    if run.only_reinforces:
         return "\n".join([*_prompts(model, rows[0]), *reinforcement])
     return "\n".join(
         [

@@ -8,16 +8,18 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+from transformers.utils import cached_file
+
 from ...checkpoint_cyclecot import WEIGHTS
 from ...errors_cyclecot import CycleCoTError
 from ..data import Example, Task
+from ..evaluation.cautions import TRAINED_ON_FILE
 from ..evaluation.folder import EVALUATION_FILES
 from ..evaluation.results import CONTROLS_FOLDER, read_results
 from ..publishing.hub import PUBLISHED
 from ..system.storage import check_can_be_folder, write_json
 from ..training import checkpoints as stored
 from ..training.checkpoints import (
-    PEFT_FOLDER,
     REINFORCEMENT_FOLDER,
     STAGE_FOLDER,
     check_same_run,
@@ -41,6 +43,9 @@ UNRECORDED = {
     "adapters": None,
     "assistant_cue": None,
     "thought_size": None,
+    "system_prompt": None,
+    "chat_template_kwargs": None,
+    "metric": None,
     "num_train_thoughts": None,
     "rationales": "given",
     "reinforce_steps": 0,
@@ -54,8 +59,8 @@ def settings_of(flags: Flags, task: Task, splits: Sequence[Sequence[Example]]) -
     training = flags.training
     examples = hashlib.sha256()
     for split in splits:
-        examples.update(json.dumps([[example.prompt, example.target] for example in split]).encode())
-    model = asdict(flags.model)
+        examples.update(json.dumps([[one.prompt, one.target, *(one.history or ())] for one in split]).encode())
+    model, chooses_by_score = asdict(flags.model), (training.metric_for_best_model or "").endswith("score")
     for role in ("base_model", "assistant_model"):
         if (folder := Path(model[role]).expanduser()).is_dir():
             model[role] = str(folder.resolve())
@@ -68,11 +73,14 @@ def settings_of(flags: Flags, task: Task, splits: Sequence[Sequence[Example]]) -
         },
         "reinforce_steps": flags.run.reinforce_steps,
         **{name: value for name, value in vars(flags.run).items() if "reinforce" in name and flags.run.reinforce_steps},
-        "start_sha256": flags.run.start_from and _digest(Path(flags.run.start_from, WEIGHTS)),
+        "start_sha256": flags.run.start_from and _digest(Path(str(cached_file(flags.run.start_from, WEIGHTS)))),
         **model,
         **flags.custom,
         "base_instruction": task.base_instruction,
         "assistant_instruction": task.assistant_instruction,
+        "system_prompt": task.system_prompt,
+        "chat_template_kwargs": flags.data.chat_template_kwargs,
+        "metric": flags.metric.name if flags.metric and (flags.run.reinforce_steps or chooses_by_score) else None,
         "training_rows": len(splits[0]),
         "validation_rows": len(splits[1]),
         "examples_sha256": examples.hexdigest(),
@@ -172,7 +180,7 @@ class RunFolder:
         """What a run would replace."""
         scored = (".", BASE_FOLDER, CHECK_FOLDER, f"{CHECK_FOLDER}/{BASE_FOLDER}", f"{CONTROLS_FOLDER}/*")
         names = [*PUBLISHED, *(f"{folder}/{name}" for folder in scored for name in EVALUATION_FILES)]
-        names += [f"{PEFT_FOLDER}/adapter_{name}" for name in ("config.json", "model.safetensors")]
+        names.append(TRAINED_ON_FILE)
         files = dict.fromkeys(path for name in names for path in self.path.glob(name))
         return [*files, *checkpoints(self.path), *self.stages()]
 

@@ -26,6 +26,7 @@ def run_parser() -> FlagParser:
     """It has a flag for each setting of a run."""
     parser = FlagParser("train", None, [HfArgumentParser(list(GROUPS.values()), add_help=False)])
     parser.mappings = {name for name in parser.actions if takes_mapping(GROUPS["training"], name)}
+    parser.mappings.add("chat_template_kwargs")
     return parser
 
 
@@ -46,7 +47,7 @@ def with_recipe(name: str | os.PathLike | None, given: dict[str, Any]) -> dict[s
     if name is None and "dataset" in given:
         return given
     if name is None and "start_from" in given:
-        raise CycleCoTError("--start_from needs the data to reinforce on. Add --dataset.")
+        raise CycleCoTError("--start_from needs the data to train on. Add --dataset.")
     recipe = {"format_version": 1} | read_recipe("quickstart" if name is None else name)
     if not isinstance(variables := recipe.pop("env", {}), dict):
         raise CycleCoTError("Write the recipe's env as lines of `NAME: value`.")

@@ -6,12 +6,13 @@ from contextlib import suppress
 from dataclasses import fields
 from pathlib import Path
 
-from ...backbones_cyclecot import explained
+from ...backbones_cyclecot import explained, pin
 from ...checkpoint_cyclecot import stored_config
 from ...configuration_cyclecot import FORMER_DEFAULTS
 from ...errors_cyclecot import CycleCoTError
 from ...methods_cyclecot import DEFAULT_METHOD, METHODS
 from ..data.own_data import BUILT_IN
+from ..data.task import is_usual
 from ..training.arguments import DefaultEpochs
 from ..training.checkpoints import asks_for_newest, asks_to_resume
 from .folder import RUN_FILE
@@ -27,15 +28,15 @@ def take_from_checkpoint(flags: Flags) -> None:
     run = flags.run
     if run.start_from is None:
         return
-    folder = Path(run.start_from).expanduser().resolve()
-    if not all((folder / name).is_file() for name in ("config.json", "model.safetensors")):
+    source, revision = pin(run.start_from, None, {})
+    if not revision and not all(Path(source, name).is_file() for name in ("config.json", "model.safetensors")):
         raise CycleCoTError(f"--start_from needs a trained model's folder, and {run.start_from} is none.")
-    if folder.is_relative_to(Path(flags.training.output_dir).expanduser().resolve()):
+    if not revision and Path(source).resolve().is_relative_to(Path(flags.training.output_dir).expanduser().resolve()):
         raise CycleCoTError("This run would replace its own --start_from. Choose another --output_dir.")
-    if run.rationales != "given" or run.num_train_thoughts:
+    if run.num_train_thoughts or (run.rationales != "given" and run.only_reinforces):
         raise CycleCoTError("--start_from skips the stage that --rationales and --num_train_thoughts are for.")
     with explained(run.start_from):
-        config = stored_config(flags.model_class.config_class, str(folder))
+        config = stored_config(flags.model_class.config_class, source, revision=revision)
     if config.bundled:
         raise CycleCoTError(f"{run.start_from} is an export. Start from the checkpoint that it was made of.")
     given = {
@@ -47,7 +48,7 @@ def take_from_checkpoint(flags: Flags) -> None:
     replaced += ["method"] if run.method not in (DEFAULT_METHOD, config.method) else []
     if replaced:
         logger.warning("The checkpoint of --start_from keeps its own %s.", ", ".join(replaced))
-    run.start_from, run.method = str(folder), config.method
+    run.start_from, run.method = source, config.method
     vars(flags.model).update({name: getattr(config, name) for name in used})
 
     data = flags.data
@@ -56,7 +57,11 @@ def take_from_checkpoint(flags: Flags) -> None:
     if data.dataset == config.task_name or not {data.dataset, config.task_name} & set(BUILT_IN):
         if data.eval_dataset in BUILT_IN:
             raise CycleCoTError(f"{data.eval_dataset} has its own instructions. Score on it later, with cyclecot eval.")
-        for name in ("base_instruction", "assistant_instruction"):
+        kept = ["assistant_instruction", "system_prompt"]
+        kept += ["base_instruction"] * (
+            run.only_reinforces or not is_usual(config.base_instruction)
+        )  # labels may change
+        for name in kept:
             if getattr(data, name) is None:
                 setattr(data, name, getattr(config, name))
 

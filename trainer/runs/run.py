@@ -60,7 +60,7 @@ def train(
     Args:
         config: A recipe's file or name.
         model_class: A subclass to train.
-        **settings: The command's flags, and any settings that the subclass's config adds.
+        **settings: The command's flags, and any settings that the subclass's config adds. `metric` may be a function.
 
     Returns:
         A [`RunResult`]. It is None after a dry run, and in all processes but the first.
@@ -70,6 +70,7 @@ def train(
         >>> accuracy = result.results["accuracy"]
     """
     custom = {name: settings.pop(name) for name in custom_defaults(model_class) if name in settings}
+    custom |= {"metric": settings.pop("metric")} if not isinstance(settings.get("metric"), str | None) else {}
     flags = flags_from(with_recipe(config, run_parser().checked(settings, "the call")) | custom, model_class)
     if flags.run.dry_run:
         print(describe_run(flags))
@@ -92,7 +93,8 @@ def run(flags: Flags, on_scored: Callable[[RunResult], None] = lambda result: No
     rows, validation = training_rows(flags, data)
     folder = RunFolder(flags, settings_of(flags, data.train_task, [rows, validation]))
     fresh = run.overwrite or not folder.finished
-    check_evaluation(data, flags.generation, folder.path, max_samples=run.max_eval_samples, overwrite=fresh)
+    scoring: dict[str, Any] = {"max_samples": run.max_eval_samples, "overwrite": fresh, "metric": flags.metric}
+    check_evaluation(data, flags.generation, folder.path, **scoring)
 
     with lock_folder(folder.path, "run") if leads else contextlib.nullcontext():
         if training.push_to_hub and leads:
@@ -121,7 +123,8 @@ def run(flags: Flags, on_scored: Callable[[RunResult], None] = lambda result: No
             controls=controls,
             notes=[*filter(None, [warning]), *trained["notes"]],
         )
-        on_scored(result := RunResult(model, folder.path, trained["training"], results, baseline, controls, warning))
+        result = RunResult(model, folder.path, trained["training"], results, baseline, controls, warning)
+        on_scored(result)
         if training.push_to_hub:
             result.url = upload(folder.path, str(training.hub_model_id), **_hub_options(flags))
         return result
@@ -150,7 +153,7 @@ def describe_run(flags: Flags) -> str:
 
 def _check_test_prompts(model: CycleCoTForCausalLM, flags: Flags, data: Data) -> None:
     reasoner, examples = Reasoner(model), data.split("test", flags.run.max_eval_samples)
-    with reasoner.with_instructions(*reasoner.instructions_of(data)):
+    with reasoner.with_task(data):
         encode_questions(reasoner, examples, flags.generation, "Test question")
     for name in ("own", *(flags.run.controls or ())):
         Control(name).check(reasoner, examples, flags.generation)
@@ -198,7 +201,8 @@ def _score(
     """The model's results on the test rows and, if asked, those of its base alone. Controls go to their folders."""
     reasoner, baseline = Reasoner(model), None
     options: dict[str, Any] = {"max_samples": flags.run.max_eval_samples, "overwrite": flags.run.overwrite}
-    with reasoner.with_instructions(*reasoner.instructions_of(data)):
+    options["metric"] = flags.metric
+    with reasoner.with_task(data):
         results = evaluate_model(reasoner, data, flags.generation, folder, **options)
         if flags.run.score_base:
             logger.info("Scoring the base alone.")

@@ -1,13 +1,14 @@
 """The settings of a run, in the groups that its help shows."""
 
 from dataclasses import asdict, dataclass, field, make_dataclass
+from functools import cached_property
 from typing import Any
 
 from ...configuration_cyclecot import CycleCoTConfig, check_count
-from ...errors_cyclecot import CycleCoTError
 from ...methods_cyclecot import DEFAULT_METHOD, METHODS, Part
 from ...modeling_cyclecot import CycleCoTForCausalLM
 from ..data import DataArguments
+from ..evaluation.metrics import Metric, MetricArguments
 from ..evaluation.results import CONTROLS
 from ..generation.arguments import GenerationArguments
 from ..generation.loading import DEFAULT_PAIR, BackboneArguments
@@ -37,11 +38,13 @@ ModelArguments: Any = make_dataclass("ModelArguments", map(_as_flag, CHOSEN), na
 
 
 @dataclass
-class RunArguments(StageArguments):
+class RunArguments(MetricArguments, StageArguments):
     method: str = flag(DEFAULT_METHOD, "What is trained: CycleCoT, or a baseline.", choices=tuple(METHODS))
     num_train_thoughts: int | None = flag(None, "Train with this many thoughts, and then use --num_thoughts.")
     latent_stages: int = flag(2, "Coconut's stages after the first. Each turns one more written step into latent ones.")
-    start_from: str | None = flag(None, "Reinforce this checkpoint, a folder, in place of a newly trained model.")
+    start_from: str | None = flag(
+        None, "Go on training this checkpoint, a folder or a Hub id. With --reinforce_steps, only reinforce it."
+    )
     max_train_samples: int | None = flag(None, "Train on a seeded sample of this many rows.")
     max_eval_samples: int | None = flag(None, "Score a seeded sample of this many test rows.")
     max_validation_samples: int | None = flag(None, "Validate on this many rows. By default, --max_eval_samples.")
@@ -65,10 +68,12 @@ class RunArguments(StageArguments):
         super().__post_init__()
         check_count("latent_stages", self.latent_stages, 1)
         check_count("check_rows", self.check_rows)
-        if self.start_from is not None and not self.reinforce_steps:
-            raise CycleCoTError("--start_from names a model to reinforce. Add --reinforce_steps.")
         if self.num_train_thoughts is not None:
             check_count("num_train_thoughts", self.num_train_thoughts, 1)
+
+    @property
+    def only_reinforces(self) -> bool:
+        return bool(self.start_from and self.reinforce_steps)
 
 
 GROUPS = {
@@ -91,6 +96,10 @@ class Flags:
     training: CycleCoTTrainingArguments
     model_class: type[CycleCoTForCausalLM] = CycleCoTForCausalLM
     custom: dict[str, Any] = field(default_factory=dict)  # the settings that its config adds
+
+    @cached_property
+    def metric(self) -> Metric | None:
+        return self.run.load_metric()
 
     def model_settings(self) -> dict[str, Any]:
         """The settings of the config that the method uses."""

@@ -14,11 +14,15 @@ from ...checkpoint_cyclecot import stored_config
 from ...configuration_cyclecot import CycleCoTConfig
 from ...modeling_cyclecot import CycleCoTForCausalLM
 from ..data import Data, Example
+from ..data.arguments import template_options
+from ..evaluation.cautions import record_training
+from ..generation.loading import thinking_as_in
 from ..system.sharding import shard_base
 from ..training.callbacks import AtStart
 from ..training.experimental.rationales import self_written
 from ..training.methods import TRAININGS, Job
 from ..training.methods.job import Trained
+from ..training.models import settings_for
 from ..training.publishing_trainer import validation_figures
 from ..training.trainer import CycleCoTTrainer
 from .folder import RunFolder
@@ -41,10 +45,7 @@ def training_rows(flags: Flags, data: Data) -> tuple[list[Example], list[Example
 
 
 def _of_task(data: Data) -> dict[str, Any]:
-    task = data.train_task
-    return {"task_name": task.name} | {
-        name: getattr(task, name) for name in ("base_instruction", "assistant_instruction")
-    }
+    return settings_for(data.train_task) | {"chat_template_kwargs": template_options(data.args.chat_template_kwargs)}
 
 
 def new_model(
@@ -57,7 +58,10 @@ def new_model(
         settings["num_static_thoughts"] = flags.run.num_train_thoughts or flags.model.num_thoughts
         settings.setdefault("assistant_cue", data.train_task.assistant_cue)
     assistant = settings.pop("assistant_model", None)
-    return kind.from_backbones(flags.model.base_model, assistant, **settings | _of_task(data) | options)
+    model = kind.from_backbones(flags.model.base_model, assistant, **settings | _of_task(data) | options)
+    if model.config.chat_template_kwargs is None:
+        model.config.chat_template_kwargs = thinking_as_in(data.examples, str(model.config.base_chat_template))
+    return model
 
 
 def load_model(flags: Flags, data: Data, folder: RunFolder) -> CycleCoTForCausalLM:
@@ -74,6 +78,7 @@ def load_model(flags: Flags, data: Data, folder: RunFolder) -> CycleCoTForCausal
     elif flags.run.start_from:
         options |= {name: value for name, value in flags.model_settings().items() if name in BACKBONES}
         model = flags.model_class.from_pretrained(flags.run.start_from, **_of_task(data), **options)
+        model.config.update(settings_for(data.train_task))  # also those that are None
     else:
         model = new_model(flags.model_class, flags, data, options)
     if training.shard_base:
@@ -93,17 +98,19 @@ def train_model(
     run, training = flags.run, flags.training
     callbacks: list[Any] = [AtStart(folder.begin_training)]
     job = Job(training, rows, validation, callbacks, folder.checkpoint, folder.goes_on, run.latent_stages)
+    job.metric, job.is_trained = flags.metric, bool(run.start_from)
     if run.reinforce_steps:
         from ..training.experimental.reinforcement import Reinforcement  # TRL's trainer is slow to import
 
-        second_stage = Reinforcement(model, run, job, flags.generation.batch_size, data.train_task.kind)
+        second_stage = Reinforcement(model, run, job, flags.generation.batch_size, data.train_task)
     if run.rationales == "self":
         write = functools.partial(self_written, model, run, training, flags.generation.batch_size, data)
         job.rows, note = write("train", rows)
         job.validation = validation and write("validation", validation)[0]
     try:
         with contextlib.redirect_stdout(sys.stderr):  # the Trainer prints its logs, which are progress
-            trained = _taken_over(run.start_from, job) if run.start_from else _first_stage(model, flags, job)
+            trained = _taken_over(job) if run.only_reinforces else _first_stage(model, flags, job)
+            trained["notes"] += [_on_start(run.start_from)] if run.start_from else []
             trained["notes"][:0] = [note] if run.rationales == "self" else []
             if run.reinforce_steps:
                 trained["training"] |= second_stage.train(job) | _validate(model, job)
@@ -112,6 +119,7 @@ def train_model(
         raise KeyboardInterrupt(f"{interrupt} {advice}".strip()) from None
     if training.should_save:
         model.save_pretrained(folder.path)
+        record_training(folder.path, rows, run.start_from)
         folder.record(trained)
     PartialState().wait_for_everyone()
     return trained
@@ -130,16 +138,19 @@ def _first_stage(model: CycleCoTForCausalLM, flags: Flags, job: Job) -> Trained:
     return trained
 
 
-def _taken_over(checkpoint: str, job: Job) -> Trained:
+def _taken_over(job: Job) -> Trained:
     training = {"training_rows": len(job.rows), "validation_rows": len(job.validation), "seed": job.args.seed}
+    return {"training": training, "notes": []}
+
+
+def _on_start(checkpoint: str) -> str:
     task = stored_config(CycleCoTConfig, checkpoint).task_name or "other data"
-    note = f"It started from a checkpoint that was trained on {task}. That data's credit and terms apply too."
-    return {"training": training, "notes": [note]}
+    return f"It started from a checkpoint that was trained on {task}. That data's credit and terms apply too."
 
 
 def _validate(model: CycleCoTForCausalLM, job: Job) -> dict[str, float | None]:
     """The model as it is kept, which the first stage has not validated."""
     if not job.validation:
         return {}
-    trainer = CycleCoTTrainer(model, job.args, eval_dataset=job.validation)
+    trainer = CycleCoTTrainer(model, job.args, eval_dataset=job.validation, compute_metrics=job.metric)
     return {"validation_loss_before": None} | validation_figures(trainer, trainer.evaluate())

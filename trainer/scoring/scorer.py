@@ -9,6 +9,7 @@ from ...errors_cyclecot import CycleCoTError
 from .choices import gold_choice, last_choice, same_choice, stated_choice
 from .formulas import is_formula, last_formula, same_formula, spelling, stated_formula
 from .json_values import gold_json, read_json
+from .labels import read_label
 from .numeric import last_number, quantity, same_number, stated_number, text_after
 from .reply import reply
 from .statements import plain_characters, plain_text, sentences, statements, without_lead_in
@@ -16,7 +17,7 @@ from .units import conflict, without_unknown_unit
 from .words import last_text, last_yes_no, normalise, stated_text, stated_yes_no, truth
 
 SCORER_VERSION = 2  # goes up whenever a verdict can change
-KINDS = ("number", "choice", "yes_no", "text", "math", "json")
+KINDS = ("number", "choice", "yes_no", "text", "math", "json", "label")
 
 Reader = Callable[[str], str | None]
 
@@ -38,9 +39,9 @@ def score_answer(
     Args:
         completion: What a model wrote.
         answer: The gold answer, or several of which any is right. With `choices`, an option's letter or text.
-        choices: The options' texts.
-        kind: "number", "choice", "yes_no", "text", "math" or "json". By default it is inferred from `answer` and
-            `choices`.
+        choices: The options' texts or, for the kind "label", all the labels.
+        kind: "number", "choice", "yes_no", "text", "label", "math" or "json". By default it is inferred from `answer`
+            and `choices`.
 
     Example:
         >>> score_answer("3 + 4 = 7. The answer is 7.", "7")
@@ -51,6 +52,17 @@ def score_answer(
         for one, its_kind in with_kinds(answer, choices, kind)
     ]
     return max(verdicts, key=lambda verdict: (verdict.correct, verdict.prediction is not None))
+
+
+def read_answer(completion: str, kind: str, choices: Sequence[str] | None = None) -> str | None:
+    """The prediction, where there is no gold answer. Free text stays as it was written."""
+    if kind == "text" or (kind == "label" and not choices):
+        text = reply(completion).strip()
+        stated = next((one.text for one in statements(text, as_written=True) if not one.is_remark), "")
+        return "".join(sentences(stated.lstrip(": "))[:1]).removesuffix(".") or text or None
+    like = {"number": ["0"], "choice": ["A"], "yes_no": ["yes"], "math": ["x^2"], "json": ["{}", "[]"]}
+    golds = like[kind] if kind in like else list(choices or ())[:1]
+    return next(filter(None, (_score(reply(completion), gold, choices or (), kind).prediction for gold in golds)), None)
 
 
 def with_kinds(answer: str | Sequence[str], choices: Sequence[str] | None, kind: str | None) -> list[tuple[str, str]]:
@@ -98,6 +110,8 @@ def _gold(answer: str, choices: Sequence[str] | None, kind: str) -> tuple[str | 
         return truth(text), "yes or no"
     if kind == "text":
         return normalise(without_lead_in(text) or text), "a text that can be matched"
+    if kind == "label":
+        return answer.strip(), "a label"
     if kind == "math":
         boxed = next((one.text for one in statements(answer, as_written=True) if one.is_boxed), answer)
         return spelling(plain_characters(boxed)), "a formula"
@@ -119,6 +133,9 @@ def _score(written: str, answer: str, choices: Sequence[str], kind: str) -> Verd
     gold = gold_answer(answer, choices, kind)
     if kind == "math":
         return _score_math(written, answer, gold)
+    if kind == "label":
+        found = read_label(written, [*choices, *[gold] * (gold not in choices)], bool(choices))
+        return Verdict(found, found == gold)
     if kind == "json":
         found = read_json(written, gold)
         return Verdict(found, found == gold)

@@ -10,13 +10,14 @@ from huggingface_hub import snapshot_download
 from transformers import PreTrainedModel
 
 from ...backbones_cyclecot import explained
+from ...licences_cyclecot import LICENCES, is_licence
 
-LICENCES = ("LICEN[SC]E*", "licen[sc]e*", "COPYING*", "NOTICE*", "USE_POLICY*")
 WEIGHTS = ("model*.safetensors", "model.safetensors.index.json")
 # Nothing else is copied: a repository also holds other formats of its weights, and a folder may hold pickles.
 COPIED = (
     *("README.md", "config.json", "generation_config.json", "*.py", "*.jinja", "*.model", "*.tiktoken"),
     *("tokenizer*.json", "vocab.*", "merges.txt", "added_tokens.json", "special_tokens_map.json", *WEIGHTS, *LICENCES),
+    *map(str.lower, LICENCES),
 )
 
 
@@ -37,7 +38,7 @@ def copy_backbone(name: str, revision: str | None, loaded: PreTrainedModel, fold
         names = [name for name in names if name not in _matching(source, WEIGHTS)]
     for file in names:
         shutil.copyfile(source / file, folder / file)
-    return _matching(folder, LICENCES)
+    return list(filter(is_licence, sorted(os.listdir(folder))))
 
 
 def _matching(folder: Path, patterns: tuple[str, ...]) -> list[str]:

@@ -7,15 +7,23 @@ from typing import Any
 from torch import Tensor
 
 from ...errors_cyclecot import CycleCoTError
+from ..data.conversations import as_question, as_turns
+from ..data.example import Message
 from ..generation.arguments import GenerationArguments
 from ..generation.loading import LoadArguments
 from .served import ServerArguments, load_served
 
 
-def _checked(question: Any) -> str:
+def _checked(chat: Any) -> tuple[str, list[Message]]:
+    """The last question, and the messages before it."""
+    turns = as_turns(chat) if isinstance(chat, list) else None
+    question, history = as_question(turns) if turns and turns[-1].role == "user" else (chat, [])
     if not isinstance(question, str) or not question.strip():
-        raise CycleCoTError("A question must be a string that is not empty. The client adds the chat template itself.")
-    return question
+        raise CycleCoTError(
+            "A question must be a string that is not empty, or messages that end with the user's. "
+            "The client adds the chat template itself."
+        )
+    return question, history
 
 
 class CycleCoTClient:
@@ -50,13 +58,14 @@ class CycleCoTClient:
             os.fspath(model), LoadArguments(**loading), ServerArguments(url, served_model, timeout)
         )
 
-    def embed(self, question: str) -> Tensor:
+    def embed(self, question: str | list[Message]) -> Tensor:
         """The prompt as the server gets it: (tokens, the base's width), with the thoughts in their slots."""
-        return self._served.embed(self._served.encode(_checked(question), 0))
+        text, history = _checked(question)
+        return self._served.embed(self._served.encode(text, 0, history))
 
     def stream(
         self,
-        question: str,
+        question: str | list[Message],
         max_new_tokens: int = 512,
         *,
         temperature: float = 0,
@@ -66,13 +75,14 @@ class CycleCoTClient:
         """The answer's text, in pieces as it is written.
 
         Args:
-            question: Plain text. The client adds the chat template.
+            question: Plain text, or a chat's messages. The client adds the chat template.
             max_new_tokens: The longest answer.
             temperature, top_p, seed: For sampling. A temperature of 0 is greedy.
         """
         args = GenerationArguments(max_new_tokens, temperature=temperature, top_p=top_p)
-        return (piece for piece, _ in self._served.stream(_checked(question), args, seed) if piece)
+        text, history = _checked(question)
+        return (piece for piece, _ in self._served.stream(text, args, seed, history) if piece)
 
-    def generate(self, question: str, max_new_tokens: int = 512, **sampling: Any) -> str:
+    def generate(self, question: str | list[Message], max_new_tokens: int = 512, **sampling: Any) -> str:
         """The whole answer. It takes the arguments of `stream`."""
         return "".join(self.stream(question, max_new_tokens, **sampling))

@@ -8,7 +8,7 @@ import torch
 from accelerate import init_empty_weights
 from safetensors import safe_open
 from torch import Tensor, nn
-from transformers import AutoModelForCausalLM, GenerationConfig, PreTrainedModel
+from transformers import GenerationConfig, PreTrainedModel
 from transformers.utils import GENERATION_CONFIG_NAME, SAFE_WEIGHTS_INDEX_NAME, SAFE_WEIGHTS_NAME
 
 from ...backbones_cyclecot import Backbone, explained
@@ -26,9 +26,7 @@ class EmbeddingsOnly(Backbone):
             return super().load(dtype, is_base)
         with explained(self.name):
             with init_empty_weights(include_buffers=False):  # a buffer may hold the embeddings' scale
-                model = AutoModelForCausalLM.from_config(
-                    self.config, dtype=dtype, trust_remote_code=self.options.trust_code
-                )
+                model = self.auto_class.from_config(self.config, dtype=dtype, trust_remote_code=self.options.trust_code)
             embed = model.get_input_embeddings()
             name = next(name for name, module in model.named_modules() if module is embed)
             embed.weight = nn.Parameter(self._table(name, embed.weight.shape).to(dtype, copy=True))
@@ -66,6 +64,7 @@ class WithoutBase(CycleCoTForCausalLM):
     def __init__(self, config: CycleCoTConfig, **loading: Any) -> None:
         if config.adapts("base"):
             raise CycleCoTError(
-                "This checkpoint has an adapter on its base, and a server holds the base unchanged. Run it without one."
+                "This checkpoint has an adapter on its base, and a server holds the base unchanged. "
+                "Run it without one, or serve the model that `cyclecot export --merge` writes."
             )
         super().__init__(config, **loading)

@@ -12,6 +12,7 @@ from transformers import PreTrainedModel
 
 from ...backbones_cyclecot import Backbone
 from ...errors_cyclecot import CycleCoTError
+from ...prompts_cyclecot import History
 from ..generation.arguments import GenerationArguments
 from ..generation.decoding import Completion, Request, end_tokens, to_completion
 from ..generation.loading import LoadArguments, Reasoner, load_parts, load_reasoner
@@ -62,9 +63,11 @@ class ServedReasoner(Reasoner):
         embeddings[prompt.slots.start : prompt.slots.stop] = thoughts.to(embeddings)
         return embeddings
 
-    def stream(self, question: str, args: GenerationArguments, seed: int | None = None) -> Iterator[tuple[str, bool]]:
+    def stream(
+        self, question: str, args: GenerationArguments, seed: int | None = None, history: History | None = None
+    ) -> Iterator[tuple[str, bool]]:
         """Pieces of the answer, each with whether it was cut off there."""
-        embeddings, tokens, shown = self.embed(self.encode(question, args.max_new_tokens)), [], ""
+        embeddings, tokens, shown = self.embed(self.encode(question, args.max_new_tokens, history)), [], ""
         cut_off = False
         for new, cut_off in self.server.stream(embeddings, self._decoding(args, seed)):
             tokens += new

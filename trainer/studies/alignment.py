@@ -24,7 +24,9 @@ def vectors_of(reasoner: Reasoner, examples: Sequence[Example]) -> dict[str, Ten
     """Each kind, as (questions · N, width)."""
     model, parts = reasoner.model, []
     for start in range(0, len(examples), ROWS_AT_ONCE):
-        prompts = [reasoner.encode(example.prompt, 0) for example in examples[start : start + ROWS_AT_ONCE]]
+        prompts = [
+            reasoner.encode(example.prompt, 0, example.history) for example in examples[start : start + ROWS_AT_ONCE]
+        ]
         ids, mask = pad_with_mask(prompts, reasoner.pad_token_id)
         batch = SlottedBatch(model.prompts, model.config.num_thoughts, ids, mask)
         states, thoughts = model.states_and_thoughts(batch)

@@ -11,6 +11,7 @@ from ..evaluation.intervals import accuracy_interval, difference_interval, resam
 from ..evaluation.results import CONTROLS
 from ..system.names import short_name
 from .grid import Grid, Step, validation_lm
+from .runs import Run
 from .study_file import Arm, Study
 
 
@@ -27,6 +28,8 @@ class Cell:
     records: list[dict[str, Any]] = field(default_factory=list)  # of those scores
     alignments: list[dict[str, Any]] = field(default_factory=list)
     error: str | None = None
+    validations: list[dict[str, Any]] = field(default_factory=list)  # scores of those rows, to choose by
+    runs: list[Run] = field(default_factory=list)  # of those
 
     @property
     def name(self) -> str:
@@ -111,6 +114,12 @@ class Cells:
                 task = grid.likely_task(Step(arm, training, seed))
                 record = grid.records.read(task.run) if is_chosen else undecided
                 for scoring in task.scorings:
+                    if scoring.split != self.study.split:
+                        if score := record.get("scores", {}).get(scoring.id):
+                            own = self._cells[arm.name, training.dataset, training.tests[0], "own"]
+                            own.validations.append(score)
+                            own.runs.append(task.run)
+                        continue
                     key = arm.name, training.dataset, scoring.test, scoring.thoughts
                     cell = self._cells.setdefault(key, Cell(arm, *key[1:]))
                     cell.seeds += 1

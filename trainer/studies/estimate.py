@@ -1,7 +1,5 @@
 """How long a run may take, from the models' sizes, the rows' lengths, and a moment's timing of this device."""
 
-import functools
-import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import fmean
@@ -10,13 +8,14 @@ import torch
 from transformers import PreTrainedTokenizerBase
 
 from ...backbones_cyclecot import LoadOptions
-from ...widening_cyclecot import cpu_needs_widening
+from ...errors_cyclecot import OutOfReachError
 from ..data import Example
 from ..data.splits import sample
 from ..generation.arguments import GenerationArguments
 from ..generation.random_weights import RandomBackbone
 from ..runs.settings import Flags
-from ..training.fast_path.path import wants_fast_path
+from ..system.hardware import operations_per_second
+from ..training.fast_path import wants_fast_path
 
 # Shares of the device's speed at one large matrix product, as measured with SmolLM2 on a CPU.
 TRAINING, DECODING = 0.7, 0.27
@@ -40,6 +39,7 @@ class Size:
 class Estimator:
     def __init__(self) -> None:
         self._sizes: dict[tuple, Size] = {}
+        self._unreached: dict[tuple, OutOfReachError] = {}
 
     def training(self, flags: Flags, rows: Sequence[Example], validation: Sequence[Example]) -> float:
         args, config, base = flags.training, flags.config(), self._size(flags, "base")
@@ -84,7 +84,12 @@ class Estimator:
             options = LoadOptions.parse(
                 {"device_map": "meta", "trust_backbone_code": flags.backbones.trust_remote_code}
             )
-            backbone = RandomBackbone(*source, options)
+            if source in self._unreached:  # each try may take long
+                raise self._unreached[source]
+            try:
+                backbone = RandomBackbone(*source, options)
+            except OutOfReachError as error:
+                raise self._unreached.setdefault(source, error) from None
             model = backbone.load(torch.float32)
             layers = model.config.get_text_config().num_hidden_layers
             self._sizes[source] = Size(2.0 * model.num_parameters(), layers, backbone.tokenizer)
@@ -93,19 +98,6 @@ class Estimator:
     def _speed(self, flags: Flags) -> float:
         options = LoadOptions.parse(flags.backbones.loading_options(flags.training.device))
         return operations_per_second(flags.training.device, options.chosen_dtype())
-
-
-@functools.cache
-def operations_per_second(device: torch.device, dtype: torch.dtype) -> float:
-    if device.type == "cpu" and dtype == torch.bfloat16 and cpu_needs_widening():
-        dtype = torch.float32
-    size = 768 if device.type == "cpu" else 4096
-    matrix, times = torch.rand(size, size, device=device, dtype=dtype), []
-    for _ in range(6):
-        started = time.perf_counter()
-        float((matrix @ matrix)[0, 0])
-        times.append(time.perf_counter() - started)
-    return 2 * size**3 / min(times)
 
 
 def duration(seconds: float) -> str:

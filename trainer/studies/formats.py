@@ -1,11 +1,10 @@
 """Tables as Markdown, LaTeX and CSV. A name from the study's file stays text in each."""
 
-import csv
-import io
 from collections.abc import Sequence
 from typing import Any
 
 from ..publishing.markdown import inline, one_line
+from ..system.tables import to_csv as csv_text
 from .tables import Table
 
 LEGEND = (
@@ -59,14 +58,8 @@ def _latex(text: str) -> str:
 
 
 def to_csv(rows: Sequence[dict[str, Any]]) -> str:
-    columns = list(dict.fromkeys(name for row in rows for name in row))
-    text = io.StringIO()
-    lines: list[list[Any]] = [columns, *([row.get(name) for name in columns] for row in rows)]
-    csv.writer(text, lineterminator="\n").writerows([_field(value) for value in line] for line in lines)
-    return text.getvalue()
+    return csv_text([{one_line(name): _field(value) for name, value in row.items()} for row in rows])
 
 
 def _field(value: Any) -> Any:
-    if isinstance(value, str):  # a spreadsheet would run these as formulas
-        return "'" * one_line(value).startswith(("=", "+", "-", "@")) + one_line(value)
-    return f"{value:.6g}" if isinstance(value, float) else value
+    return one_line(value) if isinstance(value, str) else f"{value:.6g}" if isinstance(value, float) else value

@@ -100,9 +100,14 @@ class Grid:
         frozen = (settings | arm.traits.fixed).get("adapters") not in ("base", "both")
         repeated = UNTRAINED_CONTROLS if frozen and step.seed != study.seeds[0] else ()
         thoughts = ["own", *(name for name in arm.controls if name not in repeated)]
-        scorings = (
+        scorings = [
             Scoring.of(dataset, test, study.split, one, settings) for test in step.training.tests for one in thoughts
-        )
+        ]
+        if study.recommend:  # the rows that training validates on
+            limit = {"max_eval_samples": settings.get("max_validation_samples")}
+            scorings += [
+                Scoring.of(dataset, step.training.own_test_set or dataset, "validation", "own", settings | limit)
+            ]
         return Task(run, tuple(scorings), study.alignment and arm.traits.has("reverse"))
 
     def likely_task(self, step: Step) -> Task:

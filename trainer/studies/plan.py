@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import astuple
 
-from ...errors_cyclecot import CycleCoTError
+from ...errors_cyclecot import CycleCoTError, OutOfReachError
 from ..data import Data, DataArguments, Example, load_data
+from ..evaluation.cautions import too_few_rows
 from ..evaluation.results import read_results
 from ..evaluation.runner import examples_to_score
 from ..runs.folder import RUN_FILE, settings_of
@@ -19,28 +20,44 @@ from .staleness import change_in_score, local_backbones, resolved
 class Plan:
     def __init__(self, grid: Grid, steps: Sequence[Step]) -> None:
         self.grid, self.steps = grid, steps
-        self._data: dict[tuple, Data] = {}
+        self._data: dict[tuple, Data | OutOfReachError] = {}
         self._estimator = Estimator()
         self._counted: set[tuple[str, str]] = set()  # work that an earlier step does
-        self.seconds = [self._check_and_estimate(step) for step in steps]  # None where nothing is left to do
+        self.out_of_reach: dict[int, str] = {}  # by a step's number: why it cannot run on this machine
+        self._cautions: set[str] = set()
+        self.seconds = [self._check_and_estimate(*pair) for pair in enumerate(steps, 1)]  # None: it is done
 
     def __str__(self) -> str:
         study, left = self.grid.study, [seconds for seconds in self.seconds if seconds is not None]
         lines = [study.title]
         for number, (step, seconds) in enumerate(zip(self.steps, self.seconds, strict=True), 1):
-            lines.append(f"{number:>5}  {'done' if seconds is None else duration(seconds):>11}  {step}")
+            state = "done" if seconds is None else "cannot run" if number in self.out_of_reach else duration(seconds)
+            lines.append(f"{number:>5}  {state:>11}  {step}")
+        lines += [f"Out of reach: {reason}" for reason in dict.fromkeys(self.out_of_reach.values())]
+        lines += [f"Warning: {caution}" for caution in sorted(self._cautions)]
         rest = f" The rest may take about {duration(sum(left))} on this machine." if left else ""
+        rest = "" if self.out_of_reach else rest
         return "\n".join([*lines, f"{len(self.steps) - len(left)} of {len(self.steps)} steps are done.{rest}"])
 
     def _load(self, args: DataArguments) -> Data:
         if (key := astuple(args)) not in self._data:
-            self._data[key] = load_data(args)
-        return self._data[key]
+            try:
+                self._data[key] = load_data(args)
+            except OutOfReachError as error:  # each try may take long
+                self._data[key] = error
+        if isinstance(data := self._data[key], OutOfReachError):
+            raise data
+        return data
 
-    def _check_and_estimate(self, step: Step) -> float | None:
+    def _check_and_estimate(self, number: int, step: Step) -> float | None:
         task = self.grid.likely_task(step)
         try:
             return self._estimate(task, searched=step.trial is not None)
+        except OutOfReachError as error:
+            if self.grid.is_done(step):
+                return None
+            self.out_of_reach[number] = str(error)
+            return 0.0
         except CycleCoTError as error:
             raise CycleCoTError(f"{step}: {error}") from None
 
@@ -64,6 +81,7 @@ class Plan:
         for scoring in task.scorings:
             data = self._load(scoring.data_arguments(run))
             examples = examples_to_score(data, scoring.split, scoring.max_samples)
+            self._cautions.update(filter(None, [too_few_rows(data, examples, scoring.split)]))
             generation = scoring.generation_arguments(run)
             if stored := record.get("scores", {}).get(scoring.id):
                 self._refuse(run, change_in_score(stored, data, examples, generation))

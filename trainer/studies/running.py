@@ -2,14 +2,20 @@
 
 import logging
 import os
+import shutil
 import time
+from pathlib import Path
 
+from ..data import load_data
+from ..evaluation.results import RESULTS_FILE
 from ..system.storage import write_text
 from ..training.guards import DivergedError
+from .advice import advice, ranked
 from .cells import Cells
 from .estimate import duration
+from .folders import copy_best
 from .formats import to_csv, to_latex, to_markdown
-from .grid import Grid
+from .grid import Grid, Step
 from .isolation import in_own_process
 from .plan import Plan
 from .plots import write_plots
@@ -54,7 +60,25 @@ def write_report(grid: Grid) -> str:
     for kind, tables in by_kind.items():
         if numbers := [row for table in tables for row in table.numbers]:
             write_text(folder / f"{kind}.csv", to_csv(numbers))
-    tables = [table for tables in by_kind.values() for table in tables]
+    tables = [advice(cells)] if study.recommend else [table for tables in by_kind.values() for table in tables]
     write_text(folder / "tables.tex", to_latex(tables))
     write_text(folder / "tables.md", to_markdown(study.title, notes, tables, write_plots(cells, folder)))
     return to_markdown(study.title, notes, tables, {})
+
+
+def keep_best(grid: Grid) -> Path | None:
+    """Copy the chosen method's run, of the seed that did best on the validation rows, beside the tables."""
+    order, records = ranked(Cells(grid)) if grid.study.recommend else [], grid.records
+    folder = records.folder / grid.study.name / "best"
+    if not order or not order[0].is_trained:
+        shutil.rmtree(folder, ignore_errors=True)  # an earlier winner, whose run is kept
+        return None
+    best = order[0]
+    run = max(zip(best.runs, best.validations, strict=True), key=lambda pair: pair[1]["accuracy"])[0]
+    if not (records.workplace(run) / RESULTS_FILE).is_file():  # it was trained on another machine
+        return None
+    base = next((records.workplace(cell.runs[0]) for cell in order if not cell.is_trained), None)
+    scoring = grid.likely_task(Step(best.arm, grid.study.trainings[0], grid.study.seeds[0])).scorings[0]
+    task = load_data(scoring.data_arguments(run), quiet=True).task
+    copy_best(records.workplace(run), base, folder, task, records.read(run))
+    return folder

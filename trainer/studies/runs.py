@@ -21,14 +21,15 @@ Settings = dict[str, Any]
 # These change no result beyond rounding, so they may differ between machines.
 OF_MACHINE = {
     *("data_dir", "batch_size", "per_device_eval_batch_size", "prefix_cache_gb", "cache_states", "states_cache_dir"),
-    "cache_prefixes",
+    *("cache_prefixes", "use_kernels"),
     *("device_map", "use_cpu", "fast_path", "activation_checkpointing", "attn_implementation", "trust_remote_code"),
     *("save_steps", "save_total_limit", "logging_steps", "disable_tqdm", "report_to", "dataloader_num_workers"),
 }
 OF_GENERATION = {item.name for item in fields(GenerationArguments)}
 WITHOUT_EFFECT_ON_TRAINING = {*OF_MACHINE, *OF_GENERATION, "max_eval_samples", "check_rows"}
 OF_DATA = {item.name for item in fields(DataArguments)}
-OF_ANY_DATA = {"base_instruction", "assistant_instruction", "answer_kind"}  # the others describe a user's own
+OF_ANY_DATA = {"base_instruction", "assistant_instruction", "answer_kind", "system_prompt", "chat_template_kwargs"}
+# The others describe a user's own.
 OF_BASE = {"base_model", "base_revision", "dtype", "bf16", "fp16", "load_in_8bit", "load_in_4bit"}
 
 
@@ -94,7 +95,7 @@ class Scoring:
 
     @classmethod
     def of(cls, dataset: str, test: str, split: str, thoughts: str, settings: Settings) -> "Scoring":
-        if test in BUILT_IN:
+        if test in BUILT_IN and (split == "test" or test == dataset):
             data = {"dataset": test} | only(settings, OF_ANY_DATA)
         else:
             data = {"dataset": dataset} | only(settings | {"eval_dataset": None if test == dataset else test}, OF_DATA)

@@ -34,13 +34,15 @@ KEYS = (
     "baseline",
     "split",
     "alignment",
+    "recommend",
 )
 KEYS_OF_DATASET = ("train", "test", "settings")
 # Flags of `train` that a study sets itself, with the way to choose them. A recipe's are passed over.
 DECIDED = {
-    **dict.fromkeys(("dataset", "eval_dataset"), "List it under datasets."),
+    **dict.fromkeys(("dataset", "eval_dataset"), "List it under datasets, or give --dataset."),
     **dict.fromkeys(("seed", "data_seed"), "List it under seeds."),
     **dict.fromkeys(("method", "controls"), "Give it to an entry of methods."),
+    **dict.fromkeys(("metric", "metric_key"), "Score a run's predictions with `cyclecot score --metric`."),
     "score_base": f"Add a method with `method: {ZERO_SHOT}`.",
     **dict.fromkeys(("output_dir", "resume_from_checkpoint", "overwrite", "dry_run"), "Leave it out."),
     **dict.fromkeys(("push_to_hub", "hub_model_id", "hub_token"), "Upload a run's folder with `cyclecot push`."),
@@ -102,6 +104,7 @@ class Study:
     baselines: list[str]
     split: str
     alignment: bool
+    recommend: bool  # also score the validation rows, and choose a method by them
 
 
 def shipped_studies() -> list[str]:
@@ -116,11 +119,14 @@ def read_study(name: str, flags: list[str], seeds: list[int] | None = None) -> S
             raise CycleCoTError(f"There is no study {name}. Give a YAML file, or: {', '.join(shipped_studies())}.")
         path = SHIPPED / f"{name}.yaml"
     file = _mapping(read_settings(path, "study", "seeds: [0, 1, 2]"), "the study", KEYS)
-    if missing := [key for key in ("datasets", "methods") if not file.get(key)]:
-        raise CycleCoTError(f"{name} lists no {missing[0]}. A study needs datasets and methods.")
-
     parser = run_parser()
-    overrides = _allowed(vars(parser.parse(flags)), "the command")
+    given = vars(parser.parse(flags))
+    if dataset := given.pop("dataset", None):
+        file["datasets"] = {"train": dataset, "test": given.pop("eval_dataset", dataset)}
+    if missing := [key for key in ("datasets", "methods") if not file.get(key)]:
+        way_out = "Give --dataset, or list some." if missing[0] == "datasets" else "A study needs some."
+        raise CycleCoTError(f"{name} lists no {missing[0]}. {way_out}")
+    overrides = _allowed(given, "the command")
     settings = _recipe(parser, file.get("config"), path) | _settings(parser, file.get("settings"), "settings")
     settings |= _settings(parser, {key: file[key] for key in file.keys() & {"format_version"}}, "the study")
     search = {
@@ -154,6 +160,7 @@ def read_study(name: str, flags: list[str], seeds: list[int] | None = None) -> S
         baselines=[_text(one, "baseline") for one in _listed(file.get("baseline", next(iter(arms))))],
         split=file.get("split", "test"),
         alignment=file.get("alignment", False),
+        recommend=file.get("recommend", False),
     )
     _check(study)
     return study
@@ -164,8 +171,10 @@ def _check(study: Study) -> None:
         raise CycleCoTError("seeds must be whole numbers from 0, such as [0, 1, 2].")
     if study.split not in ("test", "validation"):
         raise CycleCoTError("split must be test or validation.")
-    if not isinstance(study.alignment, bool):
-        raise CycleCoTError("alignment must be true or false.")
+    if not isinstance(study.alignment, bool) or not isinstance(study.recommend, bool):
+        raise CycleCoTError("alignment and recommend must be true or false.")
+    if study.recommend and (study.split != "test" or sum(len(one.tests) for one in study.trainings) > 1):
+        raise CycleCoTError("recommend chooses a method for one dataset, and reports its test rows. List only one.")
     _distinct([training.dataset for training in study.trainings], "datasets")
     for name in study.baselines:
         if name not in study.arms:

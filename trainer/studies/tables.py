@@ -55,7 +55,7 @@ def provenance(cells: Cells) -> list[str]:
     return [" ".join([*notes, *([f"Flags that beat the file: {given}."] if given else [])])]
 
 
-def _accuracy(cell: Cell) -> str:
+def shown_accuracy(cell: Cell) -> str:
     if not cell.scores:
         return "failed" if cell.error else "not run"
     spread = "" if cell.deviation is None else f" ± {100 * cell.deviation:.1f}"
@@ -69,7 +69,7 @@ def overview(cells: Cells) -> Table:
         row, own = {"Method": arm}, [cell for column in columns if (cell := cells.get(arm, *column))]
         for cell in own:
             title = title_of(cell.test) + ("" if cell.dataset == cell.test else f" from {title_of(cell.dataset)}")
-            row[title] = _accuracy(cell) + ("" if cell.paper is None else f" (paper: {cell.paper:.2f})")
+            row[title] = shown_accuracy(cell) + ("" if cell.paper is None else f" (paper: {cell.paper:.2f})")
             row[title] += f" ({len(cell.scores)} of {cell.seeds} seeds)" * (0 < len(cell.scores) < cell.seeds)
         if all(len(cell.scores) == cell.seeds for cell in own) and len({cell.test for cell in own}) == len(own):
             papers = [cell.paper for cell in own if cell.paper is not None]
@@ -96,7 +96,7 @@ def accuracy(cells: Cells, test: str, rows: list[Cell]) -> Table:
         table.rows.append(
             {
                 "Method": label,
-                "Accuracy, %": _accuracy(cell),
+                "Accuracy, %": shown_accuracy(cell),
                 "The paper's, %": "" if cell.paper is None else f"{cell.paper:.2f}",
                 "Seeds": (str(finished) if finished == cell.seeds else f"{finished} of {cell.seeds}") * cell.is_trained,
                 **{f"Against {name}": shown_difference(*change) if change else "" for name, change in changes.items()},

@@ -6,6 +6,7 @@ import time
 from dataclasses import asdict
 from typing import Any
 
+from ...checkpoint_cyclecot import WEIGHTS
 from ..data import BENCHMARKS, Data, Example, load_data
 from ..data.splits import question_key
 from ..evaluation.controls import Control
@@ -18,6 +19,7 @@ from ..system.hardware import hardware_name
 from ..system.storage import lock_folder
 from ..training.checkpoints import checkpoints
 from .alignment import measure_alignment
+from .folders import complete_folder
 from .records import Records
 from .runs import Scoring, Task
 from .staleness import local_backbones, resolved
@@ -26,19 +28,19 @@ logger = logging.getLogger(__name__)
 
 FEWEST_FAMILIES = 20
 FIGURES = ("accuracy", "n", "ci_low", "ci_high", "answers", "no_answer", "cut_off", "tokens_per_answer")
-KEPT = (*FIGURES, "seconds_per_answer", "thoughts", "generation", "model", "versions")
+KEPT = (*FIGURES, "seconds_per_answer", "thoughts", "generation", "model", "versions", "macro_f1")
 
 
 def work(task: Task, records: Records) -> None:
     run, workplace = task.run, records.workplace(task.run)
     with lock_folder(workplace, "run"):
         flags, scorings = run.flags(workplace), task.missing(records.read(run))
-        tests = {one.id: load_data(one.data_arguments(run)) for one in task.scorings}
+        tests = {one.id: load_data(one.data_arguments(run), quiet=True) for one in task.scorings}
         rows: list[Example] = []
         validation: list[Example] = []
         local = local_backbones(run, flags) or None
         if run.is_trained:
-            data = load_data(flags.data)
+            data = load_data(flags.data, quiet=True)
             rows, validation = training_rows(flags, data)
             folder = RunFolder(flags, settings_of(flags, data.train_task, [rows, validation]))
             reasoner = Reasoner(load_model(flags, data, folder))
@@ -49,6 +51,7 @@ def work(task: Task, records: Records) -> None:
                 started, was_resumed, scorings = time.perf_counter(), folder.goes_on, list(task.scorings)
                 trained = train_model(reasoner.model, flags, data, rows, validation, folder)
                 seconds = None if was_resumed else round(time.perf_counter() - started)
+                records.update(run, checkpoint_bytes=(workplace / WEIGHTS).stat().st_size)
                 records.update(run, training_seconds=seconds, hardware=hardware_name(reasoner.model.device))
             outcome = folder.finished or trained
             outdated = _of_another_model(records.read(run), outcome)
@@ -63,6 +66,8 @@ def work(task: Task, records: Records) -> None:
         for one in scorings:
             seen = [*rows, *validation] if one.split == "test" else rows
             _score(reasoner, task, one, tests[one.id], Control(one.thoughts, rows), seen, records)
+        own = task.scorings[0] if task.scorings else None
+        complete_folder(workplace, own and own.id, own and tests[own.id].task, records.read(run))
         records.update(run, error=None)
 
 
@@ -78,7 +83,7 @@ def _of_another_model(record: dict[str, Any], outcome: dict[str, Any]) -> dict[s
 def _check(reasoner: Reasoner, task: Task, scoring: Scoring, data: Data) -> None:
     examples = examples_to_score(data, scoring.split, scoring.max_samples)
     Control(scoring.thoughts).check(reasoner, examples, scoring.generation_arguments(task.run))
-    with reasoner.with_instructions(*reasoner.instructions_of(data)):
+    with reasoner.with_task(data):
         encode_questions(reasoner, examples, scoring.generation_arguments(task.run))
 
 
@@ -104,11 +109,11 @@ def _score(
 ) -> None:
     run, folder = task.run, records.workplace(task.run) / "scores" / scoring.id
     examples = examples_to_score(data, scoring.split, scoring.max_samples)
-    with reasoner.with_instructions(*reasoner.instructions_of(data)):
+    with reasoner.with_task(data):
         options: dict[str, Any] = {"split": scoring.split, "max_samples": scoring.max_samples}
         results = evaluate_model(reasoner, data, scoring.generation_arguments(run), folder, **options, control=control)
         trained_on = set(map(question_key, seen))
-        score = {name: results[name] for name in KEPT} | {
+        score = {name: results[name] for name in KEPT if name in results} | {
             "correct": "".join(str(int(line["correct"])) for line in read_predictions(folder)),
             "examples_sha256": results["data"]["examples_sha256"],
             "also_in_training": sum(question_key(example) in trained_on for example in examples),

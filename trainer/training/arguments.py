@@ -35,6 +35,7 @@ REFUSED: dict[str, tuple[tuple, str]] = {
     "parallelism_config": ((None,), SHARDING),
 }
 
+LOSS_TERMS = ("loss", "lm", "align", "cycle")
 ROWS_TO_SEE, MOST_EPOCHS = 2400, 5  # a run of the default length
 
 
@@ -75,6 +76,13 @@ class CycleCoTTrainingArguments(TrainingArguments):
     cache_prefixes: bool = flag(False, "Keep the prompts' keys and values there too, up to --prefix_cache_gb a run.")
     states_cache_dir: str | None = flag(None, "Their folder. By default, cyclecot in Hugging Face's assets cache.")
 
+    eval_max_new_tokens: int | None = flag(
+        None, "The longest answer in a validation that generates. By default, twice the longest target."
+    )
+
+    metric_for_best_model: str | None = flag(
+        None, "loss, lm, align or cycle. Or accuracy, macro_f1 or --metric's score, for which validation generates."
+    )
     eval_strategy: str | None = flag(  # type: ignore[assignment]
         None, "When to validate: each epoch, unless --eval_steps is set.", choices=("no", "steps", "epoch")
     )
@@ -181,7 +189,7 @@ class CycleCoTTrainingArguments(TrainingArguments):
                 raise CycleCoTError(f"{name} must be a number, 0 or more, not {getattr(self, name)!r}.")
         if self.max_steps == 0 or (self.max_steps < 0 and self.num_train_epochs == 0):
             raise CycleCoTError("This would train for no step. Raise num_train_epochs or max_steps.")
-        if (self.metric_for_best_model or "loss").removeprefix("eval_") not in ("loss", "lm", "align", "cycle"):
-            raise CycleCoTError("metric_for_best_model must be one of loss, lm, align, cycle.")
+        if self.eval_max_new_tokens is not None:
+            check_count("eval_max_new_tokens", self.eval_max_new_tokens, 1)
         if self.metric_for_best_model and self.greater_is_better is None:
-            self.greater_is_better = False
+            self.greater_is_better = self.metric_for_best_model.rpartition("_")[2] not in LOSS_TERMS

@@ -16,7 +16,7 @@ def check_setup(
     model: CycleCoTForCausalLM, args: Any, tokenizer: PreTrainedTokenizerBase | None, others: dict[str, Any]
 ) -> None:
     if given := [name for name, value in others.items() if value is not None]:
-        raise CycleCoTError(f"CycleCoTTrainer takes no {given[0]}: it has its own batches, loss and metrics.")
+        raise CycleCoTError(f"CycleCoTTrainer takes no {given[0]}: it has its own batches and loss.")
     if not isinstance(args, CycleCoTTrainingArguments):
         raise CycleCoTError(f"args must be CycleCoTTrainingArguments, not {type(args).__name__}.")
     if not hasattr(model, "forward_projector"):

@@ -12,9 +12,10 @@ from ...backbones_cyclecot import context_length
 from ...batches_cyclecot import IGNORE, pad, pad_with_mask
 from ...errors_cyclecot import CycleCoTError
 from ...modeling_cyclecot import Counts, CycleCoTForCausalLM
-from ...prompts_cyclecot import PromptFormat
-from ..data import Example, to_example
-from ..data.rows import unused_fields
+from ...prompts_cyclecot import History, PromptFormat
+from ..data import DataArguments, Example
+from ..data.questions import has_answer, load_questions
+from ..data.rows import to_examples, unused_fields
 from ..data.splits import cut_validation
 
 logger = logging.getLogger(__name__)
@@ -38,10 +39,11 @@ class Rows(list[Row]):
     """A dataset as the base reads it. `note` says how many examples were too long for it."""
 
     note: str | None = None
+    examples: Sequence[Example] = ()  # one for each row
 
 
-def encode(prompts: PromptFormat, question: str, target: str) -> Row:
-    prompt, reply = prompts.encode_target(question, target)
+def encode(prompts: PromptFormat, question: str, target: str, history: History | None = None) -> Row:
+    prompt, reply = prompts.encode_target(question, target, history)
     return Row(np.array(prompt + reply, dtype=np.int32), len(prompt))
 
 
@@ -49,10 +51,19 @@ def as_examples(dataset: Iterable[Example | Mapping[str, Any]]) -> list[Example]
     if isinstance(dataset, str | Mapping) or not hasattr(dataset, "__len__"):
         raise CycleCoTError(f"A {type(dataset).__name__} is no dataset here. Pass a Dataset or a list of rows.")
     rows = list(dataset)
-    examples = [row if isinstance(row, Example) else to_example(row) for row in rows]
+    read = iter(to_examples(row for row in rows if not isinstance(row, Example)))
+    examples = [row if isinstance(row, Example) else next(read) for row in rows]
     if note := unused_fields([row for row in rows if not isinstance(row, Example)]):
         logger.warning("Note: %s", note)
     return examples
+
+
+def with_or_without_answers(dataset: Any) -> tuple[list[Example], bool]:
+    """The examples, and whether they have gold answers."""
+    first = next(iter(dataset), None) if hasattr(dataset, "__len__") else None
+    if isinstance(dataset, str | Mapping) or first is None or isinstance(first, Example) or has_answer(first):
+        return as_examples(dataset), True
+    return load_questions(DataArguments("the dataset"), {}, dataset)[1], False
 
 
 def with_validation(examples: list[Example]) -> tuple[list[Example], list[Example]]:
@@ -71,15 +82,20 @@ def encode_examples(model: CycleCoTForCausalLM, examples: Sequence[Example], max
         raise CycleCoTError(f"The {split} set is empty. Give it at least one example.")
     limit = min(max_length, context_length(model.base) or max_length)
     assistant_limit = model.assistant and context_length(model.assistant)
-    rows, causes = Rows(), set()
+    rows, kept, causes = Rows(), [], set()
     for example in examples:
-        row = encode(model.prompts, example.prompt, example.target)
+        try:
+            row = encode(model.prompts, example.prompt, example.target, example.history)
+        except CycleCoTError as error:
+            raise CycleCoTError(f"The {split} example {example.id or repr(example.question[:60])}: {error}") from None
         if len(row.ids) > limit:
             causes.add(f"max_length ({limit:,} tokens)" if limit == max_length else f"the base's context ({limit:,})")
         elif assistant_limit and len(model.assistant_ids(example.prompt, model.config.num_thoughts)) > assistant_limit:
             causes.add(f"the assistant's context ({assistant_limit:,})")
         else:
             rows.append(row)
+            kept.append(example)
+    rows.examples = kept
     cause = " or ".join(sorted(causes))
     if not rows:
         way_out = "Raise --max_length, or shorten them" if "max_length" in cause else "Shorten them"

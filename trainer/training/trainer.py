@@ -2,7 +2,8 @@
 
 import heapq
 import json
-from collections.abc import Iterator
+import os
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import fields
 from pathlib import Path
 from statistics import fmean
@@ -13,28 +14,40 @@ from accelerate.data_loader import prepare_data_loader
 from accelerate.utils import broadcast
 from torch import Tensor
 from torch.utils.data import DataLoader
-from transformers import PreTrainedTokenizerBase, TrainerCallback
+from transformers import EvalPrediction, PreTrainedTokenizerBase, TrainerCallback
 from transformers.modeling_outputs import CausalLMOutputWithPast
-from transformers.trainer_utils import EvalLoopOutput
+from transformers.trainer_utils import EvalLoopOutput, PredictionOutput
 
 from ...errors_cyclecot import CycleCoTError
 from ...modeling_cyclecot import Counts, CycleCoTForCausalLM
 from ..data.splits import rank
 from ..evaluation.diagnosis import swap_thoughts
+from ..evaluation.metrics import Metric
 from ..system.memory import is_out_of_memory
 from ..system.private import OwnWrapping
 from ..system.sharding import is_sharded, shard_base
+from .answers import Answers
 from .arguments import CycleCoTTrainingArguments
 from .checkpoints import asks_to_resume, check_same_run, find_checkpoint
 from .checks import check_setup, explained_settings
-from .encoding import Batch, Rows, as_examples, collate, encode_examples, size_of, with_validation
+from .encoding import (
+    Batch,
+    Rows,
+    as_examples,
+    collate,
+    encode_examples,
+    size_of,
+    with_or_without_answers,
+    with_validation,
+)
 from .experimental.drafting import check_drafts, draft_loss, fit_translation, questions_and_steps
 from .experimental.fast_drafts import Drafter, choose_drafter
 from .fast_path import FastPath, choose_fast_path
 from .fast_path.states import AssistantStates
 from .guards import Guarded
+from .models import model_from
 from .pieces import TOKENS_AT_ONCE_ON_CPU, Pieces, Terms
-from .publishing_trainer import PublishingTrainer
+from .publishing_trainer import PublishingTrainer, validation_sets
 
 __all__ = ["CycleCoTTrainer", "CycleCoTTrainingArguments"]
 
@@ -47,13 +60,17 @@ class CycleCoTTrainer(Guarded, OwnWrapping, PublishingTrainer):
     """Trains the projectors and any adapters of a `CycleCoTForCausalLM`.
 
     Args:
-        model: From `CycleCoTForCausalLM.from_backbones` or `.from_pretrained`.
+        model: A [`CycleCoTForCausalLM`], or the Hub id or folder of a checkpoint or of a base.
         args: A [`CycleCoTTrainingArguments`].
         train_dataset: A `datasets.Dataset` or a list. Its rows have `question`, `answer` and optionally `rationale` and
             `choices`, or are in one of TRL's formats.
-        eval_dataset: The same. By default it is cut from the training rows.
+        eval_dataset: The same, or a dict of them, whose first chooses the best model. By default it is cut
+            from the training rows.
         processing_class: Not needed: the model has its own tokenizer.
         callbacks, optimizers: As for `transformers.Trainer`.
+        compute_metrics: Gets an `EvalPrediction` of texts: the generated `predictions`, the gold answers as
+            `label_ids`, and the questions as `inputs`. It returns a dict of numbers.
+        model_init_kwargs: For a model that is given by its name: settings, loading options and `assistant_model`.
 
     Example:
         >>> rows = [{"question": f"What is {n} + 7?", "answer": str(n + 7)} for n in range(20)]
@@ -65,16 +82,24 @@ class CycleCoTTrainer(Guarded, OwnWrapping, PublishingTrainer):
 
     def __init__(
         self,
-        model: CycleCoTForCausalLM,
+        model: CycleCoTForCausalLM | str | os.PathLike,
         args: CycleCoTTrainingArguments | None = None,
         train_dataset: Any = None,
         eval_dataset: Any = None,
         processing_class: PreTrainedTokenizerBase | None = None,
         callbacks: list[TrainerCallback] | None = None,
         optimizers: tuple[Any, Any] = (None, None),
+        compute_metrics: Callable[[EvalPrediction], dict[str, Any]] | Metric | None = None,
+        model_init_kwargs: dict[str, Any] | None = None,
         **others: Any,
     ) -> None:
         args = args or CycleCoTTrainingArguments()
+        if not isinstance(train_dataset, Rows | None):
+            train_dataset = as_examples(train_dataset)
+        if isinstance(model, str | os.PathLike):
+            model = model_from(model, train_dataset or (), model_init_kwargs or {})
+        elif model_init_kwargs:
+            raise CycleCoTError("model_init_kwargs are for a model that is given by its name. Leave them out.")
         check_setup(model, args, processing_class, others)
         self.model, self.args = model, args
         self._teaches_drafts = model.config.has_draft and model.config.adapts("assistant")
@@ -83,9 +108,11 @@ class CycleCoTTrainer(Guarded, OwnWrapping, PublishingTrainer):
         if args.shard_base and not is_sharded(model.base):
             shard_base(model, args.device)
         callbacks = self.with_guards(callbacks or [], args)
-        rows = self._encode(train_dataset, "training"), self._encode(eval_dataset, "validation")
+        rows = self._encode(train_dataset, "training"), self._encode_sets(eval_dataset)
         if rows[0]:
             args.fit_to(model.config, len(rows[0]))
+        own = (None, compute_metrics) if isinstance(compute_metrics, Metric) else (compute_metrics, None)
+        self._answers = Answers(model, args, *own, list(rows[1]) if isinstance(rows[1], dict) else ())
         if rows[0] and model.config.has_draft:
             check_drafts(model, rows[0])
             if not model.forward_projector.translation.any():
@@ -181,6 +208,7 @@ class CycleCoTTrainer(Guarded, OwnWrapping, PublishingTrainer):
         self.check_finite(total["loss"], "validation loss")
         measured = {name: float(value) for name, value in total.items()}
         measured |= self._diagnose(dataloader, counts, measured["lm"])
+        measured |= self._answers.validate(rows)
         metrics = {f"{metric_key_prefix}_{name}": value for name, value in measured.items()}
         return EvalLoopOutput(None, None, metrics, len(rows))  # type: ignore[arg-type]
 
@@ -213,6 +241,15 @@ class CycleCoTTrainer(Guarded, OwnWrapping, PublishingTrainer):
             return dataset
         return encode_examples(self.model, as_examples(dataset), self.args.max_length, split)
 
+    def _encode_sets(self, sets: Any) -> Any:
+        if (
+            isinstance(sets, Mapping)
+            and sets
+            and not any(isinstance(one, str) or isinstance(next(iter(one), None), str) for one in sets.values())
+        ):
+            return {str(name): self._encode(one, f"{name} validation") for name, one in sets.items()}
+        return self._encode(sets, "validation")
+
     def _questions(self, rows: Rows) -> list[str]:
         place, count = self.model.prompts.place, self.model.config.num_thoughts
         return [place(row.ids.tolist(), count, row.prompt_length).question for row in rows]
@@ -233,13 +270,22 @@ class CycleCoTTrainer(Guarded, OwnWrapping, PublishingTrainer):
         return self._loader(self.train_dataset, self.args.train_batch_size, shuffle=shuffle, drop_last=drop_last)
 
     def get_eval_dataloader(self, eval_dataset: Any = None) -> Any:
+        if isinstance(eval_dataset, str) and isinstance(self.eval_dataset, dict):
+            eval_dataset = self.eval_dataset[eval_dataset]
         rows = self.eval_dataset if eval_dataset is None else self._encode(eval_dataset, "validation")
         if rows is None:
             raise CycleCoTError("There are no rows to validate on. Pass eval_dataset.")
         return self._loader(rows, self.args.eval_batch_size)
 
-    def get_test_dataloader(self, test_dataset: Any) -> Any:
-        raise CycleCoTError("The trainer keeps no logits. Use evaluate(dataset) for the loss, or model.generate.")
+    def predict(self, test_dataset: Any, ignore_keys: Any = None, metric_key_prefix: str = "test") -> PredictionOutput:
+        """The generated texts as `predictions`. Rows with gold answers also give `label_ids` and `metrics`."""
+        examples, is_answered = with_or_without_answers(test_dataset)
+        like = self.train_dataset or (self._encode(examples, "test") if is_answered else None)
+        completions = self._answers.completions(examples, like)
+        measured = self._answers.metrics(examples, completions) if is_answered else {}
+        texts: Any = [completion.text for completion in completions]
+        answers: Any = [example.answer for example in examples] if is_answered else None
+        return PredictionOutput(texts, answers, {f"{metric_key_prefix}_{name}": x for name, x in measured.items()})
 
     # The run.
 
@@ -263,8 +309,8 @@ class CycleCoTTrainer(Guarded, OwnWrapping, PublishingTrainer):
         self._choose_path()
         if self._fast_path is not None:
             show = not args.disable_tqdm and self.is_local_process_zero()
-            if args.eval_strategy != "no":
-                self._fast_path.prepare(self.eval_dataset, True, show)
+            for validation in validation_sets(self).values() if args.eval_strategy != "no" else ():
+                self._fast_path.prepare(validation, True, show)
             self._fast_path.prepare(rows, args.meets_rows_again(len(rows)), show)
         if self.model.needs_fitting:
             questions = heapq.nsmallest(MOST_FITTED, set(self._questions(rows)), key=lambda text: rank("fit", text))

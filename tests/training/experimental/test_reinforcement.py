@@ -125,7 +125,6 @@ def test_a_run_that_is_stopped_in_the_second_stage_ends_as_an_unbroken_one(comma
 def test_what_cannot_be_reinforced_is_refused_before_training(command, checkpoint, tmp_path, capsys):
     steps = ["--reinforce_steps", 1]
     for flags, message in [
-        (["--start_from", checkpoint], "Add --reinforce_steps"),
         ([*steps, "--start_from", tmp_path], "needs a trained model's folder"),
         ([*steps, "--start_from", checkpoint, "--output_dir", checkpoint], "its own --start_from"),
         ([*steps, "--method", "lora"], "leaves the base untouched"),

@@ -15,8 +15,8 @@ INPUTS = """
 Args:
     predictions: the completions, as the model wrote them.
     references: the gold answers, as strings.
-    choices: for multiple choice, the list of each question's options.
-    kind: "number", "choice", "yes_no", "text", "math" or "json". By default it is inferred from each reference.
+    choices: for multiple choice, the list of each question's options. For the kind "label", the labels.
+    kind: "number", "choice", "yes_no", "text", "label", "math" or "json". By default it is inferred from each one.
 
 Returns:
     accuracy, n, ci_low, ci_high (a 95 % interval), no_answer (a count), and correct (each completion's verdict).

@@ -16,9 +16,9 @@ from ....prompts_cyclecot import shared_length
 from ...generation.probe import UnsupportedModelError, check_agreement, check_structure, probing
 from ..fast_path.head import head_of
 from ..fast_path.packing import Pack, Past
-from ..fast_path.path import PROBE
 from ..fast_path.prefixes import AdaptedPrefixes
 from ..fast_path.tensor_files import TensorFiles
+from ..fast_path.trial import PROBE
 from .drafting import draft_loss, taught_ids
 
 logger = logging.getLogger(__name__)

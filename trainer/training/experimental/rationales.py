@@ -13,11 +13,10 @@ from ....errors_cyclecot import CycleCoTError
 from ....modeling_cyclecot import CycleCoTForCausalLM
 from ...data import Data, Example
 from ...evaluation.folder import finished_lines
-from ...evaluation.predictions import PREDICTIONS_FILE, Line
+from ...evaluation.predictions import PREDICTIONS_FILE, Line, verdict_on
 from ...evaluation.runner import evaluate_model, examples_digest
 from ...generation.arguments import SAMPLING_TEMPERATURE, GenerationArguments
 from ...generation.loading import Reasoner
-from ...scoring.scorer import score_answer
 from ..arguments import CycleCoTTrainingArguments
 from .arguments import StageArguments
 
@@ -28,7 +27,11 @@ class _Base(Reasoner):
     def describe(self) -> dict[str, Any]:
         """Nothing that is trained, so that every method and seed finds the same samples."""
         described = super().describe()
-        return {name: described[name] for name in described if name.startswith(("base_", "dtype", "quantization"))}
+        return {
+            name: described[name]
+            for name in described
+            if name.startswith(("base_", "dtype", "quantization", "system_", "chat_"))
+        }
 
 
 def self_written(
@@ -63,7 +66,8 @@ def self_written(
     PartialState().wait_for_everyone()
 
     chains = (_right_chain(line, args.max_new_tokens) for line in finished_lines(folder / PREDICTIONS_FILE))
-    kept = [replace(example, rationale=chain) for example, chain in zip(examples, chains, strict=True) if chain]
+    pairs = zip(examples, chains, strict=True)
+    kept = [replace(one, rationale=chain, reply=one.reply and chain) for one, chain in pairs if chain]
     if not kept:
         other = "set --eval_strategy no" if split == "validation" else "take a stronger base"
         raise CycleCoTError(
@@ -79,8 +83,7 @@ def self_written(
 def _right_chain(line: Line, limit: int) -> str | None:
     """The first that ends by itself with the right answer."""
     chains = zip(line.get("samples", [line["completion"]]), line.get("sample_tokens", [line["tokens"]]), strict=True)
-    answers = [line["answer"], *(line.get("other_answers") or ())]
     for text, tokens in chains:
-        if tokens < limit and score_answer(text, answers, line.get("choices"), line["kind"]).correct:
+        if tokens < limit and verdict_on(text, line).correct:
             return text.strip()
     return None

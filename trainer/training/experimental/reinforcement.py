@@ -1,4 +1,4 @@
-"""A second stage of training: TRL's `GRPOTrainer`, with a reward of 1 for a right answer and 0 for any other."""
+"""A second stage of training: TRL's `GRPOTrainer`, which rewards a right answer, or a user's metric."""
 
 import copy
 import logging
@@ -16,13 +16,13 @@ from trl import GRPOConfig, GRPOTrainer
 from ....batches_cyclecot import IGNORE
 from ....errors_cyclecot import CycleCoTError
 from ....modeling_cyclecot import CycleCoTForCausalLM
-from ...data import Example
+from ...data import Example, Task
 from ...data.splits import rank
+from ...evaluation.runner import scored_line
 from ...generation.arguments import SAMPLING_TEMPERATURE, GenerationArguments
-from ...generation.decoding import Request, end_tokens
+from ...generation.decoding import Completion, Request, end_tokens
 from ...generation.engines import generate_completions
 from ...generation.loading import Reasoner
-from ...scoring.scorer import score_answer
 from ...system.private import OwnLogProbabilities, Quiet, use_one_gpu
 from ..checkpoints import REINFORCEMENT_FOLDER, last_checkpoint
 from ..checks import explained_settings
@@ -41,15 +41,15 @@ SHARED = ("seed", "data_seed", "max_grad_norm", "use_cpu", "bf16", "fp16", "disa
 class Reinforcement:
     """Making one encodes the questions, so that nothing is refused after the first stage."""
 
-    def __init__(self, model: CycleCoTForCausalLM, run: StageArguments, job: Job, batch_size: int, kind: str) -> None:
+    def __init__(self, model: CycleCoTForCausalLM, run: StageArguments, job: Job, batch_size: int, task: Task) -> None:
         examples = job.rows
-        self.reasoner, self.run, self.kind = Reasoner(model), run, kind
+        self.reasoner, self.run, self.task, self.metric = Reasoner(model), run, task, job.metric
         self.decoding = GenerationArguments(run.reinforce_max_tokens, batch_size, SAMPLING_TEMPERATURE)
         self.examples: dict[str, Example] = {}  # by their places, since ids may repeat
         self.prompts: dict[str, list[int]] = {}
         for place, example in enumerate(examples):
             with suppress(CycleCoTError):  # it does not fit a model's context
-                prompt = self.reasoner.encode(example.prompt, self.decoding.max_new_tokens)
+                prompt = self.reasoner.encode(example.prompt, self.decoding.max_new_tokens, example.history)
                 if len(prompt) + self.decoding.max_new_tokens <= job.args.max_length:
                     self.examples[str(place)], self.prompts[str(place)] = example, prompt
         way_out = "Lower --reinforce_max_tokens, or raise --max_length."
@@ -72,7 +72,7 @@ class Reinforcement:
             )
         quarter = max(1, len(rewards) // 4)
         settings = {name: value for name, value in vars(self.run).items() if name.startswith("reinforce_")}
-        settings["reinforce_rows"] = len(self.examples)
+        settings |= {"reinforce_rows": len(self.examples)} | ({"reward": self.metric.name} if self.metric else {})
         return settings | {"reward_at_start": fmean(rewards[:quarter]), "reward_at_end": fmean(rewards[-quarter:])}
 
     def sample(self, prompts: list[str], trainer: Any) -> dict[str, Any]:
@@ -93,11 +93,13 @@ class Reinforcement:
         self, prompts: list[str], completions: list[str], completion_ids: list[list[int]], **_: Any
     ) -> list[float | None]:
         """An answer that was cut off is wrong, so that no loop is rewarded for the number that it stopped on."""
-        ends, examples = end_tokens(self.reasoner), (self.examples[name] for name in prompts)
-        return [
-            float(ids[-1] in ends and score_answer(text, example.answers, example.choices, self.kind).correct)
-            for text, ids, example in zip(completions, completion_ids, examples, strict=True)
+        ends, measure = end_tokens(self.reasoner), self.metric or (lambda line: float(line["correct"]))
+        rewards = [
+            measure(scored_line(self.examples[name], self.task, None, [Completion(text, 0, False, 0)]))
+            for name, text in zip(prompts, completions, strict=True)
         ]
+        least = min([0.0, *rewards])
+        return [reward if ids[-1] in ends else least for reward, ids in zip(rewards, completion_ids, strict=True)]
 
 
 class AnswerTrainer(GuardedSteps, Quiet, OwnLogProbabilities, GRPOTrainer):  # type: ignore[misc]
@@ -112,7 +114,7 @@ class AnswerTrainer(GuardedSteps, Quiet, OwnLogProbabilities, GRPOTrainer):  # t
             model, args, max(map(len, stage.prompts.values())) + run.reinforce_max_tokens
         )
         if self._fast_path is not None:
-            rows = [encode(model.prompts, example.prompt, "") for example in stage.examples.values()]
+            rows = [encode(model.prompts, example.prompt, "", example.history) for example in stage.examples.values()]
             self._fast_path.prepare(rows, run.reinforce_steps * args.rows_per_update > len(rows), not args.disable_tqdm)
         if args.activation_checkpointing:
             model.activation_checkpointing_enable(args.activation_checkpointing_kwargs)

@@ -18,7 +18,7 @@ from transformers import AttentionInterface, PreTrainedConfig, PreTrainedModel
 
 from ....backbones_cyclecot import device_of
 from ....private_cyclecot import attention_of, attention_set_to
-from ...generation.probe import UnsupportedModelError
+from ...generation.probe import UnsupportedModelError, without_cudnn
 
 ATTENTION = "cyclecot_packed"
 HAS_AMX = bool(torch.cpu.get_capabilities().get("amx_bf16"))  # without it, a CPU attends faster in float32
@@ -134,7 +134,8 @@ class Pack:
         else:
             attention = AttentionInterface()["sdpa"] if pads_attention(query.device) else _grouped_attention
         blocks = zip(queries, keys, values, masks, strict=True)
-        output = torch.cat([attention(module, *block, **kwargs)[0].flatten(0, 1) for block in blocks])
+        with without_cudnn(query.device):
+            output = torch.cat([attention(module, *block, **kwargs)[0].flatten(0, 1) for block in blocks])
         return (output.index_select(0, unpad) if self.padded else output)[None]
 
     def _bank(self, layer: int, which: int, new: Tensor) -> Tensor:

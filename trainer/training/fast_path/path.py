@@ -1,6 +1,5 @@
 """The loss of a batch, with no work that cannot change it. Shapes are as in `modeling_cyclecot`."""
 
-import logging
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -12,18 +11,12 @@ from tqdm.auto import tqdm
 
 from ....batches_cyclecot import IGNORE, SlottedBatch, insert_thoughts
 from ....modeling_cyclecot import CycleCoTForCausalLM
-from ...generation.probe import UnsupportedModelError, check_agreement, check_structure, probing
-from ..arguments import CycleCoTTrainingArguments
-from ..encoding import Row, collate, encode, size_of
+from ..encoding import Row
 from .head import head_of, negative_log_likelihood
 from .packing import Pack, Past
 from .prefixes import AdaptedPrefixes, Prefix, Prefixes
 from .states import AssistantStates
 from .tensor_files import TensorFiles
-
-logger = logging.getLogger(__name__)
-
-PROBE = [("What is 12 + 30?", "12 + 30 = 42"), ("Is a whale, which lives in the sea, a fish?", "No.")]
 
 
 class _Pass(NamedTuple):
@@ -47,7 +40,7 @@ class FastPath:
     ) -> None:
         self.model = model
         frozen = model.assistant is not None and model.assistant_adapter is None and model.config.num_thoughts
-        self.states = AssistantStates(model, states_folder) if frozen else None
+        self.states = AssistantStates(model, states_folder, pack=True) if frozen else None
         files = TensorFiles(model, "base", prefix_folder)
         kind = AdaptedPrefixes if model.config.adapts("base") else Prefixes
         self.prefixes = kind(model.base, model.prompts.shared_prefix(), prefix_cache_bytes, files)
@@ -146,34 +139,3 @@ def _progress(groups: Sequence[Sequence[Any]], what: str, show: bool) -> Iterabl
         for group in groups:
             yield group
             bar.update(len(group))
-
-
-def wants_fast_path(adapts_base: bool, args: CycleCoTTrainingArguments) -> bool:
-    """A pass that stops at the last layer's keys cannot be recomputed, as an adapted base's prompt would have to be."""
-    return args.fast_path and not (adapts_base and args.activation_checkpointing)
-
-
-def choose_fast_path(model: CycleCoTForCausalLM, args: CycleCoTTrainingArguments, longest: int) -> FastPath | None:
-    if not wants_fast_path(model.config.adapts("base"), args):
-        return None
-    if why_not := why_not_fast(model, longest):
-        logger.warning("This base takes the plain, slower path. The fast one cannot serve it: %s.", why_not)
-        return None
-    prefix_folder = args.cache_folder / "prefixes" if args.cache_folder and args.cache_prefixes else None
-    return FastPath(model, args.prefix_cache_gb * 1e9, args.cache_folder, prefix_folder)
-
-
-@torch.no_grad()
-def why_not_fast(model: CycleCoTForCausalLM, longest: int) -> str | None:
-    """What keeps the fast path from serving this model on rows of up to `longest` tokens, if anything does."""
-    try:
-        check_structure(model.base, longest)
-        batch = collate([encode(model.prompts, *example) for example in PROBE])
-        plain = model(**batch)
-        with probing():
-            fast = model.named_losses(*FastPath(model)(**batch), size_of([batch]))
-        for name in ("lm_loss", "align_loss"):
-            check_agreement(name, fast[name], plain[name], model.dtype)
-    except UnsupportedModelError as reason:
-        return str(reason)
-    return None

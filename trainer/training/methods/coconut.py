@@ -31,7 +31,7 @@ def without_steps(examples: Sequence[Example], count: int) -> list[Example]:
 def stage_of(job: Job, stage: int) -> Job:
     """The last stage writes to the run's own folder, and the others to subfolders."""
     args, checkpoint = copy.copy(job.args), job.checkpoint
-    args.max_steps = math.ceil(job.args.updates(len(job.rows)) / (job.latent_stages + 1))
+    args.max_steps = math.ceil(job.args.updates(len(job.rows)) / (1 if job.is_trained else job.latent_stages + 1))
     args.data_seed = ((args.seed if args.data_seed is None else args.data_seed) + 1000 * stage) % 2**32
     if stage < job.latent_stages:
         args.output_dir = str(Path(args.output_dir, STAGE_FOLDER.format(stage)))
@@ -44,7 +44,7 @@ def stage_of(job: Job, stage: int) -> Job:
 def train(model: CycleCoTForCausalLM, job: Job) -> Trained:
     last = job.latent_stages
     per_stage = model.config.num_thoughts // last
-    for stage in [last] if job.checkpoint else range(last + 1):
+    for stage in [last] if job.checkpoint or job.is_trained else range(last + 1):
         model.config.num_thoughts = stage * per_stage
         logger.info("Stage %d of 0 to %d: %d latent steps.", stage, last, model.config.num_thoughts)
         trainer = stage_of(job, stage).run(model)

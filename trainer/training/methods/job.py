@@ -8,6 +8,7 @@ from transformers import TrainerCallback
 
 from ....modeling_cyclecot import CycleCoTForCausalLM
 from ...data import Example
+from ...evaluation.metrics import Metric
 from ..arguments import CycleCoTTrainingArguments
 from ..trainer import CycleCoTTrainer
 
@@ -25,9 +26,12 @@ class Job:
     checkpoint: Path | None = None  # to resume from
     goes_on: bool = False  # the output folder holds the start of this very run
     latent_stages: int = 1
+    metric: Metric | None = None
+    is_trained: bool = False  # the model comes from an earlier run
 
     def run(self, model: CycleCoTForCausalLM) -> CycleCoTTrainer:
-        trainer = CycleCoTTrainer(model, self.args, self.rows, self.validation or None, callbacks=self.callbacks)
+        options: dict[str, Any] = {"callbacks": self.callbacks, "compute_metrics": self.metric}
+        trainer = CycleCoTTrainer(model, self.args, self.rows, self.validation or None, **options)
         trainer.train(self.checkpoint or False)
         return trainer
 

@@ -9,6 +9,7 @@ import torch
 from transformers.pytorch_utils import Conv1D
 
 from ....modeling_cyclecot import CycleCoTForCausalLM
+from ..answers import Answers
 from ..checkpoints import PEFT_FOLDER
 from ..encoding import encode_examples
 from ..fast_path import choose_fast_path
@@ -59,13 +60,16 @@ def train(model: CycleCoTForCausalLM, job: Job) -> Trained:
     args = job.args
     rows = encode_examples(model, job.rows, args.max_length, "training")
     validation = encode_examples(model, job.validation, args.max_length, "validation") if job.validation else None
+    answers = Answers(model, args, metric=job.metric)
     if args.activation_checkpointing:
         model.activation_checkpointing_enable(args.activation_checkpointing_kwargs)  # type: ignore[arg-type]
+    model.train()  # so that any kernels are those for training
     with through_peft(model) as wrapped:
         # Several processes share their gradients only where the loss comes through their wrapper's own forward.
         fast_path = choose_fast_path(model, args, args.max_length) if args.world_size == 1 else None
-        trainer = LoraTrainer(wrapped, args, rows, validation, model.tokenizer, job.callbacks, fast_path)
+        trainer = LoraTrainer(wrapped, args, rows, validation, answers, job.callbacks, fast_path)
         trainer.train(job.checkpoint)
         wrapped.save_pretrained(Path(args.output_dir, PEFT_FOLDER), is_main_process=args.should_save)
+    model.eval()
     notes = [part.note for part in (rows, validation) if part and part.note]
     return {"training": summarise(trainer, args, model.base), "notes": notes}

@@ -7,11 +7,12 @@ import torch
 from accelerate.utils import send_to_device
 from datasets import Dataset
 from peft import PeftModel
-from transformers import PreTrainedTokenizerBase, TrainerCallback, TrainingArguments
+from transformers import TrainerCallback, TrainingArguments
 from transformers.trainer_utils import EvalLoopOutput
 from trl import SFTConfig, SFTTrainer
 
 from ...system.private import Quiet, use_one_gpu
+from ..answers import Answers
 from ..arguments import CycleCoTTrainingArguments
 from ..checks import explained_settings
 from ..encoding import Row, Rows, collate, size_of
@@ -45,11 +46,12 @@ class LoraTrainer(GuardedSteps, Quiet, SFTTrainer):  # type: ignore[misc]
         args: CycleCoTTrainingArguments,
         rows: Rows,
         validation: Rows | None,
-        tokenizer: PreTrainedTokenizerBase,
+        answers: Answers,
         callbacks: list[TrainerCallback],
         fast_path: FastPath | None = None,
     ) -> None:
         self._fast_path, self._validation = fast_path, validation or Rows()
+        self._answers, tokenizer = answers, answers.model.tokenizer
         callbacks = self.with_guards(callbacks, args)
         datasets: Any = {"train_dataset": as_dataset(rows), "eval_dataset": validation and as_dataset(validation)}
         with explained_settings():
@@ -62,7 +64,8 @@ class LoraTrainer(GuardedSteps, Quiet, SFTTrainer):  # type: ignore[misc]
             return super().compute_loss(model, inputs, return_outputs, num_items_in_batch)
         with self.accelerator.autocast():
             nll = self._fast_path(inputs["input_ids"], inputs["attention_mask"], inputs["labels"])[0]
-        return nll / (size_of([inputs]).tokens if num_items_in_batch is None else num_items_in_batch)
+        tokens = size_of([inputs]).tokens if num_items_in_batch is None else int(num_items_in_batch)
+        return (nll / tokens).to(self.args.device)
 
     @torch.no_grad()
     def evaluation_loop(self, *args: Any, metric_key_prefix: str = "eval", **_: Any) -> EvalLoopOutput:
@@ -78,5 +81,6 @@ class LoraTrainer(GuardedSteps, Quiet, SFTTrainer):  # type: ignore[misc]
         nll, tokens = self.accelerator.reduce(sums, "sum")
         self.check_finite(nll, "validation loss")
         terms = {"loss": float(nll / tokens), "lm": float(nll / tokens), "align": 0.0, "cycle": 0.0}
+        terms |= self._answers.validate(self._validation)
         metrics = {f"{metric_key_prefix}_{name}": value for name, value in terms.items()}
         return EvalLoopOutput(None, None, metrics, len(self._validation))  # type: ignore[arg-type]

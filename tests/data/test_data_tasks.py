@@ -1,0 +1,94 @@
+"""Labels, JSON, replies as written and chats."""
+
+import pytest
+from own_tasks import CHATS, LABELS, ORDERS, SYSTEM, TICKETS, save
+
+from cyclecot import CycleCoTError
+from cyclecot.trainer.data import DataArguments, load_data
+from cyclecot.trainer.data.rows import to_examples
+
+
+@pytest.fixture
+def load(tmp_path):
+    def load(rows, name="rows.jsonl", **flags):
+        return load_data(DataArguments(save(tmp_path / name, rows), **flags))
+
+    return load
+
+
+def test_a_closed_set_is_named_and_no_steps_are_asked_for(load):
+    data = load(TICKETS, "tickets.csv")
+    assert (data.task.kind, data.task.labels, data.task.version) == ("label", LABELS, 2)
+    assert data.task.base_instruction == "Reply with a label only. The labels are: billing, lost_card, tech support."
+    assert {example.target for example in data.split("train")} == {*LABELS}
+
+
+@pytest.mark.parametrize(
+    ("column", "answers", "kind"),
+    [
+        ("label", [0, 1, 2], "label"),
+        ("answer", [0, 1, 2], "number"),
+        ("label", ["yes", "no"], "yes_no"),
+        ("answer", ["007", "008"], "text"),
+        ("answer", [f"city {letter}" for letter in "abcdefghijklmnopqrstuvwxyz"], "text"),
+    ],
+)
+def test_what_is_a_label(load, column, answers, kind):
+    assert load([{"question": f"Q{n}", column: answers[n % len(answers)]} for n in range(30)]).task.kind == kind
+
+
+def test_many_labels_are_not_listed(load):
+    data = load([{"text": f"Q{n}", "intent": f"kind_{chr(97 + n % 26)}"} for n in range(90)])
+    assert data.task.base_instruction == "Reply with a label only." and len(data.task.labels) == 26
+
+
+def test_json_and_free_replies_are_trained_on_as_written_and_a_note_says_so(load):
+    for rows, kind in ((ORDERS, "json"), (CHATS, "text")):
+        data = load(rows)
+        replies = {row.get("completion") or row["messages"][-1]["content"] for row in rows}
+        assert data.task.kind == kind and {example.target for example in data.split("train")} <= replies
+        assert {example.target for example in to_examples(rows)} == replies
+        assert any("verbatim" in note for note in data.notes)
+        assert all(one.target.startswith("The answer is") for one in load(rows, target_format="answer").split("test"))
+    assert load(ORDERS).task.base_instruction == "Reply with JSON only. The keys are: item, count."
+
+
+def test_word_problems_stay_as_they_were_unless_asked(load):
+    rows = [{"prompt": f"{n} + 1?", "completion": f"{n} + 1 = {n + 1}"} for n in range(20)]
+    data, verbatim = load(rows), load(rows, target_format="verbatim")
+    assert data.task.version == 1 and all("\nThe answer is" in one.target for one in data.split("train"))
+    assert all(one.target == f"{one.question[:-1]} = {one.answer}" for one in verbatim.split("train"))
+
+
+def test_a_chat_keeps_its_messages(load):
+    data = load(CHATS)
+    assert data.task.system_prompt == SYSTEM["content"]
+    assert all(example.messages in [row["messages"][:-1] for row in CHATS] for example in data.split("train"))
+
+
+def test_test_rows_of_another_file_get_the_prompt_of_training(load, tmp_path):
+    data = load(TICKETS, eval_dataset=save(tmp_path / "few.csv", [{"text": "Help", "category": "billing"}]))
+    assert (data.task.kind, data.task.labels) == ("label", LABELS)
+    assert data.task.base_instruction == data.train_task.base_instruction
+
+
+@pytest.mark.parametrize(("size", "rows"), [(0.4, 12), (7, 7)])
+def test_the_test_rows_and_their_ids(load, size, rows):
+    test = load(TICKETS, test_size=size, id_column="ref").split("test")
+    assert len(test) == rows and all(example.id.startswith("T") for example in test)
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ({"test_size": 0}, "a share between 0 and 1"),
+        ({"test_size": 2.5}, "a share between 0 and 1"),
+        ({"test_size": 29}, "too few of the 30 rows"),
+        ({"test_size": 0.2, "eval_dataset": "word_problems"}, "these are given"),
+        ({"id_column": "category", "answer_column": "ref"}, "line 1: the id 'billing' comes again"),
+        ({"chat_template_kwargs": "thinking"}, "a JSON object"),
+    ],
+)
+def test_what_is_refused(load, flags, message):
+    with pytest.raises(CycleCoTError, match=message):
+        load(TICKETS, **flags)

@@ -1,0 +1,213 @@
+"""From a user's file to a model that they can deploy."""
+
+import json
+import re
+import shlex
+from pathlib import Path
+
+import pytest
+import torch
+from hub_fixtures import hub  # noqa: F401
+from own_tasks import CHATS, ORDERS, SYSTEM, TICKETS, save
+from stand_in_vllm import StandInVLLM
+from training_tools import completions, logged, weights
+from transformers import AutoModel, AutoModelForCausalLM, AutoTokenizer
+
+from cyclecot import CycleCoTError, CycleCoTForCausalLM
+from cyclecot.trainer import CycleCoTClient, CycleCoTTrainer, CycleCoTTrainingArguments, evaluate, train
+from cyclecot.trainer.cli import main
+from cyclecot.trainer.evaluation import METRIC_PATH, runner
+from cyclecot.trainer.studies import running, worker
+from cyclecot.trainer.training import encoding
+
+
+@pytest.fixture
+def small(backbones, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    models = {"base_model": str(backbones["llama"]), "assistant_model": str(backbones["qwen2"]), "dtype": "float32"}
+    return models | {"num_train_epochs": 1, "max_new_tokens": 4, "check_rows": 0, "bottleneck_size": 16}
+
+
+def as_flags(settings):
+    return [f"--{name}={value}" for name, value in settings.items()]
+
+
+def length(completion, answer):
+    return len(completion)
+
+
+@pytest.mark.parametrize("base", ["llama", "gemma2", "gpt2"])
+def test_a_chat_has_the_same_ids_in_training_eval_the_cards_snippet_and_vllm(small, backbones, base, monkeypatch):
+    trained, scored = [], []
+    encode, generate = encoding.encode, runner.generate_completions
+    monkeypatch.setattr(encoding, "encode", lambda *args: trained.append(encode(*args)) or trained[-1])
+    monkeypatch.setattr(runner, "generate_completions", lambda *args: scored.extend(args[1]) or generate(*args))
+    file = save(Path("chats.jsonl"), CHATS)
+    model = train(dataset=file, output_dir="out", **small | {"base_model": str(backbones[base])}).model
+    evaluate("out", file, max_new_tokens=2, dtype="float32")
+
+    tokenizer = AutoTokenizer.from_pretrained("out")
+    served = [
+        tokenizer.apply_chat_template(row["messages"][:-1], add_generation_prompt=True)["input_ids"] for row in CHATS
+    ]
+    assert len(trained) == 18 and all(row.ids[: row.prompt_length].tolist() in served for row in trained)
+    assert [request.prompt for request in scored[-20:]] == served
+    assert (
+        tokenizer.apply_chat_template(CHATS[0]["messages"][1:-1], add_generation_prompt=True)["input_ids"] == served[0]
+    )
+    assert model.prompts.place(served[1], 4).question == "Where are my 1 eggs?"
+    with StandInVLLM(backbones[base]) as server:
+        sent = CycleCoTClient("out", server.url, dtype="float32").embed(CHATS[1]["messages"][:-1])
+    ids = torch.tensor(served[1])
+    is_text = ids != model.config.slot_token_id
+    torch.testing.assert_close(sent[is_text], model.get_input_embeddings()(ids)[is_text])
+    assert SYSTEM["content"] in Path("out/README.md").read_text()
+
+
+def test_a_system_prompt_reaches_training_and_ask(small, monkeypatch):
+    from cyclecot.trainer.generation import single_answer
+
+    seen, generate = [], single_answer.call_generate
+    monkeypatch.setattr(single_answer, "call_generate", lambda *a, **k: seen.append(a[1][0]) or generate(*a, **k))
+    model = train(dataset=save(Path("o.jsonl"), ORDERS), system_prompt="Be {{ brief }}", **small).model
+    for flags in ([], ["--system_prompt", "Be long"]):
+        assert main(["ask", "cyclecot-model", "Eggs?", "--max_new_tokens", "1", *flags]) == 0
+    first, second = map(model.tokenizer.decode, seen)
+    assert "Be {{ brief }}" in first and "Be long" in second and "brief" not in second
+
+
+def test_labels_from_a_file_to_the_card_the_hints_and_the_warnings(small, capsys):
+    file = save(Path("tickets.csv"), TICKETS)
+    flags = ["--dataset", file, "--context_column", "subject", "--output_dir", "out", "--score_base"]
+    assert main(["train", *flags, *as_flags(small), "--metric_for_best_model", "accuracy"]) == 0
+    printed, card = capsys.readouterr(), Path("out/README.md").read_text()
+    assert printed.err.index("3 test rows are too few") < printed.err.index("Training CycleCoT")
+    assert "<subject>\n<text>" in card and "| Label | Precision" in card and "Macro F1: " in card
+    assert "validation_accuracy" in card and "days old" not in card
+    hints = [shlex.split(hint) for hint in printed.out.partition("Next:\n")[2].split("  cyclecot ")[1:]]
+    assert [hint[0] for hint in hints] == ["ask", "compare", "predict", "study", "push"]
+    assert hints[0][2].startswith("Case ") and "--context_column" in hints[3]
+
+    results = evaluate("out", file, "whole", max_new_tokens=2)
+    assert any("trained on 25 of these 30 rows" in note for note in results["notes"])
+    assert json.loads(Path("whole/predictions.jsonl").read_text().splitlines()[0])["question"].startswith("Case 0\n")
+    assert not any(
+        "too high" in note for note in evaluate("out", [TICKETS[0] | {"text": "New"}], max_new_tokens=2)["notes"]
+    )
+
+
+def test_a_users_measure_is_the_score_and_the_reward(small):
+    Path("mine.py").write_text("def size(completion, answer, question):\n    return len(completion) + len(question)\n")
+    file = save(Path("orders.jsonl"), ORDERS)
+    stage = {"reinforce_steps": 1, "reinforce_samples": 2, "reinforce_max_tokens": 3, "per_device_train_batch_size": 2}
+    run = train(dataset=file, metric="mine.py:size", metric_for_best_model="score", **small, **stage)
+    lines = map(json.loads, Path("cyclecot-model/predictions.jsonl").read_text().splitlines())
+    assert run.results["score"] == pytest.approx(sum(len(x["completion"] + x["question"]) for x in lines) / 2)
+    assert run.training["reward"] == "mine.py:size" and run.training["validation_score"] > 10
+
+    own = evaluate(run.model, ORDERS[:3], "own", metric=length, max_new_tokens=4)
+    assert own["score"] == pytest.approx(sum(map(len, completions(Path("own")))) / 3) and own["metric"] == "length"
+    theirs = evaluate(run.model, ORDERS[:3], metric=METRIC_PATH, metric_key="n", max_new_tokens=4)
+    assert theirs["score"] == 1
+
+
+@pytest.mark.parametrize(
+    ("metric", "message"),
+    [("gone.py:f", "Cannot load"), ("math:tau", "no function"), ("math:sqrt", "failed on"), ("operator:add", "finite")],
+)
+def test_a_bad_metric_is_refused_before_a_model_is_loaded(metric, message):
+    with pytest.raises(CycleCoTError, match=message):
+        evaluate("no/model", "word_problems", metric=metric)
+
+
+def test_the_trainer_takes_a_name_several_sets_and_metrics_and_predicts(backbones, tmp_path):
+    def metrics(prediction):
+        assert len(prediction.predictions) == len(prediction.label_ids) == len(prediction.inputs)
+        return {"rows": len(prediction.predictions)}
+
+    sets = {"near": TICKETS[24:28], "far": TICKETS[28:]}
+    args = CycleCoTTrainingArguments(tmp_path, num_train_epochs=1, metric_for_best_model="far_rows", disable_tqdm=True)
+    options = {"compute_metrics": metrics, "model_init_kwargs": {"dtype": "float32", "bottleneck_size": 16}}
+    trainer = CycleCoTTrainer(str(backbones["llama"]), args, TICKETS[:24], sets, **options)
+    trainer.train()
+    assert "lost_card" in trainer.model.config.base_instruction and args.greater_is_better
+    assert logged(trainer, "eval_near_rows") == [4, 4] and trainer.state.best_metric == 2
+    assert trainer.summary()["validation_rows"] == 4
+    scored, asked = trainer.predict(TICKETS[:3]), trainer.predict([{"text": row["text"]} for row in TICKETS[:3]])
+    assert {"test_accuracy", "test_macro_f1", "test_rows"} == scored.metrics.keys()
+    assert scored.predictions == asked.predictions and asked.label_ids is None
+    trainer.save_model()
+    assert torch.equal(weights(CycleCoTTrainer(tmp_path, args, TICKETS, sets).model), weights(trainer.model))
+
+
+@pytest.mark.parametrize("method", ["cyclecot", "lora", "coconut"])
+def test_training_goes_on_from_a_checkpoint_on_the_hub(small, hub, method):  # noqa: F811
+    push = {"push_to_hub": True, "hub_model_id": "me/first", "learning_rate": 0.01}
+    first = train(dataset=save(Path("a.csv"), TICKETS), method=method, output_dir="a", **small, **push)
+    more = save(Path("b.csv"), [row | {"category": row["category"].replace("billing", "fees")} for row in TICKETS])
+    kept = train(dataset=more, start_from="me/first", output_dir="b", learning_rate=0, **small)
+    assert torch.equal(weights(kept.model), weights(first.model)) and kept.model.config.method == method
+    assert "fees" in kept.model.config.base_instruction
+    moved = train(dataset=more, start_from="a", output_dir="c", **small)
+    assert not torch.equal(weights(moved.model), weights(first.model))
+
+
+@pytest.mark.parametrize("base", ["llama", "gpt2"])
+def test_lora_leaves_as_ordinary_lora(small, backbones, hub, base):  # noqa: F811
+    hub.add_repo("makers/base", backbones[base])
+    settings = small | {"base_model": "makers/base", "method": "lora", "learning_rate": 0.01}
+    file = save(Path("tickets.csv"), TICKETS)
+    run = train(dataset=file, output_dir="out", metric_for_best_model="macro_f1", **settings)
+    assert main(["push", "out", "--hub_model_id", "me/lora"]) == 0
+    card = hub.files("me/lora")["README.md"].decode()
+    assert "hf download me/lora --local-dir" in card and "trained_on.txt" not in hub.files("me/lora")
+    names = {}
+    exec(re.findall(r"```python\n(.*?)```", card, re.DOTALL)[1], names)
+    assert main(["export", "out", "merged", "--merge"]) == 0
+    merged, tokenizer = AutoModelForCausalLM.from_pretrained("merged"), AutoTokenizer.from_pretrained("merged")
+    assert type(merged).__module__.startswith("transformers.models")
+    inputs = tokenizer.apply_chat_template(
+        [{"role": "user", "content": "Eggs?"}], add_generation_prompt=True, return_tensors="pt"
+    )
+    for model in (merged, names["model"], AutoModel.from_pretrained("me/lora")):
+        torch.testing.assert_close(model(**inputs).logits, run.model(**inputs).logits, atol=1e-4, rtol=0)
+    for name in ("out", "merged"):
+        evaluate(name, file, f"{name}-scores", max_new_tokens=4, max_eval_samples=4)
+    assert completions(Path("out-scores")) == completions(Path("merged-scores"))
+
+    train(dataset=file, output_dir="other", seed=1, **settings)
+    Path("other/peft/adapter_model.safetensors").replace("out/peft/adapter_model.safetensors")
+    assert main(["push", "out", "--hub_model_id", "me/lora", "--overwrite"]) == 2
+
+
+def test_only_lora_is_merged(checkpoint, tmp_path, capsys):
+    assert main(["export", str(checkpoint), str(tmp_path / "out"), "--merge"]) == 2
+    assert "--merge is for the method lora" in capsys.readouterr().err and not (tmp_path / "out").exists()
+
+
+def test_one_command_says_which_method_to_use(small, hub, capsys, monkeypatch):  # noqa: F811
+    monkeypatch.setattr(running, "in_own_process", lambda *task: worker.work(*task))
+    rows = [row | {"category": "yes" if n % 8 else "no"} for n, row in enumerate(TICKETS)]
+    settings = small | {"learning_rate": 0.03, "num_train_epochs": 4, "answer_kind": "label", "test_size": 5}
+    assert main(["study", "which-method", "--dataset", save(Path("t.csv"), rows), *as_flags(settings)]) == 0
+    printed = capsys.readouterr().out
+    table = [[cell.strip() for cell in line.split("|")[1:3]] for line in printed.splitlines() if line.startswith("|")][
+        2:
+    ]
+    assert [name for name, _ in table] == ["Zero-shot", "Static prompt", "LoRA", "CycleCoT"]
+    winner = max(table, key=lambda row: float(row[1]))[0]
+    assert f"Use {winner}: " in printed and "Weights, MB" in printed
+    best = "studies/which-method/best"
+    assert "The base alone" in Path(best, "README.md").read_text()
+    assert CycleCoTForCausalLM.from_pretrained(best).config.traits.title == winner
+    assert main(["compare", f"{best}/base", best]) == main(["push", best, "--hub_model_id", "me/best"]) == 0
+    assert all((folder / "README.md").exists() for folder in Path("studies/runs").glob("t_csv-*"))
+
+
+def test_a_plan_prints_where_models_and_rows_are_out_of_reach(hub, tmp_path, capsys):  # noqa: F811
+    flags = ["--data_dir", str(tmp_path), "--output_dir", str(tmp_path / "out")]
+    for more in ([], ["--dataset", "word_problems"]):
+        assert main(["study", "paper-llama-main", "--seeds", "0", "--dry_run", *flags, *more]) == 0
+        printed = capsys.readouterr().out
+        assert "cannot run  CycleCoT on" in printed and ("Cannot load meta-llama" if more else "GSM8K") in printed
+    assert main(["study", "paper-llama-main", *flags]) == 2 and not (tmp_path / "out").exists()

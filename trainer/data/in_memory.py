@@ -1,0 +1,54 @@
+"""Rows that a program hands over: a `datasets.Dataset`, or a list of mappings or examples."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from ...errors_cyclecot import CycleCoTError
+from . import hub
+from .answers import Draft, settle_answers
+from .arguments import DataArguments
+from .example import AnswerKind, Example
+from .own_data import load_own
+from .records import Record
+from .source import Source
+from .splits import SPLITS
+from .task import Task, own_task
+
+NAME = "the given rows"
+
+
+def as_records(rows: Any) -> list[Record]:
+    if isinstance(rows, str | Mapping) or not hasattr(rows, "__len__"):
+        raise CycleCoTError(f"A {type(rows).__name__} is no dataset here. Pass a Dataset or a list of rows.")
+    if hasattr(rows, "features"):
+        return hub.dataset_records(rows, "The dataset")
+    if odd := [row for row in rows if not isinstance(row, Mapping)]:
+        raise CycleCoTError(f"A row must map columns to cells, and one is a {type(odd[0]).__name__}. Pass dicts.")
+    return [Record(dict(row), number, "The dataset", "row") for number, row in enumerate(rows, 1)]
+
+
+def task_of(examples: Sequence[Example], kind: AnswerKind | None = None) -> Task:
+    """The task that they would have in a file."""
+    drafts = [
+        Draft(Record({}, number, "The dataset", "row"), one.question, one.answer, "", one.choices or [], [], "", False)
+        for number, one in enumerate(examples, 1)
+    ]
+    try:
+        kind = settle_answers(drafts, kind, None, [])
+    except CycleCoTError:  # answers of several kinds
+        if kind:
+            raise
+        kind = "text"
+    settled = [replace(one, answer=draft.answer) for one, draft in zip(examples, drafts, strict=True)]
+    return own_task(NAME, NAME, kind, settled)
+
+
+def load_rows(rows: Any, args: DataArguments, trained: Mapping[str, Any]) -> Source:
+    """All of them are test rows."""
+    if not (isinstance(rows, Sequence) and rows and all(isinstance(row, Example) for row in rows)):
+        parts = {"test": lambda: as_records(rows)}
+        return load_own(replace(args, dataset=NAME), test_only=True, parts=parts, trained=trained)
+    examples = [replace(row, id=row.id or f"row-{number}") for number, row in enumerate(rows, 1)]
+    absent = dict.fromkeys(SPLITS, "Rows in memory are all test rows. Leave split out.")
+    return Source(task_of(examples, args.answer_kind), NAME, {"test": examples}, absent, is_whole=True)

@@ -1,0 +1,62 @@
+"""A user's rows that need no gold answer."""
+
+import logging
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+from ...errors_cyclecot import CycleCoTError
+from .arguments import DataArguments
+from .columns import named_columns
+from .example import Example
+from .in_memory import as_records
+from .loading import load_data
+from .own_data import BUILT_IN, as_in_training, choose_parts, open_parts
+from .records import Record
+from .rows import RowReader, filled_columns, to_example
+
+logger = logging.getLogger(__name__)
+
+
+def load_questions(
+    args: DataArguments, trained: Mapping[str, Any], rows: Any = None
+) -> tuple[list[Record], list[Example]]:
+    """Every row as it was read, and its question, which may be empty. `trained` is the model's config."""
+    if rows is None and args.dataset in BUILT_IN:
+        examples = load_data(args).split("test")
+        return as_records([example.to_dict() for example in examples]), examples
+    notes: list[str] = []
+    earlier, needed = trained.get("question_columns") or {}, ["question"]
+    if rows is None:
+        parts = open_parts(args, notes, earlier, needed)
+        [name] = choose_parts(parts, args, True, True, notes).values()
+        records = parts[name]()
+    else:
+        records = as_records(
+            [{"question": row} if isinstance(row, str) else row for row in rows] if isinstance(rows, list) else rows
+        )
+    if not records:
+        raise CycleCoTError(f"{args.dataset} has no rows. It needs questions, in a table below a header.")
+    named = as_in_training(earlier, named_columns(args), records, notes)
+    reader = RowReader(records, named, None, filled_columns(records), needed)
+    examples = [replace(reader.read_question(record), id=record.where) for record in records]
+    read = {
+        role: name
+        for role, name in reader.columns.describe().items()
+        if role in ("question", "context", "choices", "system")
+    }
+    logger.info("%s: %s.", records[0].source, ", ".join(f"{role} from {name!r}" for role, name in read.items()))
+    if empty := [example.id for example in examples if not example.question]:
+        if len(empty) == len(examples):
+            raise CycleCoTError(f"Every question in {args.dataset} is empty. Name their column with --question_column.")
+        notes.append(f"{len(empty):,} of the rows have no question and get no answer, such as {empty[0]}.")
+    for note in notes:
+        logger.warning("Note: %s", note)
+    return records, examples
+
+
+def has_answer(row: Any) -> bool:
+    try:
+        return isinstance(row, Mapping) and bool(to_example(row))
+    except CycleCoTError:
+        return False

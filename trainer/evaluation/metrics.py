@@ -1,0 +1,107 @@
+"""A user's own measure of one completion: a function of theirs, or a metric of `evaluate`."""
+
+import inspect
+import math
+import pkgutil
+import runpy
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from numbers import Real
+from pathlib import Path
+from statistics import fmean, stdev
+from typing import Any
+
+from ...errors_cyclecot import CycleCoTError
+from ..system.flags import flag
+from ..system.names import short_name
+from .intervals import Z
+from .predictions import Line
+from .results import by_question
+
+FIELDS = ("question", "prediction", "reply", "choices", "other_answers", "history", "id")  # given to those that ask
+
+
+@dataclass(kw_only=True)
+class MetricArguments:
+    metric: str | None = flag(
+        None,
+        "A measure beside the accuracy: FILE.py:FUNCTION or MODULE:FUNCTION, which maps a completion and an answer to "
+        "a number, or the name or folder of a metric of `evaluate`. It is also the reward in reinforcement.",
+    )
+    metric_key: str | None = flag(None, "Which of an `evaluate` metric's results to take. By default, the first.")
+
+    def load_metric(self) -> "Metric | None":
+        if self.metric is None and self.metric_key is not None:
+            raise CycleCoTError("--metric_key needs --metric. Add it, or leave both out.")
+        return None if self.metric is None else Metric(self.metric, self.metric_key)
+
+
+class Metric:
+    """Higher is better. A set's score is the mean over its questions."""
+
+    def __init__(self, metric: Any, key: str | None = None) -> None:
+        self.key, self.name = key, short_name(metric) if isinstance(metric, str) else ""
+        self.measure = measure = _load(metric) if isinstance(metric, str) else metric
+        self.name = self.name or getattr(measure, "name", None) or getattr(measure, "__name__", "metric")
+        self.name += f" ({key})" if key else ""
+        if not (callable(measure) or hasattr(measure, "compute")):
+            raise CycleCoTError(f"The metric {self.name} is no function. Give one of a completion and an answer.")
+        wanted = [] if hasattr(measure, "compute") else list(inspect.signature(measure).parameters.values())[2:]
+        takes_all = any(one.kind is one.VAR_KEYWORD for one in wanted)
+        self.fields = [name for name in FIELDS if takes_all or name in (one.name for one in wanted)]
+
+    def __call__(self, line: Line) -> float:
+        """For a line of predictions. With several right answers, the best counts."""
+        answers = [line["answer"], *(line.get("other_answers") or ())]
+        return max(self._one(line["completion"], answer, line) for answer in answers)
+
+    def _one(self, completion: str, answer: str, line: Line) -> float:
+        try:
+            if hasattr(self.measure, "compute"):
+                value = self.measure.compute(predictions=[completion], references=[answer])
+            else:
+                value = self.measure(completion, answer, **{name: line.get(name) for name in self.fields})
+        except Exception as error:  # the user's code may raise anything
+            raise CycleCoTError(
+                f"The metric {self.name} failed on the completion {completion!r:.80} with {error!r:.200}. "
+                "It must take a completion and an answer, both texts. Finished answers are kept."
+            ) from error
+        if isinstance(value, dict):
+            numbers = {name: one for name, one in value.items() if isinstance(one, Real)}
+            if (self.key or next(iter(numbers), None)) not in numbers:
+                raise CycleCoTError(
+                    f"The metric {self.name} gives {', '.join(numbers) or 'no number'}. See --metric_key."
+                )
+            value = numbers[self.key or next(iter(numbers))]
+        value = value.item() if getattr(value, "ndim", None) == 0 else value
+        if not isinstance(value, Real) or not math.isfinite(value):
+            raise CycleCoTError(f"The metric {self.name} gave {value!r:.60}. It must give a finite number.")
+        return float(value)
+
+    def try_on(self, example: Any) -> None:
+        """So that a metric which cannot work is refused before any long work."""
+        self(example.to_dict() | {"completion": example.target, "prediction": example.answer})
+
+    def summarise(self, lines: Sequence[Line]) -> dict[str, Any]:
+        """Of lines that have their `score`. The interval is the normal one."""
+        values = [fmean(line["score"] for line in group) for group in by_question(lines)]
+        mean, reach = fmean(values), Z * stdev(values) / math.sqrt(len(values)) if len(values) > 1 else None
+        low, high = (None, None) if reach is None else (mean - reach, mean + reach)
+        return {"metric": self.name, "score": mean, "score_ci_low": low, "score_ci_high": high}
+
+
+def _load(name: str) -> Callable | Any:
+    source, _, function = name.rpartition(":")
+    try:
+        if source.endswith(".py"):
+            return runpy.run_path(str(Path(source).expanduser()))[function]
+        if source and function.isidentifier():
+            return pkgutil.resolve_name(name)
+        import evaluate
+
+        return evaluate.load(name)
+    except Exception as error:  # the user's code may raise anything
+        cause = f"it has no function {function}" if error.args == (function,) else " ".join(str(error).split())[:200]
+        raise CycleCoTError(
+            f"Cannot load the metric {name}: {cause.rstrip('.')}. Give FILE.py:FUNCTION, or a metric of `evaluate`."
+        ) from None

@@ -1,0 +1,12 @@
+# cyclecot study which-method --dataset FILE [--base_model ID --assistant_model ID]
+format_version: 2
+title: Which method to use
+notes: Every method has the default learning rate, and the same rows and epochs.
+recommend: true
+settings:
+  eval_on_start: false
+methods:  # the cheapest to serve first, since a tie goes to the earlier
+  Zero-shot:
+  Static prompt:
+  LoRA:
+  CycleCoT:

@@ -1,0 +1,78 @@
+"""Writing rows as CSV, JSON Lines or Parquet."""
+
+import csv
+import io
+import json
+import math
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from ...errors_cyclecot import CycleCoTError
+from .storage import replacing, write_text
+
+Rows = Sequence[dict[str, Any]]
+
+SUFFIXES = (".csv", ".jsonl", ".parquet")
+_FORMULA = re.compile(r"[\t\r]|\s*(?:[=@]|[-+](?!\d*\.?\d+(?:[eE][-+]?\d+)?\Z))")
+_LINE_BREAKS = {code: f"\\u{code:04x}" for code in (0x85, 0x2028, 0x2029)}  # `str.splitlines` breaks at these too
+
+
+def check_writable(path: Path) -> None:
+    if path.suffix.lower() not in SUFFIXES or path.is_dir():
+        raise CycleCoTError(f"{path} cannot be written as a table. Name a file that ends in {', '.join(SUFFIXES)}.")
+
+
+def write_table(path: Path, rows: Rows) -> None:
+    if path.suffix.lower() == ".parquet":
+        import pyarrow
+        import pyarrow.parquet
+
+        table = pyarrow.table({name: _arrow_column([row.get(name) for row in rows]) for name in _columns(rows)})
+        with replacing(path) as partial:
+            pyarrow.parquet.write_table(table, partial)
+    else:
+        write_text(path, to_csv(rows) if path.suffix.lower() == ".csv" else to_json_lines(rows))
+
+
+def to_json_lines(rows: Any) -> str:
+    return "".join(_json(row).translate(_LINE_BREAKS) + "\n" for row in rows)
+
+
+def to_csv(rows: Rows) -> str:
+    """A cell that a spreadsheet would run as a formula gets an apostrophe before it."""
+    columns, text = _columns(rows), io.StringIO()
+    for line in (columns, *([row.get(name) for name in columns] for row in rows)):
+        cells = [_text(value) or "" for value in line]
+        quoting: Any = csv.QUOTE_ALL if any("\r" in cell for cell in cells) else csv.QUOTE_MINIMAL
+        writer = csv.writer(text, lineterminator="\n", quoting=quoting)
+        writer.writerow("'" * bool(_FORMULA.match(cell)) + cell for cell in cells)
+    return text.getvalue()
+
+
+def _columns(rows: Rows) -> list[str]:
+    return list(dict.fromkeys(name for row in rows for name in row))
+
+
+def _json(value: Any) -> str:
+    return json.dumps(value, ensure_ascii=False, default=str).encode(errors="backslashreplace").decode()
+
+
+def _text(value: Any) -> str | None:
+    if value is None or (isinstance(value, float) and math.isnan(value)):
+        return None
+    return _json(value) if isinstance(value, list | dict) else str(value).encode(errors="backslashreplace").decode()
+
+
+def _arrow_column(values: list[Any]) -> Any:
+    """As text, where its cells have no common type."""
+    import pyarrow
+
+    try:
+        column = pyarrow.array(values)
+        if "struct<>" not in str(column.type):  # Parquet has no empty objects
+            return column
+    except (pyarrow.ArrowException, OverflowError, UnicodeError):
+        pass
+    return pyarrow.array(map(_text, values), pyarrow.string())

@@ -1,0 +1,81 @@
+"""Validation by generated answers: their accuracy, and a user's own metrics."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from statistics import fmean
+from typing import Any
+
+from accelerate import PartialState
+from accelerate.utils import gather_object
+from transformers import EvalPrediction
+
+from ...errors_cyclecot import CycleCoTError
+from ...modeling_cyclecot import CycleCoTForCausalLM
+from ..data import Example
+from ..data.in_memory import task_of
+from ..evaluation.metrics import Metric
+from ..evaluation.predictions import Line
+from ..evaluation.results import tally
+from ..evaluation.runner import answer_all, encode_questions, scored_line
+from ..generation.arguments import GenerationArguments
+from ..generation.loading import Reasoner
+from ..system.sharding import is_sharded
+from .arguments import LOSS_TERMS, CycleCoTTrainingArguments
+from .encoding import Rows
+
+OF_ANSWERS = ("accuracy", "macro_f1")
+
+
+class Answers:
+    """Generating is slow, so a validation does it only where `wanted`."""
+
+    def __init__(
+        self,
+        model: CycleCoTForCausalLM,
+        args: CycleCoTTrainingArguments,
+        compute_metrics: Callable[[EvalPrediction], dict[str, Any]] | None = None,
+        metric: Metric | None = None,
+        sets: Sequence[str] = (),
+    ) -> None:
+        self.model, self.args, self.compute_metrics, self.metric = model, args, compute_metrics, metric
+        best = (args.metric_for_best_model or "loss").removeprefix("eval_")
+        named = next((name for name in sorted(sets, key=len, reverse=True) if best.startswith(f"{name}_")), None)
+        best = best.removeprefix(f"{named}_")
+        known = (*LOSS_TERMS, *OF_ANSWERS, *["score"] * bool(metric))
+        if best not in known and not compute_metrics:
+            raise CycleCoTError(f"metric_for_best_model must be one of {', '.join(known)} or, with --metric, score.")
+        if best == "macro_f1" and model.config.answer_kind not in (None, "label"):
+            raise CycleCoTError("macro_f1 is for answers of the kind label. Choose by accuracy.")
+        if args.metric_for_best_model and sets:
+            args.metric_for_best_model = f"{named or sets[0]}_{best}"
+        self.wanted = bool(compute_metrics) or best not in LOSS_TERMS
+
+    def completions(self, examples: Sequence[Example], like: Rows | None) -> list[Any]:
+        """Greedy, in all processes together. By default they may be twice as long as the longest target of `like`."""
+        longest = max((len(row.ids) - row.prompt_length for row in like or ()), default=0)
+        limit = self.args.eval_max_new_tokens or (2 * longest if longest else GenerationArguments.max_new_tokens)
+        args, reasoner, state = GenerationArguments(limit), Reasoner(self.model), PartialState()
+        named = [replace(example, id=str(number)) for number, example in enumerate(examples, 1)]
+        prompts = encode_questions(reasoner, named, args)
+        own = named if is_sharded(self.model.base) else named[state.process_index :: state.num_processes]
+        answers = answer_all(reasoner, prompts, {}, [(example.id, None) for example in own], {}, args)
+        by_id = dict(gather_object([(key[0], samples[0]) for key, samples in answers]))
+        return [by_id[example.id] for example in named]
+
+    def metrics(self, examples: Sequence[Example], completions: list[Any]) -> dict[str, Any]:
+        config = self.model.config
+        task = task_of(examples, config.answer_kind)  # type: ignore[arg-type]
+        task = replace(task, labels=sorted({*(task.labels or ()), *(config.answer_labels or ())}))
+        lines: list[Line] = [
+            scored_line(one, task, None, [text]) for one, text in zip(examples, completions, strict=True)
+        ]
+        measured = {name: value for name, value in tally(lines).items() if name in OF_ANSWERS}
+        if self.metric:
+            measured["score"] = fmean(map(self.metric, lines))
+        if self.compute_metrics:
+            parts: Any = ([line[name] for line in lines] for name in ("completion", "answer", "question"))
+            measured |= self.compute_metrics(EvalPrediction(*parts))
+        return measured
+
+    def validate(self, rows: Rows) -> dict[str, Any]:
+        return self.metrics(rows.examples, self.completions(rows.examples, rows)) if self.wanted else {}

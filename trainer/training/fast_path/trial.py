@@ -1,0 +1,111 @@
+"""Choosing the fast path, and keeping kernels from the Hub, only where a trial gives the plain loss and gradient."""
+
+import logging
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+
+import torch
+from torch import Tensor
+
+from ....modeling_cyclecot import CycleCoTForCausalLM
+from ...generation.loading import quantization_of
+from ...generation.probe import (
+    UnsupportedModelError,
+    check_agreement,
+    check_gradient,
+    check_structure,
+    note_replaced_attention,
+    probing,
+)
+from ..arguments import CycleCoTTrainingArguments
+from ..encoding import Batch, collate, encode, size_of
+from .path import FastPath
+
+logger = logging.getLogger(__name__)
+
+PROBE = [("What is 12 + 30?", "12 + 30 = 42"), ("Is a whale, which lives in the sea, a fish?", "No.")]
+
+
+def wants_fast_path(adapts_base: bool, args: CycleCoTTrainingArguments) -> bool:
+    """A pass that stops at the last layer's keys cannot be recomputed, as an adapted base's prompt would have to be."""
+    return args.fast_path and not (adapts_base and args.activation_checkpointing)
+
+
+def choose_fast_path(model: CycleCoTForCausalLM, args: CycleCoTTrainingArguments, longest: int) -> FastPath | None:
+    check_kernels(model)
+    if not wants_fast_path(model.config.adapts("base"), args):
+        return None
+    if why_not := why_not_fast(model, longest):
+        logger.warning("This base takes the plain, slower path. The fast one cannot serve it: %s.", why_not)
+        return None
+    note_replaced_attention(model.base, "The fast path", " --fast_path false keeps it.")
+    prefix_folder = args.cache_folder / "prefixes" if args.cache_folder and args.cache_prefixes else None
+    return FastPath(model, args.prefix_cache_gb * 1e9, args.cache_folder, prefix_folder)
+
+
+def why_not_fast(model: CycleCoTForCausalLM, longest: int) -> str | None:
+    """What keeps the fast path from serving this model on rows of up to `longest` tokens, if anything does."""
+    try:
+        check_structure(model.base, longest)
+        plain, plain_gradient = _trial(model, lambda batch: model(**batch))
+        with probing():
+            fast, gradient = _trial(
+                model, lambda batch: model.named_losses(*FastPath(model)(**batch), size_of([batch]))
+            )
+        for name in ("lm_loss", "align_loss"):
+            check_agreement(name, fast[name], plain[name], model.dtype)
+        check_gradient(gradient, plain_gradient, _is_rough(model))
+    except UnsupportedModelError as reason:
+        return str(reason)
+    return None
+
+
+def check_kernels(model: CycleCoTForCausalLM) -> None:
+    """Both paths run the same kernels, so these are compared with the layers that they replace."""
+    backbones = [one for one in {model.base, model.assistant} if getattr(one, "use_kernels", False)]
+    if not backbones:
+        return
+    gradient = _trial(model, lambda batch: model(**batch))[1]
+    modes = [one.kernels_mode for one in backbones]
+    for one in backbones:
+        one.use_kernels = False
+    try:
+        check_gradient(gradient, _trial(model, lambda batch: model(**batch))[1], _is_rough(model))
+    except UnsupportedModelError:
+        logger.warning("The kernels from the Hub gave a wrong gradient in a trial, so they are turned off.")
+        return
+    for one, mode in zip(backbones, modes, strict=True):
+        one.set_use_kernels(True, mode=mode)
+
+
+def _is_rough(model: CycleCoTForCausalLM) -> bool:
+    return model.dtype.itemsize < 4 or bool(quantization_of(model.base))
+
+
+def _trial(
+    model: CycleCoTForCausalLM, losses_of: Callable[[Batch], Mapping[str, Tensor]]
+) -> tuple[dict[str, Tensor], Tensor]:
+    """The terms, and the gradient of `lm` for all that is trained. No weight's own gradient changes."""
+    trained = [weight for weight in model.parameters() if weight.requires_grad]
+    with _as_in_training(model):
+        losses = losses_of(collate([encode(model.prompts, *example) for example in PROBE]))
+        lm = losses["lm_loss"]
+        found = torch.autograd.grad(lm, trained, allow_unused=True) if lm.requires_grad else [None] * len(trained)
+    parts = [
+        torch.zeros(w.numel()) if g is None else g.flatten().float().cpu() for w, g in zip(trained, found, strict=True)
+    ]
+    return {name: losses[name].detach() for name in ("lm_loss", "align_loss")}, torch.cat([torch.zeros(0), *parts])
+
+
+@contextmanager
+def _as_in_training(model: CycleCoTForCausalLM) -> Iterator[None]:
+    """The backbones take the kernels that training will, and nothing drops out."""
+    was_training, backbones = model.training, list(filter(None, (model.base, model.assistant)))
+    model.eval()
+    for backbone in backbones:
+        torch.nn.Module.train(backbone.train(), False)
+    try:
+        with torch.enable_grad():
+            yield
+    finally:
+        model.train(was_training)

@@ -6,7 +6,7 @@ import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, cast
 
@@ -137,30 +137,34 @@ def explained(name: str) -> Iterator[None]:
 
 
 def pin(name: str, revision: str | None, hub: dict[str, Any]) -> tuple[str, str | None]:
-    """A folder's absolute path, or a Hub id with the commit that `revision` stands for today."""
+    """A folder's absolute path, or a Hub id with the commit that `revision` stands for today.
+
+    Where the Hub is out of reach or busy, `hub` is changed to read the cache alone: retries would take minutes.
+    """
     if os.path.isdir(folder := os.path.expanduser(name)):
         if revision not in (None, "main"):
             raise CycleCoTError(f"{name} is a folder here, so it has no revision {revision}. Name it without one.")
         return os.path.abspath(folder), None
-    if revision and re.fullmatch("[0-9a-f]{40}", revision):
-        return name, revision
     cause = "offline"
     with explained(name):
+        cached = try_to_load_from_cache(name, "config.json", hub.get("cache_dir"), revision)
         try:
             if not hub.get("local_files_only"):
-                commit = str(HfApi().model_info(name, revision=revision, token=hub.get("token")).sha)
+                commit = str(HfApi().model_info(name, revision=revision, token=hub.get("token"), timeout=10).sha)
                 _remember(name, revision or "main", commit, hub.get("cache_dir"))
                 return name, commit
-        except (RepositoryNotFoundError, RevisionNotFoundError, HFValidationError):
-            raise
-        except Exception as error:  # offline, out of reach, or busy: these share no base class
-            status = getattr(getattr(error, "response", None), "status_code", type(error).__name__)
-            cause = f"out of reach or busy ({status})"
-        cached = try_to_load_from_cache(name, "config.json", hub.get("cache_dir"), revision)
+        except Exception as error:  # the network's errors share no base class
+            status = getattr(getattr(error, "response", None), "status_code", None)
+            if status and status < 500 and status != 429:
+                if re.fullmatch("[0-9a-f]{40}", revision or ""):  # it needs no answer, and may be in the cache
+                    return name, revision
+                raise
+            cause = f"offline, out of reach or busy ({status or type(error).__name__})"
     if not isinstance(cached, str):
         raise OutOfReachError(
             f"Cannot load {name}: it is not in the local cache, and the Hub is {cause}. Load it once while online."
         )
+    hub["local_files_only"] = True
     return name, Path(cached).parent.name
 
 
@@ -168,7 +172,7 @@ def _remember(name: str, revision: str, commit: str, cache_dir: Any) -> None:
     """Files that are fetched by their commit leave no note of its branch in the cache, which offline loading needs."""
     ref = Path(cache_dir or constants.HF_HUB_CACHE, f"models--{name.replace('/', '--')}", "refs", revision).expanduser()
     with suppress(OSError):  # the cache may be read-only
-        if not ref.is_file() or ref.read_text() != commit:
+        if revision != commit and not (ref.is_file() and ref.read_text() == commit):
             ref.parent.mkdir(parents=True, exist_ok=True)
             ref.write_text(commit)
 
@@ -178,14 +182,21 @@ def _contiguous(head: Any, inputs: tuple[torch.Tensor, ...]) -> tuple[torch.Tens
     return tuple(tensor.contiguous() for tensor in inputs)
 
 
+def _one_stream(decoder: Any, inputs: Any, output: Any) -> None:
+    """Gemma 3n reports several streams for each layer, and not the state that its head reads."""
+    if layers := getattr(output, "hidden_states", None):
+        active = (layer[decoder.config.altup_active_idx] if layer.ndim == 4 else layer for layer in layers[:-1])
+        output["hidden_states"] = (*active, output.last_hidden_state)
+
+
 class Backbone:
     """One frozen model. Making this checks its config and tokenizer; the weights wait for `load`."""
 
     loads_whole_base = True
 
     def __init__(self, name: str, revision: str | None, options: LoadOptions) -> None:
+        self.options = options = replace(options, hub=dict(options.hub))
         self.name, self.revision = pin(name, revision, options.hub)
-        self.options = options
         self._source = {"revision": self.revision, "trust_remote_code": options.trust_code, **options.hub}
         with explained(name):
             if self.revision is None and not os.path.isfile(os.path.join(self.name, "config.json")):
@@ -234,6 +245,9 @@ class Backbone:
             # On such a CPU, bitsandbytes repacks a frozen 4-bit layer in a way that serves inference only.
             if getattr(layer, "support_avx512bf16_for_cpu", False):
                 layer.support_avx512bf16_for_cpu = False
+        for part in model.modules():
+            if hasattr(part, "altup_projections"):
+                part.register_forward_hook(_one_stream)
         widen_products(model)
         if (head := model.get_output_embeddings()) is not None:
             head.register_forward_pre_hook(_contiguous)

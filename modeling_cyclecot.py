@@ -115,7 +115,7 @@ class CycleCoTForCausalLM(PreTrainedModel, GenerationMixin):
 
         base = find_backbone(config, "base", options, self.backbone_class)
         assistant = find_backbone(config, "assistant", options, self.backbone_class) if config.has_assistant else None
-        self.hub_options = options.hub
+        self.hub_options = base.options.hub
         config.dtype = dtype = options.dtype or as_dtype(config.dtype) or options.dtype_for_device()
         self.base = base.load(dtype)
         record_base(config, base, self.base)

@@ -3,8 +3,10 @@
 import datetime
 import json
 import re
+from contextlib import suppress
 from typing import Any
 
+from jinja2 import TemplateError
 from tokenizers import Tokenizer
 from transformers import PreTrainedTokenizerBase, PreTrainedTokenizerFast
 
@@ -58,7 +60,8 @@ PRELUDE = """\
     {%- elif loop.index0 == rewritten.question + 1 and message['role'] == 'assistant' -%}
         {%- set rewritten.text = cyclecot.before_answer + rewritten.text -%}
     {%- endif -%}
-    {%- set rewritten.messages = rewritten.messages + [dict(message, content=rewritten.text)] -%}
+    {%- set content = [{'type': 'text', 'text': rewritten.text}] if cyclecot.as_parts else rewritten.text -%}
+    {%- set rewritten.messages = rewritten.messages + [dict(message, content=content)] -%}
 {%- endfor -%}
 {%- set messages = rewritten.messages -%}
 {{- '' }}"""
@@ -97,6 +100,14 @@ def check_template_options(options: Any) -> None:
             raise CycleCoTError(f"The template's option {name} must be a text, a whole number, true or false.")
 
 
+def _needs_parts(tokenizer: PreTrainedTokenizerBase, own: str) -> bool:
+    """A template for a model that also reads images may drop a message that is a plain string."""
+    with suppress(TemplateError, TypeError):  # `PromptFormat` explains that
+        chat = [{"role": "user", "content": BREAK}]
+        return BREAK not in tokenizer.apply_chat_template(chat, chat_template=own, tokenize=False)
+    return False
+
+
 def chat_template(
     tokenizer: PreTrainedTokenizerBase,
     own: str,
@@ -112,6 +123,7 @@ def chat_template(
     """
     values = {
         "system": system or "",
+        "as_parts": _needs_parts(tokenizer, own),
         "instruction": escape(instruction_block(instruction), tokenizer),
         "after_question": slots if slot_position == "question" else "",
         "before_answer": slots if slot_position == "answer" else "",

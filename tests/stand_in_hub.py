@@ -197,7 +197,7 @@ class Handler(BaseHTTPRequestHandler):
     def serve(self) -> None:
         self.body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
         self.token = self.headers.get("Authorization", "").removeprefix("Bearer ")
-        status, headers = 200, {}
+        status, headers, self.extra = 200, {}, {}
         try:
             with self.hub._lock:
                 if self.hub.is_busy:

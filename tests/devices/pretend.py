@@ -1,7 +1,7 @@
 """Devices that are not there. `python pretend.py COMMANDS_AS_JSON` runs commands of `cyclecot` as on a Mac.
 
 Every tensor stays on the CPU, and its storage is tagged with a device. torch's rules are then enforced on the tags: no
-mixing of devices, no `numpy()` off the CPU, and no float64 on MPS. `--device_map auto` spreads a model over two of them.
+mixing of devices, no `numpy()` off the CPU, and no float64 on MPS. `--device_map auto` spreads a model over two.
 """
 
 import contextlib
@@ -118,6 +118,7 @@ def on_a_mac():
         mock.patch.multiple(torch.mps, empty_cache=nothing, manual_seed=nothing, synchronize=nothing),
         mock.patch.multiple(torch.mps, get_rng_state=lambda *_: torch.zeros(1), set_rng_state=nothing),
         mock.patch.multiple(torch.accelerator, synchronize=nothing, empty_cache=nothing),
+        mock.patch.object(torch, "Event", type("Event", (mock.Mock,), {})),
     ):
         from transformers import AutoModelForCausalLM
 

@@ -46,6 +46,6 @@ def test_the_commands_run_on_a_mac_and_over_two_devices(command, backbones, tmp_
         ["export", str(tmp_path / "4"), f"{out}-merged", "--merge"],
     ]
     done = subprocess.run([sys.executable, pretend.__file__, json.dumps(commands)], capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr[-6000:]
+    assert done.returncode == 0, done.stderr[-3000:]
     assert done.stderr.count("on mps:0 in") == len(runs)
     assert not [line for line in done.stderr.splitlines() if "cannot serve" in line or "padded batches" in line]

@@ -32,7 +32,7 @@ PER_LAYER |= {
 EXPERTS = {"num_experts_per_tok": 2, "moe_intermediate_size": 16}
 LINEAR = {"linear_key_head_dim": 8, "linear_value_head_dim": 8, "linear_num_key_heads": 2, "linear_num_value_heads": 4}
 SPECIAL = {
-    "gemma3n_text": PER_LAYER | {"activation_sparsity_pattern": [0.0] * 4, "laurel_rank": 4},
+    "gemma3n_text": PER_LAYER | {"activation_sparsity_pattern": [0.0] * 4, "laurel_rank": 4, "pad_token_id": None},
     "gemma4_text": PER_LAYER | {"global_head_dim": 8},
     "qwen3_5_text": LINEAR | {"layer_types": ["linear_attention", "full_attention"]},
     "qwen3_moe": EXPERTS | {"num_experts": 4},
@@ -54,8 +54,9 @@ def backbone(folder, name):
         )
         model = AutoModelForImageTextToText.from_config(config)
     elif name == "gemma4":
+        marks = dict.fromkeys(("image_token_id", "video_token_id", "audio_token_id"), 389)
         config = AutoConfig.for_model(
-            name, text_config=SHAPE | ids | SPECIAL["gemma4_text"], vision_config=None, audio_config=None
+            name, text_config=SHAPE | ids | SPECIAL["gemma4_text"], vision_config=None, audio_config=None, **marks
         )
         model = AutoModelForCausalLM.from_config(config)
     else:
@@ -76,7 +77,7 @@ def test_a_family_works_as_the_table_says(make_model, tmp_path, name):
     plain = ids[:, ids[0] != model.config.slot_token_id]
     torch.testing.assert_close(model(plain, num_thoughts=0).logits, bare(plain).logits, atol=1e-4, rtol=0)
     own = model.assistant_ids("Why?", 4)
-    states = bare(torch.tensor([own]), output_hidden_states=True).hidden_states[-1]
+    states = bare.base_model(torch.tensor([own])).last_hidden_state
     torch.testing.assert_close(model.assistant_states(["Why?"], 4), states[:, -4:], atol=1e-4, rtol=0)
 
     batch = collate([encode(model.prompts, *row) for row in (("Why?", "So."), ("What is 12 + 30?", "42"))])

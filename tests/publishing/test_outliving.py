@@ -1,5 +1,6 @@
 """What a published checkpoint meets later: new arguments, a busy Hub, a harness, and its base's licence."""
 
+import re
 import shutil
 
 import pytest
@@ -21,9 +22,13 @@ def test_a_cached_model_loads_while_the_hub_is_busy(hub, backbones, tmp_path):  
     CycleCoTForCausalLM.from_backbones("makers/base", "makers/base").save_pretrained(tmp_path / "out")
     commit = hub.add_repo("me/model", tmp_path / "out")
     CycleCoTForCausalLM.from_pretrained("me/model")
-    hub.is_busy = True
+    hub.is_busy, hub.requests = True, []
     assert CycleCoTForCausalLM.from_pretrained("me/model").checkpoint_revision == commit
     assert CycleCoTForCausalLM.from_backbones("makers/base", "makers/base").config.base_revision
+    assert main(["ask", "me/model", "Why?", "--max_new_tokens", "1"]) == 0
+    assert all(
+        re.fullmatch(r"/api/models/\w+/\w+(/revision/\w+)?", path) for _, path in hub.requests
+    )  # none is retried
     with pytest.raises(CycleCoTError, match=r"not in the local cache.*429"):
         CycleCoTForCausalLM.from_pretrained("me/other")
 

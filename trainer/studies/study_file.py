@@ -2,7 +2,7 @@
 
 import difflib
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from importlib.resources import files
 from pathlib import Path
 from typing import Any
@@ -144,6 +144,11 @@ def read_study(name: str, flags: list[str], seeds: list[int] | None = None) -> S
         )
     for title, entry in _mapping(methods, "methods").items():
         arms |= {arm.name: arm for arm in _arms(parser, str(title), entry, arms)}
+    if dataset:  # the paper's figures for other sets have no place then
+        arms = {
+            name: replace(arm, paper={key: x for key, x in arm.paper.items() if key in (*MEASURES, dataset)})
+            for name, arm in arms.items()
+        }
     trainings = [_training(parser, entry) for entry in _listed(file["datasets"])]
     own_seeds = _distinct(_listed(file.get("seeds", 0)), "seeds")
     study = Study(

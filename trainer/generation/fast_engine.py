@@ -20,7 +20,7 @@ from .decoding import Completion, NextQuestion, Request, end_tokens, to_completi
 from .loading import Reasoner
 from .plain_engine import call_generate
 from .prepacking import LEAST_ROWS
-from .probe import check_agreement, note_replaced_attention, probing
+from .probe import check_agreement, note_replaced_attention, precision_of, probing
 from .row_attention import Piece
 from .row_model import RowModel, common_prefix
 from .thinking import THINKING_GROUP, Thinker
@@ -108,7 +108,8 @@ class _Engine:
         samples = {row: _Sample(-1, shortest, cached=self.base.prefix_length) for row in range(2)}
         self.base.reserve(len(samples), len(ids) + count)
         for token, logits in zip(plain.sequences[0, len(ids) :].tolist(), plain.logits, strict=True):
-            check_agreement("prediction", self._logits(samples), logits.expand(len(samples), -1), reasoner.base.dtype)
+            expected = logits.expand(len(samples), -1)
+            check_agreement("prediction", self._logits(samples), expected, precision_of(reasoner.base))
             for sample in samples.values():
                 self._append(sample, token)
 

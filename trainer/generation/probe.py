@@ -36,6 +36,11 @@ def check_structure(model: PreTrainedModel, longest: int) -> None:
         raise UnsupportedModelError("its position encoding changes with the length of the text")
 
 
+def precision_of(base: PreTrainedModel) -> torch.dtype:
+    """How coarsely it rounds. An 8-bit base also quantises its activations, in a way that depends on the batch."""
+    return torch.bfloat16 if getattr(base, "is_loaded_in_8bit", False) else base.dtype
+
+
 def check_agreement(what: str, ours: Tensor, plain: Tensor, dtype: torch.dtype) -> None:
     """Refuse a difference that rounding in `dtype` does not explain: of a loss, or of rows of logits or thoughts."""
     if plain.ndim:

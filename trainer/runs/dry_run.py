@@ -4,6 +4,8 @@ import math
 from collections.abc import Sequence
 from statistics import median
 
+import psutil
+
 from ...drafts_cyclecot import longest_draft
 from ...modeling_cyclecot import CycleCoTForCausalLM
 from ..data import Example
@@ -14,6 +16,8 @@ from ..training.fast_path.head import LOGITS_AT_ONCE
 from ..training.methods.coconut import without_steps
 from ..training.pieces import TOKENS_AT_ONCE_ON_CPU
 from .settings import Flags
+
+ALLOCATOR_BYTES = 0.5e9  # what a CPU's keeps of freed tensors, as measured with SmolLM2
 
 
 def describe(
@@ -58,7 +62,7 @@ def describe(
             f"Optimizer steps: {updates:,} of {args.rows_per_update} rows, {per_epoch:,} in an epoch.",
             f"Expected memory in each process, in {model.dtype} on {args.device}:",
             *(f"  {size / 1e9:7.2f} GB  {name}" for name, size in (memory | {"in all": sum(memory.values())}).items()),
-            "The libraries and the allocator come on top. On a CPU they took 1 to 2 GB.",
+            *["The driver and the allocator come on top."] * (args.device.type != "cpu"),
             *reinforcement,
         ]
     )
@@ -124,7 +128,8 @@ def expected_memory(
     elif args.shard_base:
         frozen -= matrices * size * (1 - 1 / args.world_size - 1 / layers)
     own_tokens = sum(row.prompt_length for row in cached) - len(cached) * len(model.prompts.shared_prefix())
-    return {
+    of_process = {"the libraries and the allocator": psutil.Process().memory_info().rss + ALLOCATOR_BYTES}
+    return (of_process if args.device.type == "cpu" else {}) | {
         "the frozen models": frozen,
         "the trained weights, their gradients and AdamW": 4
         * sum(w.nbytes for w in model.parameters() if w.requires_grad),

@@ -69,8 +69,6 @@ def load_model(flags: Flags, data: Data, folder: RunFolder) -> CycleCoTForCausal
     options = flags.backbones.loading_options(training.device)
     if training.shard_base:  # it waits on the CPU, in the device's precision
         options |= {"dtype": LoadOptions.parse(options).chosen_dtype(), "device_map": "cpu"}
-    if flags.backbones.load_in_8bit and training.device.type == "cpu":
-        logger.warning("On a CPU, training an 8-bit base can take more memory than a plain one. Try --load_in_4bit.")
     set_seed(training.seed)
     if folder.previous_model:
         thoughts = flags.model_settings().get("num_thoughts")  # a checkpoint has those of training

@@ -8,13 +8,13 @@ import torch
 from torch import Tensor
 
 from ....modeling_cyclecot import CycleCoTForCausalLM
-from ...generation.loading import quantization_of
 from ...generation.probe import (
     UnsupportedModelError,
     check_agreement,
     check_gradient,
     check_structure,
     note_replaced_attention,
+    precision_of,
     probing,
 )
 from ..arguments import CycleCoTTrainingArguments
@@ -53,7 +53,7 @@ def why_not_fast(model: CycleCoTForCausalLM, longest: int) -> str | None:
                 model, lambda batch: model.named_losses(*FastPath(model)(**batch), size_of([batch]))
             )
         for name in ("lm_loss", "align_loss"):
-            check_agreement(name, fast[name], plain[name], model.dtype)
+            check_agreement(name, fast[name], plain[name], precision_of(model.base))
         check_gradient(gradient, plain_gradient, _is_rough(model))
     except UnsupportedModelError as reason:
         return str(reason)
@@ -79,7 +79,7 @@ def check_kernels(model: CycleCoTForCausalLM) -> None:
 
 
 def _is_rough(model: CycleCoTForCausalLM) -> bool:
-    return model.dtype.itemsize < 4 or bool(quantization_of(model.base))
+    return precision_of(model.base).itemsize < 4
 
 
 def _trial(

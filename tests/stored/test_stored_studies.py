@@ -1,6 +1,7 @@
 """The project's own stored results open, and give the tables that it publishes."""
 
 import csv
+import re
 import shutil
 from pathlib import Path
 
@@ -25,18 +26,18 @@ def test_the_published_tables_come_from_the_stored_results(tmp_path, tables):
 
 
 @pytest.mark.parametrize("name", BENCHMARKS)
-def test_a_benchmarks_card_shows_what_was_measured(name):
-    study = STUDIES / ("smollm2-svamp" if name == "svamp" else "benchmarks/smollm2-benchmarks")
-    rows = csv.DictReader((study / "accuracy.csv").read_text("utf-8").splitlines())
-    own = {
-        row["method"]: row
-        for row in rows
-        if (row["scored_on"], row["thoughts"]) == (BENCHMARKS[name].task.title, "own")
-    }
-    cells = [
-        "{:.1f} ({:.1f} to {:.1f})".format(
-            *(100 * float(own[method][key]) for key in ("accuracy", "ci_low", "ci_high"))
-        )
-        for method in ("Zero-shot", "SoftCoT", "CycleCoT")
-    ]
-    assert " | ".join(cells) in (ROOT / "hub_cards" / f"{name}.md").read_text("utf-8")
+def test_a_benchmarks_card_shows_only_what_was_measured(name):
+    card = (ROOT / "hub_cards" / f"{name}.md").read_text("utf-8")
+    section = card.partition("## Measured on a small pair")[2].partition("\n## ")[0]
+    if not section:
+        assert "%" not in card
+        return
+    [table] = STUDIES.glob(f"**/{re.search('from the study `(.*?)`', section)[1]}/accuracy.csv")
+    rows = csv.DictReader(table.read_text("utf-8").splitlines())
+    title = BENCHMARKS[name].task.title
+    measured = {row["method"]: row for row in rows if (row["scored_on"], row["thoughts"]) == (title, "own")}
+    header, _, cells = ([cell.strip() for cell in line.split("|")[2:-1]] for line in re.findall(r"(?m)^\|.*", section))
+    for method, cell in zip(header, cells, strict=True):
+        row = measured.get(method) or measured[method.removesuffix(" with the paper's projector")]
+        figures = (100 * float(row[key]) for key in ("accuracy", "ci_low", "ci_high"))
+        assert cell == "{:.1f} ({:.1f} to {:.1f})".format(*figures)

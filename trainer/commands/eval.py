@@ -34,7 +34,7 @@ def main(argv: list[str]) -> None:
     parser.add_argument("--thoughts", choices=CONTROLS, default="own", help="What the slots get. Default: own.")
     for arguments in (MetricArguments, *GROUPS):
         parser.add_dataclass(arguments)
-    settings = {"dataset": DataArguments.dataset} | vars(parser.parse(argv))
+    settings: dict[str, Any] = {"dataset": DataArguments.dataset} | vars(parser.parse(argv))
     with _launched(settings):
         results = evaluate(**settings)
         if Processes().index == 0:

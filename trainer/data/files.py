@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import chardet
 
@@ -66,7 +67,7 @@ def read_text(path: Path, notes: list[str], encoding: str | None = None) -> str:
         else chardet.detect_all(raw, ignore_threshold=True, max_bytes=len(raw) + 1, include_encodings=ENCODINGS)
     )
     # A lone è is also a Russian word, so a near tie goes to the commonest of them.
-    best = max(
+    best: Any = max(
         guesses, key=lambda one: one["confidence"] * (1.15 if one["encoding"] == "Windows-1252" else 1), default={}
     )
     name = encoding or best.get("encoding") or "utf-8"

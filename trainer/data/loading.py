@@ -110,7 +110,7 @@ def _load_eval_dataset(args: DataArguments, name: str, training: Source) -> Sour
     testing = load_own(replace(own, target_format=task.target_format), test_only=True, strict_columns=False)
     if testing.task.kind == task.kind:  # the same task, so the same prompt
         labels = task.labels and sorted({*task.labels, *(testing.task.labels or ())})
-        prompt = {"base_instruction": task.base_instruction, "system_prompt": task.system_prompt}
+        prompt: dict[str, Any] = {"base_instruction": task.base_instruction, "system_prompt": task.system_prompt}
         testing.task = replace(testing.task, labels=labels, **prompt)
     return testing
 

@@ -167,8 +167,7 @@ def _texts(value: Any) -> list[str]:
 
 def _messages(value: Any) -> list[dict[str, Any]] | None:
     """Anything else under that name is another program's."""
-    turns = as_turns(value)
-    return turns and [turn.message for turn in turns]
+    return [turn.message for turn in as_turns(value) or ()] or None
 
 
 def _amount(value: Any) -> float:

@@ -66,8 +66,8 @@ def work(task: Task, records: Records) -> None:
         for one in scorings:
             seen = [*rows, *validation] if one.split == "test" else rows
             _score(reasoner, task, one, tests[one.id], Control(one.thoughts, rows), seen, records)
-        own = task.scorings[0] if task.scorings else None
-        complete_folder(workplace, own and own.id, own and tests[own.id].task, records.read(run))
+        own = task.scorings[0].id if task.scorings else None
+        complete_folder(workplace, own, tests[own].task if own else None, records.read(run))
         records.update(run, error=None)
 
 

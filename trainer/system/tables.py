@@ -43,7 +43,8 @@ def to_json_lines(rows: Any) -> str:
 def to_csv(rows: Rows) -> str:
     """A cell that a spreadsheet would run as a formula gets an apostrophe before it."""
     columns, text = _columns(rows), io.StringIO()
-    for line in (columns, *([row.get(name) for name in columns] for row in rows)):
+    lines: list[list[Any]] = [columns, *([row.get(name) for name in columns] for row in rows)]
+    for line in lines:
         cells = [_text(value) or "" for value in line]
         quoting: Any = csv.QUOTE_ALL if any("\r" in cell for cell in cells) else csv.QUOTE_MINIMAL
         writer = csv.writer(text, lineterminator="\n", quoting=quoting)

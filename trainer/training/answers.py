@@ -33,10 +33,11 @@ class Answers:
         self,
         model: CycleCoTForCausalLM,
         args: CycleCoTTrainingArguments,
-        compute_metrics: Callable[[EvalPrediction], dict[str, Any]] | None = None,
-        metric: Metric | None = None,
+        compute_metrics: Callable[[EvalPrediction], dict[str, Any]] | Metric | None = None,
         sets: Sequence[str] = (),
     ) -> None:
+        metric = compute_metrics if isinstance(compute_metrics, Metric) else None
+        compute_metrics = None if isinstance(compute_metrics, Metric) else compute_metrics
         self.model, self.args, self.compute_metrics, self.metric = model, args, compute_metrics, metric
         best = (args.metric_for_best_model or "loss").removeprefix("eval_")
         named = next((name for name in sorted(sets, key=len, reverse=True) if best.startswith(f"{name}_")), None)

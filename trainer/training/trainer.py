@@ -111,8 +111,7 @@ class CycleCoTTrainer(Guarded, OwnWrapping, PublishingTrainer):
         rows = self._encode(train_dataset, "training"), self._encode_sets(eval_dataset)
         if rows[0]:
             args.fit_to(model.config, len(rows[0]))
-        own = (None, compute_metrics) if isinstance(compute_metrics, Metric) else (compute_metrics, None)
-        self._answers = Answers(model, args, *own, list(rows[1]) if isinstance(rows[1], dict) else ())
+        self._answers = Answers(model, args, compute_metrics, list(rows[1]) if isinstance(rows[1], dict) else ())
         if rows[0] and model.config.has_draft:
             check_drafts(model, rows[0])
             if not model.forward_projector.translation.any():

@@ -60,7 +60,7 @@ def train(model: CycleCoTForCausalLM, job: Job) -> Trained:
     args = job.args
     rows = encode_examples(model, job.rows, args.max_length, "training")
     validation = encode_examples(model, job.validation, args.max_length, "validation") if job.validation else None
-    answers = Answers(model, args, metric=job.metric)
+    answers = Answers(model, args, job.metric)
     if args.activation_checkpointing:
         model.activation_checkpointing_enable(args.activation_checkpointing_kwargs)  # type: ignore[arg-type]
     model.train()  # so that any kernels are those for training

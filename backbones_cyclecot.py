@@ -182,6 +182,11 @@ def _contiguous(head: Any, inputs: tuple[torch.Tensor, ...]) -> tuple[torch.Tens
     return tuple(tensor.contiguous() for tensor in inputs)
 
 
+def _weights_only(layer: Any, inputs: Any) -> None:
+    """In training mode on a CPU, bitsandbytes leaves the activations unquantised, so no row depends on its batch."""
+    layer.training = True
+
+
 def _one_stream(decoder: Any, inputs: Any, output: Any) -> None:
     """Gemma 3n reports several streams for each layer, and not the state that its head reads."""
     if layers := getattr(output, "hidden_states", None):
@@ -245,6 +250,8 @@ class Backbone:
             # On such a CPU, bitsandbytes repacks a frozen 4-bit layer in a way that serves inference only.
             if getattr(layer, "support_avx512bf16_for_cpu", False):
                 layer.support_avx512bf16_for_cpu = False
+            if type(layer).__name__ == "Linear8bitLt" and layer.weight.device.type == "cpu":
+                layer.register_forward_pre_hook(_weights_only)
         for part in model.modules():
             if hasattr(part, "altup_projections"):
                 part.register_forward_hook(_one_stream)

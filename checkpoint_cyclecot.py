@@ -186,6 +186,8 @@ def save(model: Any, folder: Path) -> None:
         # Not `save_pretrained`: it refuses sampling settings beside greedy decoding, which many bases ship.
         model.generation_config.to_json_file(Path(aside, "generation_config.json"))
         model.tokenizer.save_pretrained(aside)
+        if model.tokenizer.is_fast:  # without its indentation, which is half of the file
+            model.tokenizer.backend_tokenizer.save(str(Path(aside, "tokenizer.json")), pretty=False)
         for source in Path(__file__).parent.glob("*_cyclecot.py"):
             shutil.copyfile(source, Path(aside, source.name))
         base = str(config.base_model), config.base_revision, config.base_license

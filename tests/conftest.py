@@ -7,6 +7,7 @@ import pytest
 # Set before huggingface_hub is imported, and inherited by subprocesses: no test writes states to the user's cache.
 _ASSETS = tempfile.TemporaryDirectory(prefix="cyclecot-tests-")
 os.environ["HF_ASSETS_CACHE"] = _ASSETS.name
+os.environ["HF_MODULES_CACHE"] = os.path.join(_ASSETS.name, "modules")  # one for all: Python imports it once
 os.environ["HF_DEACTIVATE_ASYNC_LOAD"] = "1"  # for a tiny model, the threads cost more than the reading
 
 

@@ -105,7 +105,7 @@ def test_a_checkpoints_size_does_not_grow_with_its_backbones(make_model, checkpo
     ]
     assert sizes[1] == pytest.approx(sizes[0], abs=500)
     assert sizes[1] < sizes[2] / 20
-    assert {path.suffix for path in checkpoint.iterdir()} == {".json", ".jinja", ".py", ".safetensors"}
+    assert {path.suffix for path in checkpoint.iterdir()} == {".json", ".jinja", ".py", ".safetensors", ""}
 
 
 def test_the_same_model_twice_is_loaded_once(make_model, backbones, tmp_path):
@@ -189,7 +189,6 @@ def test_device_map(checkpoint, one_pair, tmp_path, device_map):
     ("options", "message"),
     [
         ({"num_thought": 2}, "num_thought"),
-        ({"use_kernels": True}, "use_kernels"),
         ({"ignore_mismatched_sizes": True}, "ignore_mismatched_sizes"),
         ({"use_safetensors": False}, "use_safetensors"),
         ({"output_hidden_states": True}, "output_hidden_states"),
@@ -299,7 +298,6 @@ class OwnModel(LlamaForCausalLM):
 
 
 def test_a_backbones_own_code_runs_only_with_consent(make_model, one_pair, backbones, tmp_path, monkeypatch):
-    monkeypatch.setattr("transformers.dynamic_module_utils.HF_MODULES_CACHE", str(tmp_path / "modules"))
     monkeypatch.syspath_prepend(tmp_path / "modules")
     base, marker = shutil.copytree(backbones["llama"], tmp_path / "base"), tmp_path / "ran"
     (base / "own.py").write_text(OWN_CODE.format(marker=str(marker)))

@@ -13,7 +13,7 @@ from cyclecot.trainer.publishing.hub import check_repository, is_uploaded, uploa
 
 hub = hub_fixtures.hub
 MODEL_FILES = {"README.md", "config.json", "model.safetensors", "modeling_cyclecot.py", "tokenizer_config.json"}
-MODEL_FILES |= {"tokenizer.json", "generation_config.json", "chat_template.jinja"}
+MODEL_FILES |= {"tokenizer.json", "generation_config.json", "chat_template.jinja", "NOTICE-base"}
 
 
 @pytest.fixture

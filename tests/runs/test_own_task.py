@@ -137,7 +137,9 @@ def test_the_trainer_takes_a_name_several_sets_and_metrics_and_predicts(backbone
     assert {"test_accuracy", "test_macro_f1", "test_rows"} == scored.metrics.keys()
     assert scored.predictions == asked.predictions and asked.label_ids is None
     trainer.save_model()
-    assert torch.equal(weights(CycleCoTTrainer(tmp_path, args, TICKETS, sets).model), weights(trainer.model))
+    assert torch.equal(
+        weights(CycleCoTTrainer(tmp_path, args, TICKETS, sets, compute_metrics=metrics).model), weights(trainer.model)
+    )
 
 
 @pytest.mark.parametrize("method", ["cyclecot", "lora", "coconut"])

@@ -285,6 +285,7 @@ def test_each_shipped_study_runs(study, shared, in_this_process, name, tmp_path,
         (tmp_path / f"{name}.yaml").write_text(re.sub(r".*_model: Hugging.*\n", "", text))
         monkeypatch.setattr("cyclecot.trainer.studies.study_file.SHIPPED", tmp_path)
     small = ["--seeds", 0, "--max_steps", 1, "--max_validation_samples", 2, "--max_eval_samples", 2]
+    small += [] if "datasets:" in text else ["--dataset", "word_problems"]
     assert (
         main(study(name, folder, "--data_dir", data, *small, "--eval_on_start", "false", "--save_strategy", "no")) == 0
     )

@@ -173,7 +173,8 @@ def test_the_assistant_reads_each_question_once_in_a_run_and_never_in_the_next(m
         model, read = make_model(), []
         trainer = make_trainer(model, tmp_path / "out", num_train_epochs=3, save_strategy="no", **settings)
         trainer._choose_path()
-        model.assistant.register_forward_pre_hook(lambda _, args: read.append(len(args[0])))
+        states = trainer._fast_path.states
+        compute, states._compute = states._compute, lambda questions: read.append(len(questions)) or compute(questions)
         trainer.train()
         return sum(read), weights(model)
 

@@ -62,7 +62,11 @@ def test_two_processes_give_the_results_of_one(command, tmp_path, launcher, more
         launch(launcher, command(two, *flags, "--per_device_train_batch_size", 4, *more)).count("Validation loss") == 1
     )
     assert main(["train", *command(one, *flags)]) == 0
-    torch.testing.assert_close(*(load_file(folder / "model.safetensors") for folder in (one, two)), rtol=0, atol=1e-6)
+    weights = [load_file(folder / "model.safetensors") for folder in (one, two)]
+    for part in weights:  # eigenvectors have no fixed sign, and rounding turns those of like size
+        axes, shrinkage = (part.pop(f"forward_projector.whiten.{name}") for name in ("axes", "shrinkage"))
+        part["whitening"] = axes * shrinkage @ axes.T
+    torch.testing.assert_close(*weights, rtol=1e-5, atol=2e-6)
     summaries = [json.loads((folder / "run.json").read_text())["finished"]["training"] for folder in (one, two)]
     for name in ("updates", "validation_loss_before", "validation_loss"):
         assert summaries[0][name] == pytest.approx(summaries[1][name], rel=1e-5)

@@ -100,7 +100,6 @@ def test_an_extra_term_reaches_the_loss_the_log_and_the_card(backbones, tmp_path
 
 
 def test_a_subclasss_weights_and_code_are_saved(backbones, tmp_path, monkeypatch, capsys):
-    monkeypatch.setattr("transformers.dynamic_module_utils.HF_MODULES_CACHE", str(tmp_path / "modules"))
     trainer = make_trainer(model := build(WithWeights, backbones), out := tmp_path / "out")
     trainer.train()
     trainer.save_model()

@@ -177,8 +177,10 @@ def test_when_memory_runs_out_the_batch_is_split_and_the_update_stays(make_model
             if args[0].requires_grad and args[0].shape[1] > most_tokens:
                 args[0].register_hook(fail)
 
+        trainer = make_trainer(model, tmp_path, **PLAIN_STEPS)
+        trainer._choose_path()
         model.base.model.layers[0].register_forward_pre_hook(fail_late)
-        make_trainer(model, tmp_path, **PLAIN_STEPS).train()
+        trainer.train()
         return weights(model)
 
     torch.testing.assert_close(run(110), run(10_000), rtol=0, atol=1e-6)
@@ -228,7 +230,6 @@ def test_push_to_hub_uploads_our_card_and_no_pickle(make_model, tmp_path):
         ({"num_train_epochs": 0}, "no step"),
         ({"eval_strategy": "no", "early_stopping_patience": 1}, "need an eval_strategy"),
         ({"save_strategy": "no", "load_best_model_at_end": True}, "load_best_model_at_end needs"),
-        ({"metric_for_best_model": "bleu"}, "one of loss, lm"),
     ],
 )
 def test_settings_that_cannot_be_honoured_are_refused(settings, message):
@@ -242,6 +243,7 @@ def test_what_cannot_be_trained_is_refused(make_model, tmp_path):
     thawed.base.requires_grad_(True)
     for model, given, data, message in (
         (make_model(), TrainingArguments(str(tmp_path)), rows(4), "must be CycleCoTTrainingArguments"),
+        (make_model(), CycleCoTTrainingArguments(metric_for_best_model="bleu"), rows(4), "one of loss, lm"),
         (make_model().base, args, rows(4), "must be a CycleCoTForCausalLM"),
         (make_model(num_thoughts=0), args, rows(4), "nothing to train"),
         (thawed, args, rows(4), "Freeze them"),

@@ -6,12 +6,12 @@ import shutil
 import tempfile
 from argparse import Namespace
 from collections import Counter
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
-from ...errors_cyclecot import CycleCoTError
+from ...errors_cyclecot import CycleCoTError, OutOfReachError
 from ..data import BENCHMARKS, DataArguments, Example, Record, load_data, word_problems
 from ..data.own_data import BUILT_IN
 from ..data.questions import load_questions
@@ -81,7 +81,9 @@ def evaluate(
     generation, metric = fill(GenerationArguments, flags), fill(MetricArguments, flags).load_metric()
     args, model = fill(DataArguments, flags), _named(model)
     is_own = args.dataset not in BUILT_IN and (rows is not None or Path(args.dataset).expanduser().exists())
-    trained = task_settings(model, settings.get("revision")) if is_own else None
+    trained = None
+    with suppress(OutOfReachError):  # the flags and the rows are checked first
+        trained = task_settings(model, settings.get("revision")) if is_own else None
     data = load_data(args, split == "test", rows, trained)
     options: dict[str, Any] = {"split": split, "max_samples": max_eval_samples, "overwrite": overwrite}
     with tempfile.TemporaryDirectory() if output_dir is None else nullcontext(output_dir) as folder:

@@ -9,6 +9,7 @@ from training_tools import rows, weights
 
 from cyclecot import CycleCoTError, CycleCoTForCausalLM
 from cyclecot.trainer.cli import main
+from cyclecot.trainer.data import word_problems
 from cyclecot.trainer.runs.recipes import flags_from
 from cyclecot.trainer.training.encoding import as_examples
 from cyclecot.trainer.training.experimental.reinforcement import AnswerTrainer, Reinforcement
@@ -31,7 +32,7 @@ def stage_for(model, folder, **settings):
     flags = flags_from({"output_dir": str(folder), "reinforce_steps": 2, "reinforce_max_tokens": 3, **settings})
     examples = as_examples(rows(4))
     job = Job(flags.training, examples, [], [])
-    return Reinforcement(model, flags.run, job, 32, "number"), job
+    return Reinforcement(model, flags.run, job, 32, word_problems.TASK), job
 
 
 def test_only_a_whole_right_answer_is_rewarded(make_model, tmp_path):
@@ -77,11 +78,13 @@ def test_leaving_out_answers_without_an_advantage_changes_no_gradient(make_model
 
     def gradient_and_answers_read():
         model, gradients, counts = make_model(), [], []
-        next(model.forward_projector.parameters()).register_hook(gradients.append)
+        next(model.forward_projector.parameters()).register_post_accumulate_grad_hook(
+            lambda weight: gradients.append(weight.grad.clone())
+        )
         monkeypatch.setattr(AnswerTrainer, read.__name__, lambda *a, **k: counts.append(len(a[2])) or read(*a, **k))
         stage, job = stage_for(model, tmp_path, reinforce_steps=1, reinforce_samples=3, per_device_train_batch_size=2)
         stage.train(job)
-        return sum(gradients), sum(counts)
+        return gradients[-1], sum(counts)
 
     fast, few = gradient_and_answers_read()
     monkeypatch.delattr(AnswerTrainer, "compute_loss")

@@ -2,11 +2,12 @@
 
 import re
 from pathlib import Path
+from unittest import mock
 
 import pytest
 import tiny
 import torch
-from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForImageTextToText
+from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForImageTextToText, AutoTokenizer
 
 from cyclecot.trainer.generation.arguments import GenerationArguments
 from cyclecot.trainer.generation.decoding import Request
@@ -97,3 +98,10 @@ def test_a_family_works_as_the_table_says(make_model, tmp_path, name):
     except UnsupportedModelError:
         has_engine = False
     assert (why_not_fast(model, 256) is None, has_engine) == CLAIMS[name]
+
+
+def test_mistral_never_gets_the_tokenizer_of_mistral_common(make_model, tmp_path):
+    backbone(tmp_path, "mistral")
+    with mock.patch.object(AutoTokenizer, "from_pretrained", wraps=AutoTokenizer.from_pretrained) as load:
+        make_model(tmp_path, None, method="static_prompt")
+    assert load.call_args.kwargs["mistral_format"] is False

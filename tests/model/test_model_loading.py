@@ -297,8 +297,7 @@ class OwnModel(LlamaForCausalLM):
 """
 
 
-def test_a_backbones_own_code_runs_only_with_consent(make_model, one_pair, backbones, tmp_path, monkeypatch):
-    monkeypatch.syspath_prepend(tmp_path / "modules")
+def test_a_backbones_own_code_runs_only_with_consent(make_model, one_pair, backbones, tmp_path):
     base, marker = shutil.copytree(backbones["llama"], tmp_path / "base"), tmp_path / "ran"
     (base / "own.py").write_text(OWN_CODE.format(marker=str(marker)))
     edit_config(

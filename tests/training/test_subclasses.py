@@ -99,7 +99,7 @@ def test_an_extra_term_reaches_the_loss_the_log_and_the_card(backbones, tmp_path
     assert torch.equal(thoughts(CycleCoTForCausalLM.from_pretrained(tmp_path)), thoughts(trainer.model))
 
 
-def test_a_subclasss_weights_and_code_are_saved(backbones, tmp_path, monkeypatch, capsys):
+def test_a_subclasss_weights_and_code_are_saved(backbones, tmp_path, capsys):
     trainer = make_trainer(model := build(WithWeights, backbones), out := tmp_path / "out")
     trainer.train()
     trainer.save_model()

@@ -68,7 +68,8 @@ class CycleCoTConfig(PreTrainedConfig):
     task_name: str | None = None  # what it was trained on, for which the instructions were written
     answer_kind: str | None = None  # how that task's answers are read
     answer_labels: list[str] | None = None  # for the kind label
-    question_columns: dict[str, str] | None = None  # by role: the columns that its questions were made of
+    task_columns: dict[str, str] | None = None  # by role: the columns that its rows were read from
+    target_format: str | None = None  # "verbatim", where it learned the replies as written
     system_prompt: str | None = None  # for a chat that has no system message
     chat_template_kwargs: dict[str, Any] | None = None  # options of the base's template, such as enable_thinking
     num_thoughts: int = setting(4, "How many embeddings the assistant hands to the base.", "thoughts")

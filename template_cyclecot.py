@@ -42,7 +42,7 @@ PRELUDE = """\
 {%- if cyclecot.system and messages[0]['role'] not in ('system', 'developer') -%}
     {%- set messages = [{'role': 'system', 'content': cyclecot.system}] + messages -%}
 {%- endif -%}
-{%- set rewritten = namespace(messages=[], question=-1, text='') -%}
+{%- set rewritten = namespace(messages=[], question=-1, text='', system='') -%}
 {%- for message in messages -%}
     {%- if message['role'] == 'user' -%}{%- set rewritten.question = loop.index0 -%}{%- endif -%}
 {%- endfor -%}
@@ -60,8 +60,14 @@ PRELUDE = """\
     {%- elif loop.index0 == rewritten.question + 1 and message['role'] == 'assistant' -%}
         {%- set rewritten.text = cyclecot.before_answer + rewritten.text -%}
     {%- endif -%}
-    {%- set content = [{'type': 'text', 'text': rewritten.text}] if cyclecot.as_parts else rewritten.text -%}
-    {%- set rewritten.messages = rewritten.messages + [dict(message, content=content)] -%}
+    {%- if cyclecot.joins_system and message['role'] == 'system' -%}
+        {%- set rewritten.system = rewritten.system + rewritten.text + '\\n\\n' -%}
+    {%- else -%}
+        {%- set text = rewritten.system + rewritten.text -%}
+        {%- set rewritten.system = '' -%}
+        {%- set content = [{'type': 'text', 'text': text}] if cyclecot.as_parts else text -%}
+        {%- set rewritten.messages = rewritten.messages + [dict(message, content=content)] -%}
+    {%- endif -%}
 {%- endfor -%}
 {%- set messages = rewritten.messages -%}
 {{- '' }}"""
@@ -100,11 +106,12 @@ def check_template_options(options: Any) -> None:
             raise CycleCoTError(f"The template's option {name} must be a text, a whole number, true or false.")
 
 
-def _needs_parts(tokenizer: PreTrainedTokenizerBase, own: str) -> bool:
-    """A template for a model that also reads images may drop a message that is a plain string."""
-    with suppress(TemplateError, TypeError):  # `PromptFormat` explains that
-        chat = [{"role": "user", "content": BREAK}]
-        return BREAK not in tokenizer.apply_chat_template(chat, chat_template=own, tokenize=False)
+def _shows(tokenizer: PreTrainedTokenizerBase, own: str, role: str, as_parts: bool) -> bool:
+    """Some templates refuse a system message, and one for images may drop a message that is a plain string."""
+    turns = [(role, BREAK), *[("user", "?")] * (role != "user")]
+    chat = [{"role": who, "content": [{"type": "text", "text": text}] if as_parts else text} for who, text in turns]
+    with suppress(TemplateError, TypeError):
+        return BREAK in tokenizer.apply_chat_template(chat, chat_template=own, tokenize=False)  # type: ignore[arg-type]
     return False
 
 
@@ -123,7 +130,8 @@ def chat_template(
     """
     values = {
         "system": system or "",
-        "as_parts": _needs_parts(tokenizer, own),
+        "as_parts": (as_parts := not _shows(tokenizer, own, "user", False) and _shows(tokenizer, own, "user", True)),
+        "joins_system": not _shows(tokenizer, own, "system", as_parts),
         "instruction": escape(instruction_block(instruction), tokenizer),
         "after_question": slots if slot_position == "question" else "",
         "before_answer": slots if slot_position == "answer" else "",

@@ -49,7 +49,7 @@ def test_each_format_keeps_the_rows_and_adds_the_answers(run, checkpoint):
         expected = greedy(model, [{"role": "user", "content": given["text"]}]) if given["text"] else None
         assert row.items() >= given.items() and row["completion"] == expected
     assert pyarrow.parquet.read_table("out.parquet").to_pylist() == rows
-    with open("out.csv", encoding="utf-8", newline="") as file:
+    with open("out.csv", encoding="utf-8-sig", newline="") as file:
         table = list(csv.DictReader(file))
     assert [(row["text"], row["note"]) for row in table[:3]] == [
         (ROWS[0]["text"], "-3"),
@@ -108,3 +108,17 @@ def test_bad_input_gets_one_message_and_leaves_nothing(run, capsys, flags, messa
     Path("taken.csv").write_text("mine")
     assert run(*flags) == 2 and message in capsys.readouterr().err
     assert sorted(path.name for path in Path().iterdir()) == ["rows.csv", "taken.csv"]
+
+
+def test_parquet_keeps_its_types_and_json_has_no_nan(checkpoint, tmp_path):
+    columns = {"text": ["Why?"], "small": pyarrow.array([1], "int8"), "gap": [float("nan")]}
+    pyarrow.parquet.write_table(given := pyarrow.table(columns), tmp_path / "in.parquet")
+    for name in ("out.parquet", "out.jsonl"):
+        predict(checkpoint, tmp_path / "in.parquet", tmp_path / name, max_new_tokens=1)
+    assert pyarrow.parquet.read_schema(tmp_path / "out.parquet").types == [*given.schema.types, "string", "string"]
+    assert read(tmp_path / "out.jsonl")[0]["gap"] is None
+
+
+def test_a_row_that_says_question_is_no_header(run, capsys):
+    Path("rows.csv").write_text("id,channel,note\n1,question,hello there\n2,mail,hi\n")
+    assert run("out.csv") == 2 and "--question_column" in capsys.readouterr().err

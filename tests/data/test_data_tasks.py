@@ -6,6 +6,7 @@ from own_tasks import CHATS, LABELS, ORDERS, SYSTEM, TICKETS, save
 from cyclecot import CycleCoTError
 from cyclecot.trainer.data import DataArguments, load_data
 from cyclecot.trainer.data.rows import to_examples
+from cyclecot.trainer.evaluation import score_answer
 
 
 @pytest.fixture
@@ -92,3 +93,36 @@ def test_the_test_rows_and_their_ids(load, size, rows):
 def test_what_is_refused(load, flags, message):
     with pytest.raises(CycleCoTError, match=message):
         load(TICKETS, **flags)
+
+
+def test_an_agents_reply_is_not_the_way_to_a_label(load):
+    rows = [{"text": row["text"], "label": row["category"], "response": f"Dear {row['ref']}."} for row in TICKETS]
+    assert {one.target for one in load(rows).split("train")} == {*LABELS}
+    steps = [row | {"reasoning": "It says so."} for row in TICKETS]
+    assert "It says so." in load(steps).split("train")[0].target
+    assert {one.target for one in load(steps, rationale_column="").split("train")} == {*LABELS}
+
+
+def test_a_label_has_one_spelling(load):
+    data = load([*TICKETS, {"text": "Help", "category": "Lost Card"}])
+    assert data.task.labels == LABELS and any("'Lost Card'" in note for note in data.notes)
+
+
+def test_a_free_reply_is_the_answer_as_a_whole(load, tmp_path):
+    odd = ["Your total is 3 + 4 = 3", "Sure. The answer is in our FAQ."]
+    rows = [{"prompt": f"Q{n}", "completion": reply} for n, reply in enumerate([*odd, "Hi Al", "Hi Bo", "Hi Cy"])]
+    examples = load_data(DataArguments(save(tmp_path / "a.csv", rows)), whole_as_test=True).split("test")
+    assert [one.answer for one in examples[:2]] == odd
+    assert all(score_answer(one.target, one.answer, kind="text").correct for one in examples)
+
+
+def test_rows_are_read_as_in_the_models_training(tmp_path):
+    rows = [row | {"team": "ab"[n % 2], "options": "gift|express"} for n, row in enumerate(TICKETS)]
+    columns = {"question": "text", "context": "subject", "answer": "team"}
+    trained = {"task_name": "t", "answer_kind": "label", "task_columns": columns}
+    first = load_data(DataArguments(save(tmp_path / "a.csv", rows)), True, trained=trained).split("test")[0]
+    assert (first.prompt, first.answer) == ("Case 0\nMy bill is 0 days old", "a")
+    former = load_data(DataArguments(save(tmp_path / "a.jsonl", CHATS)), True, trained={"task_name": "chats"})
+    assert former.split("test")[0].messages == [
+        {"role": "user", "content": "You route tickets.\n\nWhere are my 0 eggs?"}
+    ]

@@ -50,7 +50,8 @@ def test_a_reply_without_thinking_keeps_the_empty_block():
 @pytest.mark.parametrize("template", sorted(path.stem for path in TEMPLATES.glob("*.jinja")))
 def test_every_template_of_trl_gets_its_slots_and_at_most_one_closed_block(template):
     for options in (None, {"enable_thinking": False}):
-        prompts = formatted(template, num_slots=2, options=options)
+        prompts = formatted(template, num_slots=2, options=options, system=options and "Be kind.")
+        assert ("Be kind." in prompts.tokenizer.decode(prompts.encode("Why?"))) == bool(options)
         for reply in ("The answer is 6.", REPLY):
             prompt, labels = prompts.encode_target("What is 2 times 3?", reply)
             placed = prompts.place(prompt + labels, 2, len(prompt))

@@ -7,8 +7,9 @@ from pathlib import Path
 
 import pytest
 import torch
+from datasets import Dataset
 from hub_fixtures import hub  # noqa: F401
-from own_tasks import CHATS, ORDERS, SYSTEM, TICKETS, save
+from own_tasks import CHATS, LABELS, ORDERS, SYSTEM, TICKETS, save
 from stand_in_vllm import StandInVLLM
 from training_tools import completions, logged, weights
 from transformers import AutoModel, AutoModelForCausalLM, AutoTokenizer
@@ -213,3 +214,36 @@ def test_a_plan_prints_where_models_and_rows_are_out_of_reach(hub, tmp_path, cap
         printed = capsys.readouterr().out
         assert "cannot run  CycleCoT on" in printed and ("Cannot load meta-llama" if more else "GSM8K") in printed
     assert main(["study", "paper-llama-main", *flags]) == 2 and not (tmp_path / "out").exists()
+
+
+def test_the_trainer_reads_class_labels_by_name_and_every_set_in_one_format(backbones, tmp_path):
+    rows = Dataset.from_list([{"text": row["text"], "label": row["category"]} for row in TICKETS])
+    args = CycleCoTTrainingArguments(tmp_path)
+    for data, labels in (
+        (rows.class_encode_column("label"), LABELS),
+        ([{"text": f"Q{n}", "label": n % 2} for n in range(12)], ["0", "1"]),
+    ):
+        trainer = CycleCoTTrainer(
+            str(backbones["llama"]), args, data, [data[0]] if labels != LABELS else data.select([0])
+        )
+        assert trainer.model.config.answer_labels == labels and trainer.eval_dataset.examples[0].target == labels[0]
+
+
+def test_a_study_of_free_replies_chooses_by_the_users_measure_or_not_at_all(small, capsys, monkeypatch):
+    monkeypatch.setattr(running, "in_own_process", lambda *task: worker.work(*task))
+    Path("mine.py").write_text("def size(completion, answer):\n    return len(completion)\n")
+    command = ["study", "which-method", "--dataset", save(Path("c.jsonl"), CHATS), *as_flags(small)]
+    assert main(command) == 0
+    printed = capsys.readouterr()
+    assert "No method is chosen" in printed.out and "seldom match" in printed.err
+    assert main([*command, "--metric", "mine.py:size"]) == 0
+    printed = capsys.readouterr()
+    assert "Validation, mine.py:size" in printed.out and "\nUse " in printed.out and "Training LoRA" not in printed.err
+
+
+def test_going_on_takes_the_new_rows_system_prompt_or_else_keeps_the_old(small):
+    train(dataset=save(Path("a.jsonl"), CHATS), output_dir="a", **small)
+    for opening, kept in (([SYSTEM | {"content": "Be new."}], "Be new."), ([], SYSTEM["content"])):
+        file = save(Path("b.jsonl"), [{"messages": [*opening, *row["messages"][1:]]} for row in CHATS])
+        run = train(dataset=file, start_from="a", output_dir="b", overwrite=True, **small)
+        assert run.model.config.system_prompt == run.results["model"]["system_prompt"] == kept

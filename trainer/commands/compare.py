@@ -27,6 +27,9 @@ def main(argv: list[str]) -> None:
     for name, value in settings_a.items():
         if name != "batch_size" and settings_b.get(name, value) != value:
             logger.warning("The runs differ in %s: %s in A, %s in B.", name, value, settings_b[name])
+    scored = [read_results(path / RESULTS_FILE) for path in (flags.a, flags.b) if path.is_dir()]
+    if len(scored) == 2 and scored[0].get("metric", 0) == scored[1].get("metric"):
+        comparison |= {"metric": scored[0]["metric"], "score_a": scored[0]["score"], "score_b": scored[1]["score"]}
     print(json.dumps(comparison, indent=2) if flags.json else _report(comparison, flags.a, flags.b))
 
 
@@ -49,6 +52,8 @@ def _report(comparison: dict[str, Any], a: Path, b: Path) -> str:
         f"B - A: {difference:+.1f} points (95 % interval {low:+.1f} to {high:+.1f}), p = {comparison['p_value']:.3g}",
         f"Of {comparison['n']:,} questions, B gained {comparison['gained']:,} and lost {comparison['lost']:,}.",
     ]
+    if "metric" in comparison:
+        lines.append("{metric}, over each run's own rows: {score_a:.4g} in A, {score_b:.4g} in B.".format(**comparison))
     if comparison["only_in_a"] or comparison["only_in_b"]:
         lines.append(f"Left out: {comparison['only_in_a']:,} only in A, {comparison['only_in_b']:,} only in B.")
     for change in comparison["changed"]:

@@ -72,6 +72,7 @@ def _next_steps(run: RunResult, flags: Flags, answers: list[dict[str, Any]]) -> 
     elif dataset not in BUILT_IN:
         yield ["predict", out, "--dataset", "NEW-ROWS.csv", "--output", "answers.csv"]
         given = {**vars(flags.data), **{name: getattr(flags.model, name) for name in DEFAULT_PAIR}}
+        given |= {"metric": flags.run.metric, "metric_key": flags.run.metric_key}
         differing = {name: value for name, value in given.items() if value not in (None, DEFAULT_PAIR.get(name))}
         yield ["study", "which-method", *(word for name, x in differing.items() for word in (f"--{name}", str(x)))]
     if not run.model.config.num_thoughts:

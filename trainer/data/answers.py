@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 from string import ascii_uppercase as LETTERS
 
 from ..scoring import scorer
+from ..scoring.labels import label_key
 from .cells import as_json, parsed
 from .example import AnswerKind, Example, Message, TargetFormat
 from .numerals import is_code, readings, without_noise
@@ -59,6 +60,26 @@ def infer_format(drafts: list[Draft], kind: AnswerKind) -> TargetFormat:
     return "verbatim" if max(count, sum(draft.is_verbatim for draft in drafts)) > len(drafts) / 2 else "answer"
 
 
+def take_whole_replies(drafts: list[Draft]) -> None:
+    """Among free replies, one that happens to end like a stated answer is still the answer as a whole."""
+    if sum(draft.is_bare_reply for draft in drafts) > len(drafts) / 2:
+        for draft in (draft for draft in drafts if not draft.is_bare_reply):
+            draft.answer, draft.rationale = draft.written.rpartition("</think>")[2].strip(), ""
+
+
+def _settle_labels(drafts: list[Draft], notes: list[str]) -> None:
+    """Labels are read whatever their case and spacing, so each takes its commonest spelling."""
+    usual: dict[str, str] = {}
+    for label, _ in Counter(draft.answer for draft in drafts).most_common():
+        usual.setdefault(label_key(label), label)
+    if odd := [draft for draft in drafts if usual[label_key(draft.answer)] != draft.answer]:
+        first = f"{quoted(odd[0].answer)} ({odd[0].record.where}) as {quoted(usual[label_key(odd[0].answer)])}"
+        notes.append(f"Wrote {len(odd):,} of the labels in their usual spelling, such as {first}.")
+    for draft in odd:
+        label = usual[label_key(draft.answer)]
+        draft.answer, draft.written = label, label if draft.written == draft.answer else draft.written
+
+
 def is_closed_set(answers: list[str]) -> bool:
     """Whether a few short answers recur, so that a new row is unlikely to bring a new one."""
     counts = Counter(answers)
@@ -89,6 +110,8 @@ def settle_answers(drafts: list[Draft], kind: AnswerKind | None, mark: str | Non
             draft.choices = []
     if kind == "number":
         _settle_numbers(drafts, mark, notes)
+    elif kind == "label":
+        _settle_labels(drafts, notes)
     elif kind == "json":
         _settle_json(drafts)
     elif kind == "yes_no":

@@ -68,8 +68,8 @@ class Columns:
 
 
 def named_columns(args: DataArguments) -> dict[str, str]:
-    """The columns that flags name, by role."""
-    return {role: name for role in USUAL_NAMES if (name := getattr(args, f"{role}_column", None))}
+    """The columns that flags name, by role. An empty name leaves a role without a column."""
+    return {role: name for role in USUAL_NAMES if (name := getattr(args, f"{role}_column", None)) is not None}
 
 
 def _listed(value: str, role: str, names: Iterable[str]) -> list[str]:
@@ -92,6 +92,8 @@ def _match(names: Collection[str], named: Mapping[str, str], empty: Collection[s
     free -= {name for columns in given.values() for name in columns}
     for role, usual in USUAL_NAMES.items():
         candidates = (*usual, *CONVERSATIONS) if role == "question" else usual
+        if role not in NEEDED and named.get(role) == "":
+            continue
         if role not in roles and (found := next((n for n in candidates if n in free and n not in empty), None)):
             roles[role] = found
             free.remove(found)
@@ -104,12 +106,14 @@ def _match(names: Collection[str], named: Mapping[str, str], empty: Collection[s
         roles.setdefault("rationale" if "answer" in roles else "answer", chat)
         if roles["answer"] == chat and "question" not in named:  # a `prompt` beside it may be an earlier turn
             roles["question"] = chat
+        if "system" in free:  # beside anything but a conversation, it may be a part of a product
+            roles.setdefault("system", "system")
     for role, usual in LAST_NAMES.items():
         if role not in roles and (found := next((n for n in usual if n in free and n not in empty), None)):
             roles[role] = found
     patterns = [(prefix, ascii_lowercase) for prefix in ("", "option", "choice", "answer")]
     patterns += [(prefix, marks) for prefix in ("option", "choice") for marks in ("0123456789", "123456789")]
-    for prefix, marks in patterns if "choices" not in roles else ():
+    for prefix, marks in patterns if "choices" not in roles and named.get("choices") != "" else ():
         options = tuple(takewhile(free.__contains__, (prefix + mark for mark in marks)))
         # Columns that are called just a and b are more often a problem's operands than its options.
         if len(options) >= (2 if prefix else 3):
@@ -134,7 +138,7 @@ def find_columns(
         columns = _match(names, named)
     shown = ", ".join(map(quoted, names[:20])) or "none"
     for role, value in named.items():
-        for name in _listed(value, role, names) or [value]:
+        for name in _listed(value, role, names) or [value] if value else ():
             if plain(name) not in map(plain, names):
                 raise CycleCoTError(
                     f"{source} has no column {name!r}, which --{role}_column names. Its columns are: {shown}."
@@ -142,7 +146,8 @@ def find_columns(
     if not columns.roles.keys() & {"question", "answer"} and any(_looks_like_data(str(name)) for name in names):
         raise CycleCoTError(
             f"{source} seems to have no header: it starts with {shown}. Add a first row that names the columns "
-            "'question' and 'answer'. If that is its header, pass --question_column and --answer_column."
+            f"{' and '.join(map(repr, needed))}. If that is its header, pass "
+            f"{' and '.join(f'--{role}_column' for role in needed)}."
         )
     for role in needed:
         if role not in columns.roles:

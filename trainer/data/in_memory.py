@@ -23,6 +23,8 @@ def as_records(rows: Any) -> list[Record]:
         raise CycleCoTError(f"A {type(rows).__name__} is no dataset here. Pass a Dataset or a list of rows.")
     if hasattr(rows, "features"):
         return hub.dataset_records(rows, "The dataset")
+    if hasattr(rows, "to_dict"):  # a DataFrame
+        rows = rows.to_dict("records")
     if odd := [row for row in rows if not isinstance(row, Mapping)]:
         raise CycleCoTError(f"A row must map columns to cells, and one is a {type(odd[0]).__name__}. Pass dicts.")
     return [Record(dict(row), number, "The dataset", "row") for number, row in enumerate(rows, 1)]
@@ -34,6 +36,8 @@ def task_of(examples: Sequence[Example], kind: AnswerKind | None = None) -> Task
         Draft(Record({}, number, "The dataset", "row"), one.question, one.answer, "", one.choices or [], [], "", False)
         for number, one in enumerate(examples, 1)
     ]
+    for example, draft in zip(examples, drafts, strict=True):
+        draft.is_class = example.reply == example.answer
     try:
         kind = settle_answers(drafts, kind, None, [])
     except CycleCoTError:  # answers of several kinds

@@ -13,10 +13,11 @@ from typing import Any
 
 from ...errors_cyclecot import CycleCoTError
 from . import hub, word_problems
-from .answers import infer_format, settle_answers
+from .answers import infer_format, settle_answers, take_whole_replies
 from .arguments import DataArguments
 from .benchmarks import BENCHMARKS
 from .columns import NEEDED, Columns, fitting, has_columns, named_columns, plain
+from .example import Example, transcript
 from .files import SUFFIXES, read_records
 from .records import Record
 from .rows import filled_columns, read_drafts
@@ -161,7 +162,7 @@ def load_own(
     """
     notes: list[str] = []
     trained = trained or {}
-    earlier = trained.get("question_columns") or {}
+    earlier = trained.get("task_columns") or {}
     is_in_memory, parts = parts is not None, parts or open_parts(args, notes, earlier)
     tables = {}
     for split, name in choose_parts(parts, args, test_only, needs_test, notes).items():
@@ -172,7 +173,9 @@ def load_own(
     filled = filled_columns(record for records in tables.values() for record in records)
     drafts = {}
     for split, records in tables.items():
-        named = named_columns(args) if strict_columns else fitting(named_columns(args), records[0].fields)
+        named = named_columns(args)
+        if not strict_columns:
+            named = {role: name for role, name in named.items() if not name} | fitting(named, records[0].fields)
         named = as_in_training(earlier, named, records, notes)
         try:
             drafts[split], columns = read_drafts(records, named, args.answer_kind, filled, notes)
@@ -185,16 +188,20 @@ def load_own(
     kind = settle_answers(everything, args.answer_kind or ("label" if are_known else None), args.decimal_mark, notes)
 
     target_format = args.target_format or infer_format(everything, kind)
-    if target_format == "verbatim" and not args.target_format:
+    if target_format == "verbatim" and not args.target_format and not trained:
         why = {"json": "are JSON", "label": "are labels"}.get(kind, "state no answer")
         notes.append(
-            f"The replies {why}, so their format is verbatim: a model learns them as written. "
+            f"The replies {why}, so the target format is verbatim: each reply as written. "
             '--target_format answer puts "The answer is" before them.'
         )
+    if (target_format, kind) == ("verbatim", "text"):
+        take_whole_replies(everything)
     splits = {split: [draft.example(target_format) for draft in part] for split, part in drafts.items()}
+    if test_only:
+        splits = {split: as_once_trained(part, trained, notes) for split, part in splits.items()}
 
     path, examples = Path(args.dataset).expanduser(), [example for part in splits.values() for example in part]
-    about: dict[str, Any] = {"columns": _question_columns(columns, records[0].fields)}
+    about: dict[str, Any] = {"columns": _columns_of_task(columns, records[0].fields)}
     if is_in_memory:
         name = title = args.dataset
     elif path.exists():
@@ -206,6 +213,9 @@ def load_own(
         name = title = args.dataset
         about |= {"hub_id": name, "hub_config": args.dataset_config}
     task = own_task(name, title, kind, examples, **about)
+    task = replace(task, system_prompt=task.system_prompt or trained.get("system_prompt"))
+    if known and test_only and not any(draft.answer in known for draft in everything):
+        notes.append("None of these answers is a label that the model learned. --answer_column names another column.")
     if task.labels and are_known:
         task = replace(task, labels=sorted({*known, *task.labels}))
     source = Source(task, task.title, splits, notes=notes, columns=columns.describe())
@@ -216,16 +226,28 @@ def load_own(
 def as_in_training(
     earlier: Mapping[str, str], named: Mapping[str, str], records: list[Record], notes: list[str]
 ) -> dict[str, str]:
-    """The columns that flags name, and else those that a model was trained on, if these rows have its questions."""
+    """The columns that flags name, and else those that a model was trained on, where these rows have them."""
     present = fitting(earlier, records[0].fields)
     if "context" not in named and plain(present.get("context", "-")) != plain(earlier.get("context", "-")):
         notes.append(f"The model was trained with the context {earlier['context']}, which these rows lack.")
-    return {**(present if "question" in {**present, **named} else {}), **named}
+    if "question" in present and "choices" not in earlier and "answer" in earlier:
+        present["choices"] = ""
+    return {**present, **named}
 
 
-def _question_columns(columns: Columns, names: Collection[str]) -> dict[str, str]:
+def as_once_trained(examples: list[Example], trained: Mapping[str, Any], notes: list[str]) -> list[Example]:
+    """A checkpoint that records no kind of answer is from a release which made each chat one user turn."""
+    is_former = trained.get("task_name") not in (None, *BUILT_IN) and not trained.get("answer_kind")
+    if not is_former or not any(example.history for example in examples):
+        return examples
+    notes.append("Each chat is joined into one user turn, as the release that trained this model did it.")
+    return [replace(one, question=transcript(one.question, one.history), history=None) for one in examples]
+
+
+def _columns_of_task(columns: Columns, names: Collection[str]) -> dict[str, str]:
     """As the flags would name them."""
     spelled = {plain(name): name for name in names}
-    found = {role: (name,) for role in ("question", "choices") if (name := columns.roles.get(role))}
+    found = {role: (name,) for role in ("question", "choices", "answer") if (name := columns.roles.get(role))}
+    found = {role: names for role, names in found.items() if role == "question" or names != found["question"]}
     roles = found | ({"context": columns.contexts} if columns.contexts else {})
     return {role: ",".join(spelled.get(name, name) for name in its_names) for role, its_names in roles.items()}

@@ -11,7 +11,7 @@ from .columns import named_columns
 from .example import Example
 from .in_memory import as_records
 from .loading import load_data
-from .own_data import BUILT_IN, as_in_training, choose_parts, open_parts
+from .own_data import BUILT_IN, as_in_training, as_once_trained, choose_parts, open_parts
 from .records import Record
 from .rows import RowReader, filled_columns, to_example
 
@@ -26,20 +26,23 @@ def load_questions(
         examples = load_data(args).split("test")
         return as_records([example.to_dict() for example in examples]), examples
     notes: list[str] = []
-    earlier, needed = trained.get("question_columns") or {}, ["question"]
+    earlier, needed = dict(trained.get("task_columns") or {}), ["question"]
     if rows is None:
         parts = open_parts(args, notes, earlier, needed)
         [name] = choose_parts(parts, args, True, True, notes).values()
         records = parts[name]()
     else:
-        records = as_records(
-            [{"question": row} if isinstance(row, str) else row for row in rows] if isinstance(rows, list) else rows
-        )
+        records = as_records(list(map(_as_row, rows)) if isinstance(rows, list | tuple) else rows)
     if not records:
         raise CycleCoTError(f"{args.dataset} has no rows. It needs questions, in a table below a header.")
     named = as_in_training(earlier, named_columns(args), records, notes)
+    if "question" not in named and len(records[0].fields) > 1 and any("the header is on" in note for note in notes):
+        raise CycleCoTError(  # one known name is too little to tell a header from a row
+            f"{args.dataset} has no column of questions in its first row. Name it with --question_column."
+        )
     reader = RowReader(records, named, None, filled_columns(records), needed)
     examples = [replace(reader.read_question(record), id=record.where) for record in records]
+    examples = as_once_trained(examples, trained, notes)
     read = {
         role: name
         for role, name in reader.columns.describe().items()
@@ -53,6 +56,10 @@ def load_questions(
     for note in notes:
         logger.warning("Note: %s", note)
     return records, examples
+
+
+def _as_row(row: Any) -> Any:
+    return {"question": row} if isinstance(row, str) else {"messages": row} if isinstance(row, list) else row
 
 
 def has_answer(row: Any) -> bool:

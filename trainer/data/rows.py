@@ -7,14 +7,14 @@ from contextlib import suppress
 from typing import Any, get_args
 
 from ...errors_cyclecot import CycleCoTError
-from .answers import Draft, infer_format, is_closed_set, settle_answers
+from .answers import YES_NO, Draft, infer_format, is_closed_set, settle_answers, take_whole_replies
 from .cells import as_answers, as_json, as_options, as_passage, as_text, is_empty, is_json, other_option_fields
 from .columns import COMPLETIONS, CONVERSATIONS, NEEDED, Columns, find_columns, plain
 from .conversations import as_question, as_turns, last_reply, messages_in
 from .example import AnswerKind, Example, Message, TargetFormat
 from .preferences import without_rejected
 from .records import Record, quoted
-from .statements import split_marked, steps_and_answer
+from .statements import split_marked, stated_answer, steps_and_answer
 
 _TOTALS = re.compile(r"(?:grand |sub)?totals?:?|sum:?|average:?", re.IGNORECASE)
 _PLURALS = ("answers", "targets")
@@ -37,6 +37,8 @@ class RowReader:
         self.columns: Columns = find_columns(self.names, named, records[0].source, filled, needed)
         self.roles, self.spelled = self.columns.roles, {plain(name): name for name in self.names}
         self._take_own_columns(records)
+        if "rationale" not in named and self._has_replies_beside_labels(records):
+            del self.roles["rationale"]
         self.used = self.columns.used
         self.passed_over: dict[str, None] = {}  # what the columns in use hold and no example does
         self.is_plural = self.roles.get("answer") in _PLURALS
@@ -45,6 +47,20 @@ class RowReader:
             isinstance(cell, (list, dict)) and not messages_in(cell) and as_answers(cell, self.is_plural) is None
             for cell in answers
         )
+
+    def _has_replies_beside_labels(self, records: list[Record]) -> bool:
+        """As in a file of tickets, where an agent's reply is not the way to the ticket's category."""
+        if self.roles.get("rationale") not in COMPLETIONS or "answer" not in self.roles:
+            return False
+        columns = [self.spelled[self.roles[role]] for role in ("answer", "rationale")]
+        labels, replies = ([str(record.fields.get(name)).strip() for record in records] for name in columns)
+        is_words = self.roles["answer"] in _CLASSES or all(re.search(r"[^\W\d]{2}", label) for label in labels)
+        stating = sum(
+            bool(stated_answer(reply)) or reply.rstrip(".").endswith(label)
+            for label, reply in zip(labels, replies, strict=True)
+        )
+        is_yes_no = {label.casefold() for label in labels} <= YES_NO.keys()
+        return is_words and not is_yes_no and is_closed_set(labels) and stating < len(records) / 2
 
     def _take_own_columns(self, records: list[Record]) -> None:
         """`history` and `reply` as `cyclecot data` prints them. With other contents, they are some other columns."""
@@ -116,7 +132,7 @@ class RowReader:
         draft.rationale = "\n".join(filter(None, [reasoning, steps]))
         if rationale := self._rationale(row.get("rationale"), asked):
             self._pass_over("answer", part=draft.rationale not in ("", rationale) and "the steps")
-            is_whole = self.roles["rationale"] in _REPLIES and not is_reply
+            is_whole = self.roles["rationale"] in _REPLIES and not is_reply and draft.answer in rationale
             draft.rationale, draft.written = rationale, rationale if is_whole else f"{rationale}\n{worked}"
             draft.is_bare_reply = False
         if reply := as_text(row.get("reply"), "reply"):
@@ -216,7 +232,7 @@ def read_drafts(
     drafts = list(map(reader.read, kept.values()))
     ids = {draft.id for draft in drafts}
     uses_ids = "" not in ids and len(ids) == len(drafts)
-    if "id" in named and not uses_ids:
+    if named.get("id") and not uses_ids:
         counts = Counter(draft.id for draft in drafts)
         first = next(draft for draft in drafts if not draft.id or counts[draft.id] > 1)
         what = f"the id {quoted(first.id)} comes again" if first.id else "the id is empty"
@@ -260,8 +276,11 @@ def to_examples(rows: Iterable[Mapping[str, Any]], target_format: TargetFormat |
     drafts = [draft for draft, _ in read]
     if target_format is None and read:
         kind = Counter(kind for _, kind in read).most_common(1)[0][0]
-        is_closed = kind == "text" and is_closed_set([draft.answer for draft in drafts])
-        target_format = infer_format(drafts, "label" if is_closed else kind)
+        may_be_labels = kind == "text" or (kind == "number" and drafts[0].is_class)
+        kind = "label" if may_be_labels and is_closed_set([draft.answer for draft in drafts]) else kind
+        target_format = infer_format(drafts, kind)
+        if (target_format, kind) == ("verbatim", "text"):
+            take_whole_replies(drafts)
     return [draft.example(target_format or "answer") for draft in drafts]
 
 

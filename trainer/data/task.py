@@ -49,7 +49,9 @@ class Task:
     target_format: TargetFormat = "answer"
     labels: list[str] | None = None  # for the kind label
     system_prompt: str | None = None
-    columns: dict[str, str] = field(default_factory=dict)  # of a user's data, by role: those that make up a question
+    columns: dict[str, str] = field(
+        default_factory=dict
+    )  # of a user's data, by role: those that its rows were read from
 
 
 def usual_task(name: str, title: str, kind: AnswerKind, version: int = 1, **fields: Any) -> Task:

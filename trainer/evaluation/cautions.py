@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from ..data import Data, Example
+from ..data.in_memory import NAME as IN_MEMORY
 from ..data.own_data import BUILT_IN
 from ..data.splits import question_key, rank
 from ..generation.loading import Reasoner
@@ -44,6 +45,6 @@ def seen_in_training(reasoner: Reasoner, data: Data, examples: Sequence[Example]
         count = sum(_hash(example) in hashes for example in examples)
         said = f"The model was trained on {count:,} of these {len(examples):,} rows, so this score is too high."
         return f"{said} {way_out}" if count else None
-    if reasoner.task_name == data.task.name and data.testing.is_whole:
+    if reasoner.task_name == data.task.name != IN_MEMORY and data.testing.is_whole:
         return f"The model was trained on a file of this name. If it is the same, this score is too high. {way_out}"
     return None

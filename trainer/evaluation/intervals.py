@@ -4,7 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Hashable, Sequence
 from fractions import Fraction
-from statistics import NormalDist
+from statistics import NormalDist, fmean, stdev
 
 Z = NormalDist().inv_cdf(0.975)
 RESAMPLES = 10_000
@@ -31,6 +31,12 @@ def difference_interval(differences: Sequence[Fraction]) -> tuple[float, float]:
     variance = (float(sum(difference**2 for difference in differences)) + 1) / n - mean**2
     reach = Z * math.sqrt(variance / n)
     return max(-1.0, mean - reach), min(1.0, mean + reach)
+
+
+def mean_interval(values: Sequence[float]) -> tuple[float, float, float]:
+    """The mean and its normal 95 % interval, which one value leaves open."""
+    reach = Z * stdev(values) / math.sqrt(len(values)) if len(values) > 1 else math.inf
+    return fmean(values), fmean(values) - reach, fmean(values) + reach
 
 
 def resampled_interval(values: Sequence[Fraction], families: Sequence[Hashable]) -> tuple[float, float]:

@@ -8,13 +8,13 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from numbers import Real
 from pathlib import Path
-from statistics import fmean, stdev
+from statistics import fmean
 from typing import Any
 
 from ...errors_cyclecot import CycleCoTError
 from ..system.flags import flag
 from ..system.names import short_name
-from .intervals import Z
+from .intervals import mean_interval
 from .predictions import Line
 from .results import by_question
 
@@ -85,8 +85,7 @@ class Metric:
     def summarise(self, lines: Sequence[Line]) -> dict[str, Any]:
         """Of lines that have their `score`. The interval is the normal one."""
         values = [fmean(line["score"] for line in group) for group in by_question(lines)]
-        mean, reach = fmean(values), Z * stdev(values) / math.sqrt(len(values)) if len(values) > 1 else None
-        low, high = (None, None) if reach is None else (mean - reach, mean + reach)
+        mean, low, high = (number if math.isfinite(number) else None for number in mean_interval(values))
         return {"metric": self.name, "score": mean, "score_ci_low": low, "score_ci_high": high}
 
 

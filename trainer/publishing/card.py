@@ -55,7 +55,7 @@ def write_card(
     shown = [*_shown_settings(config_class, config), "dtype"]
     name, summary = DRAFT if config.get("states_position") == "draft" else (method.title, method.summary)
     title = short_name(task.title) if task else "its author's data"
-    layout = _layout(config.get("question_columns") or {})
+    layout = _layout(config.get("task_columns") or {})
     settings = {name: config.get(name) for name in (*shown, "answer_kind", "chat_template_kwargs")} | (training or {})
     if config.get("model_type") != CycleCoTConfig.model_type:
         notes = [f"Its class {config['architectures'][0]} changes the method, as custom_cyclecot.py shows.", *notes]

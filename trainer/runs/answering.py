@@ -126,10 +126,12 @@ def predict(
     ):
         lines = _answer(reasoner, asked, generation, Path(folder), overwrite)
         kind, labels = args.answer_kind or _kind_of(trained), trained.get("answer_labels")
+        is_free = (kind, trained.get("target_format")) == ("text", "verbatim")
+        kind = "reply" if is_free else kind
         answers = {one.id: _vote(line, one, kind, labels) for one, line in zip(asked, lines, strict=True)}
         table = _with_answers(records, [answers.get(example.id, (None, None)) for example in examples])
         if path is not None:
-            write_table(path, table)
+            write_table(path, table, like=Path(args.dataset).expanduser())
             shutil.rmtree(folder)
     if cut_off := sum(line["cut_off"] for line in lines):
         logger.warning("%d of the answers were cut off. Raise --max_new_tokens for more.", cut_off)

@@ -13,6 +13,7 @@ from ...errors_cyclecot import CycleCoTError
 from ...methods_cyclecot import DEFAULT_METHOD, METHODS
 from ..data.own_data import BUILT_IN
 from ..data.task import is_usual
+from ..generation.loading import task_settings
 from ..training.arguments import DefaultEpochs
 from ..training.checkpoints import asks_for_newest, asks_to_resume
 from .folder import RUN_FILE
@@ -35,6 +36,8 @@ def take_from_checkpoint(flags: Flags) -> None:
         raise CycleCoTError("This run would replace its own --start_from. Choose another --output_dir.")
     if run.num_train_thoughts or (run.rationales != "given" and run.only_reinforces):
         raise CycleCoTError("--start_from skips the stage that --rationales and --num_train_thoughts are for.")
+    if "model_type" not in task_settings(run.start_from):
+        raise CycleCoTError(f"{run.start_from} is an ordinary model, not a checkpoint. Give it as --base_model.")
     with explained(run.start_from):
         config = stored_config(flags.model_class.config_class, source, revision=revision)
     if config.bundled:
@@ -57,7 +60,7 @@ def take_from_checkpoint(flags: Flags) -> None:
     if data.dataset == config.task_name or not {data.dataset, config.task_name} & set(BUILT_IN):
         if data.eval_dataset in BUILT_IN:
             raise CycleCoTError(f"{data.eval_dataset} has its own instructions. Score on it later, with cyclecot eval.")
-        kept = ["assistant_instruction", "system_prompt"]
+        kept = ["assistant_instruction"]
         kept += ["base_instruction"] * (
             run.only_reinforces or not is_usual(config.base_instruction)
         )  # labels may change

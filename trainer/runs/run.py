@@ -13,7 +13,7 @@ from ...checkpoint_cyclecot import subclasses
 from ...errors_cyclecot import CycleCoTError
 from ...modeling_cyclecot import CycleCoTForCausalLM
 from ...sources_cyclecot import module_for
-from ..data import Data, Example, load_data
+from ..data import Data, Example
 from ..evaluation.comparison import compare_controls, compare_predictions
 from ..evaluation.controls import Control
 from ..evaluation.intervals import shown_difference
@@ -30,7 +30,7 @@ from . import dry_run
 from .folder import BASE_FOLDER, CHECK_FOLDER, RunFolder, settings_of
 from .recipes import custom_defaults, flags_from, run_parser, with_recipe
 from .settings import Flags
-from .stages import load_model, new_model, train_model, training_rows
+from .stages import data_of_run, load_model, new_model, train_model, training_rows
 
 logger = logging.getLogger(__name__)
 
@@ -69,6 +69,8 @@ def train(
         >>> result = train(dataset="word_problems", max_train_samples=8, max_eval_samples=4, output_dir="out")
         >>> accuracy = result.results["accuracy"]
     """
+    if not isinstance(settings.get("dataset", ""), str | os.PathLike):
+        raise CycleCoTError("train takes a dataset's name or path. For rows in memory, use CycleCoTTrainer.")
     custom = {name: settings.pop(name) for name in custom_defaults(model_class) if name in settings}
     custom |= {"metric": settings.pop("metric")} if not isinstance(settings.get("metric"), str | None) else {}
     flags = flags_from(with_recipe(config, run_parser().checked(settings, "the call")) | custom, model_class)
@@ -89,7 +91,7 @@ def run(flags: Flags, on_scored: Callable[[RunResult], None] = lambda result: No
             module_for(flags.model_class.config_class, flags.model_class)
         except CycleCoTError as error:
             raise CycleCoTError(f"Nobody could load a pushed {flags.model_class.__name__}: {error}.") from None
-    data = load_data(flags.data)
+    data = data_of_run(flags)
     rows, validation = training_rows(flags, data)
     folder = RunFolder(flags, settings_of(flags, data.train_task, [rows, validation]))
     fresh = run.overwrite or not folder.finished
@@ -142,7 +144,7 @@ def _check_repository(flags: Flags, folder: RunFolder) -> str:
 
 
 def describe_run(flags: Flags) -> str:
-    data = load_data(flags.data)
+    data = data_of_run(flags)
     rows, validation = training_rows(flags, data)
     kind = type(flags.model_class.__name__, (flags.model_class,), {"backbone_class": RandomBackbone})
     options = flags.backbones.loading_options(flags.training.device)

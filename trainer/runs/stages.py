@@ -13,10 +13,10 @@ from ...backbones_cyclecot import LoadOptions
 from ...checkpoint_cyclecot import stored_config
 from ...configuration_cyclecot import CycleCoTConfig
 from ...modeling_cyclecot import CycleCoTForCausalLM
-from ..data import Data, Example
+from ..data import Data, Example, load_data
 from ..data.arguments import template_options
 from ..evaluation.cautions import record_training
-from ..generation.loading import thinking_as_in
+from ..generation.loading import task_settings, thinking_as_in
 from ..system.sharding import shard_base
 from ..training.callbacks import AtStart
 from ..training.experimental.rationales import self_written
@@ -30,6 +30,11 @@ from .resolving import BACKBONES
 from .settings import Flags
 
 logger = logging.getLogger(__name__)
+
+
+def data_of_run(flags: Flags) -> Data:
+    start = flags.run.start_from
+    return load_data(flags.data, trained=task_settings(start) if start else None)
 
 
 def training_rows(flags: Flags, data: Data) -> tuple[list[Example], list[Example]]:

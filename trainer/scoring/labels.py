@@ -8,8 +8,10 @@ from .statements import plain_text, sentences, statements
 from .words import tokens
 
 
-def _key(text: str) -> str:
-    return " ".join(tokens(text)) or text.strip()
+@lru_cache(maxsize=4096)
+def label_key(text: str) -> str:
+    """Equal for spellings of one label."""
+    return " ".join(tokens(plain_text(text))) or text.strip()
 
 
 @lru_cache(maxsize=8)
@@ -20,7 +22,7 @@ def _index(labels: tuple[str, ...]) -> tuple[dict[str, str], re.Pattern[str]]:
     pattern = (
         rf"(?P<denied>\b(?:not|no|than|isn't)(?: an?| the| about)? \W?)??(?<![\w+#-])(?P<label>{names})(?![\w+#-]|\.\d)"
     )
-    return {_key(plain_text(label)): label for label in labels}, re.compile(pattern, re.IGNORECASE)
+    return {label_key(label): label for label in labels}, re.compile(pattern, re.IGNORECASE)
 
 
 def read_label(completion: str, labels: Sequence[str], is_whole_set: bool = True) -> str | None:
@@ -29,14 +31,14 @@ def read_label(completion: str, labels: Sequence[str], is_whole_set: bool = True
         return completion.strip()
     by_words, pattern = _index(tuple(labels))
     text = plain_text(completion)
-    stated = next((one.text for one in statements(text) if not one.is_remark or _key(one.text) in by_words), None)
+    stated = next((one.text for one in statements(text) if not one.is_remark or label_key(one.text) in by_words), None)
     for part in (text, stated, *sentences(stated or text)[:1]):
-        if part and _key(part) in by_words:
-            return by_words[_key(part)]
+        if part and label_key(part) in by_words:
+            return by_words[label_key(part)]
     if not is_whole_set:
         return None
     for part in filter(None, [*sentences(stated or "")[:1], text]):
-        named = {by_words.get(_key(found["label"])) for found in pattern.finditer(part) if not found["denied"]}
+        named = {by_words.get(label_key(found["label"])) for found in pattern.finditer(part) if not found["denied"]}
         if named:
             return named.pop() if len(named) == 1 else None
     return None

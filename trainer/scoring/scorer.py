@@ -56,6 +56,8 @@ def score_answer(
 
 def read_answer(completion: str, kind: str, choices: Sequence[str] | None = None) -> str | None:
     """The prediction, where there is no gold answer. Free text stays as it was written."""
+    if kind == "reply":  # all that follows any thinking
+        return reply(completion).strip() or None
     if kind == "text" or (kind == "label" and not choices):
         text = reply(completion).strip()
         stated = next((one.text for one in statements(text, as_written=True) if not one.is_remark), "")
@@ -139,6 +141,8 @@ def _score(written: str, answer: str, choices: Sequence[str], kind: str) -> Verd
     if kind == "json":
         found = read_json(written, gold)
         return Verdict(found, found == gold)
+    if kind == "text" and written.strip() == answer.strip():  # whatever it seems to state
+        return Verdict(gold, True)
     text, shape = plain_text(written), _plain_gold(answer)
     if kind == "number":
         return _score_number(text, shape, gold)

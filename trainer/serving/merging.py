@@ -12,7 +12,7 @@ from ..publishing.markdown import inline
 from ..system.names import short_name
 from ..system.storage import write_text
 
-OF_TASK = ("task_name", "answer_kind", "answer_labels", "question_columns")
+OF_TASK = ("task_name", "answer_kind", "answer_labels", "task_columns", "target_format")
 OF_PROMPT = ("base_instruction", "base_chat_template", "system_prompt", "chat_template_kwargs")
 README = """\
 # {base}, fine-tuned

@@ -6,6 +6,7 @@ from dataclasses import astuple
 from ...errors_cyclecot import CycleCoTError, OutOfReachError
 from ..data import Data, DataArguments, Example, load_data
 from ..evaluation.cautions import too_few_rows
+from ..evaluation.metrics import MetricArguments
 from ..evaluation.results import read_results
 from ..evaluation.runner import examples_to_score
 from ..runs.folder import RUN_FILE, settings_of
@@ -82,6 +83,10 @@ class Plan:
             data = self._load(scoring.data_arguments(run))
             examples = examples_to_score(data, scoring.split, scoring.max_samples)
             self._cautions.update(filter(None, [too_few_rows(data, examples, scoring.split)]))
+            if metric := MetricArguments(**scoring.metric).load_metric():
+                metric.try_on(examples[0])
+            elif (data.task.kind, data.task.target_format) == ("text", "verbatim"):
+                self._cautions.add("Free replies seldom match word for word. --metric gives a measure of your own.")
             generation = scoring.generation_arguments(run)
             if stored := record.get("scores", {}).get(scoring.id):
                 self._refuse(run, change_in_score(stored, data, examples, generation))

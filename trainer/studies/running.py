@@ -74,7 +74,9 @@ def keep_best(grid: Grid) -> Path | None:
         shutil.rmtree(folder, ignore_errors=True)  # an earlier winner, whose run is kept
         return None
     best = order[0]
-    run = max(zip(best.runs, best.validations, strict=True), key=lambda pair: pair[1]["accuracy"])[0]
+    run = max(
+        zip(best.runs, best.validations, strict=True), key=lambda pair: pair[1].get("score", pair[1]["accuracy"])
+    )[0]
     if not (records.workplace(run) / RESULTS_FILE).is_file():  # it was trained on another machine
         return None
     base = next((records.workplace(cell.runs[0]) for cell in order if not cell.is_trained), None)

@@ -30,6 +30,7 @@ WITHOUT_EFFECT_ON_TRAINING = {*OF_MACHINE, *OF_GENERATION, "max_eval_samples", "
 OF_DATA = {item.name for item in fields(DataArguments)}
 OF_ANY_DATA = {"base_instruction", "assistant_instruction", "answer_kind", "system_prompt", "chat_template_kwargs"}
 # The others describe a user's own.
+OF_METRIC = {"metric", "metric_key"}
 OF_BASE = {"base_model", "base_revision", "dtype", "bf16", "fp16", "load_in_8bit", "load_in_4bit"}
 
 
@@ -59,6 +60,8 @@ class Run:
         if method not in METHODS:
             return cls({"method": method} | only(settings, OF_BASE), machine)
         used = settings.keys() - WITHOUT_EFFECT_ON_TRAINING - unused_by(method)
+        if not settings.get("reinforce_steps") and settings.get("metric_for_best_model") != "score":
+            used -= OF_METRIC
         return cls({"method": method, "dataset": dataset, "seed": seed} | only(settings, used), machine)
 
     @property
@@ -92,6 +95,7 @@ class Scoring:
     max_samples: int | None
     data: Settings
     generation: Settings
+    metric: Settings
 
     @classmethod
     def of(cls, dataset: str, test: str, split: str, thoughts: str, settings: Settings) -> "Scoring":
@@ -100,13 +104,15 @@ class Scoring:
         else:
             data = {"dataset": dataset} | only(settings | {"eval_dataset": None if test == dataset else test}, OF_DATA)
         generation = only(settings, OF_GENERATION - OF_MACHINE)
-        return cls(
-            test, split, thoughts, settings.get("max_eval_samples"), only(data, OF_DATA - OF_MACHINE), generation
-        )
+        limit, metric = settings.get("max_eval_samples"), only(settings, OF_METRIC)
+        return cls(test, split, thoughts, limit, only(data, OF_DATA - OF_MACHINE), generation, metric)
 
     @cached_property
     def id(self) -> str:
-        return _name([self.test, self.thoughts], [self.split, self.max_samples, self.data, self.generation])
+        return _name(
+            [self.test, self.thoughts],
+            [self.split, self.max_samples, self.data, self.generation, *filter(None, [self.metric])],
+        )
 
     def data_arguments(self, run: Run) -> DataArguments:
         return DataArguments(**self.data, **only(run.machine, OF_DATA))

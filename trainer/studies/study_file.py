@@ -42,7 +42,6 @@ DECIDED = {
     **dict.fromkeys(("dataset", "eval_dataset"), "List it under datasets, or give --dataset."),
     **dict.fromkeys(("seed", "data_seed"), "List it under seeds."),
     **dict.fromkeys(("method", "controls"), "Give it to an entry of methods."),
-    **dict.fromkeys(("metric", "metric_key"), "Score a run's predictions with `cyclecot score --metric`."),
     "score_base": f"Add a method with `method: {ZERO_SHOT}`.",
     **dict.fromkeys(("output_dir", "resume_from_checkpoint", "overwrite", "dry_run"), "Leave it out."),
     **dict.fromkeys(("push_to_hub", "hub_model_id", "hub_token"), "Upload a run's folder with `cyclecot push`."),

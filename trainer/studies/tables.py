@@ -100,6 +100,11 @@ def accuracy(cells: Cells, test: str, rows: list[Cell]) -> Table:
                 "The paper's, %": "" if cell.paper is None else f"{cell.paper:.2f}",
                 "Seeds": (str(finished) if finished == cell.seeds else f"{finished} of {cell.seeds}") * cell.is_trained,
                 **{f"Against {name}": shown_difference(*change) if change else "" for name, change in changes.items()},
+                **(
+                    {cell.scores[0]["metric"]: f"{cell.mean('score'):.4g}"}
+                    if finished and "metric" in cell.scores[0]
+                    else {}
+                ),
                 "Validation lm": "" if lm is None else f"{lm:.4f}",
                 "Tokens": f"{cell.mean('tokens_per_answer'):.0f}" if finished else "",
                 "Cut off, %": f"{100 * cell.cut_off:.1f}" if finished else "",

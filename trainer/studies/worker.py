@@ -10,7 +10,9 @@ from ...checkpoint_cyclecot import WEIGHTS
 from ..data import BENCHMARKS, Data, Example, load_data
 from ..data.splits import question_key
 from ..evaluation.controls import Control
-from ..evaluation.predictions import read_predictions
+from ..evaluation.folder import finished_lines
+from ..evaluation.metrics import MetricArguments
+from ..evaluation.predictions import PREDICTIONS_FILE, read_predictions
 from ..evaluation.runner import encode_questions, evaluate_model, examples_to_score
 from ..generation.loading import LoadArguments, Reasoner, load_reasoner
 from ..runs.folder import RunFolder, settings_of
@@ -28,7 +30,7 @@ logger = logging.getLogger(__name__)
 
 FEWEST_FAMILIES = 20
 FIGURES = ("accuracy", "n", "ci_low", "ci_high", "answers", "no_answer", "cut_off", "tokens_per_answer")
-KEPT = (*FIGURES, "seconds_per_answer", "thoughts", "generation", "model", "versions", "macro_f1")
+KEPT = (*FIGURES, "seconds_per_answer", "thoughts", "generation", "model", "versions", "macro_f1", "metric", "score")
 
 
 def work(task: Task, records: Records) -> None:
@@ -111,6 +113,7 @@ def _score(
     examples = examples_to_score(data, scoring.split, scoring.max_samples)
     with reasoner.with_task(data):
         options: dict[str, Any] = {"split": scoring.split, "max_samples": scoring.max_samples}
+        options["metric"] = MetricArguments(**scoring.metric).load_metric()
         results = evaluate_model(reasoner, data, scoring.generation_arguments(run), folder, **options, control=control)
         trained_on = set(map(question_key, seen))
         score = {name: results[name] for name in KEPT if name in results} | {
@@ -119,6 +122,8 @@ def _score(
             "also_in_training": sum(question_key(example) in trained_on for example in examples),
             "hardware": hardware_name(reasoner.model.device),
         }
+        if scoring.metric:
+            score["scores"] = " ".join(f"{line['score']:.6g}" for line in finished_lines(folder / PREDICTIONS_FILE))
         score |= _families(data, scoring.split, examples)
         records.add(run, "scores", scoring.id, score)
         if task.aligns(scoring):

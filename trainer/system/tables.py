@@ -15,7 +15,7 @@ from .storage import replacing, write_text
 Rows = Sequence[dict[str, Any]]
 
 SUFFIXES = (".csv", ".jsonl", ".parquet")
-_FORMULA = re.compile(r"[\t\r]|\s*(?:[=@]|[-+](?!\d*\.?\d+(?:[eE][-+]?\d+)?\Z))")
+_FORMULA = re.compile(r"[\t\r]|\s*(?:[=@]|[-+](?![\d.,]*\d(?:[eE][-+]?\d+)?\Z))")
 _LINE_BREAKS = {code: f"\\u{code:04x}" for code in (0x85, 0x2028, 0x2029)}  # `str.splitlines` breaks at these too
 
 
@@ -24,16 +24,22 @@ def check_writable(path: Path) -> None:
         raise CycleCoTError(f"{path} cannot be written as a table. Name a file that ends in {', '.join(SUFFIXES)}.")
 
 
-def write_table(path: Path, rows: Rows) -> None:
+def write_table(path: Path, rows: Rows, like: Path) -> None:
+    """`like` is where the rows came from. Of a Parquet file, the columns keep their types."""
     if path.suffix.lower() == ".parquet":
         import pyarrow
-        import pyarrow.parquet
+        from pyarrow import parquet
 
-        table = pyarrow.table({name: _arrow_column([row.get(name) for row in rows]) for name in _columns(rows)})
+        given = parquet.read_table(like).columns if like.suffix.lower() == ".parquet" and like.is_file() else []
+        names = _columns(rows)
+        added = [_arrow_column([row.get(name) for row in rows]) for name in names[len(given) :]]
         with replacing(path) as partial:
-            pyarrow.parquet.write_table(table, partial)
+            parquet.write_table(pyarrow.table([*given, *added], names), partial)
+    elif path.suffix.lower() == ".csv":
+        text = to_csv(rows)
+        write_text(path, text if text.isascii() else f"\ufeff{text}")  # by which Excel knows UTF-8
     else:
-        write_text(path, to_csv(rows) if path.suffix.lower() == ".csv" else to_json_lines(rows))
+        write_text(path, to_json_lines({name: None if x != x else x for name, x in row.items()} for row in rows))
 
 
 def to_json_lines(rows: Any) -> str:
@@ -72,7 +78,7 @@ def _arrow_column(values: list[Any]) -> Any:
 
     try:
         column = pyarrow.array(values)
-        if "struct<>" not in str(column.type):  # Parquet has no empty objects
+        if "struct<>" not in str(column.type) and column.type != pyarrow.null():  # Parquet has no empty objects
             return column
     except (pyarrow.ArrowException, OverflowError, UnicodeError):
         pass

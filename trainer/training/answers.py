@@ -49,6 +49,7 @@ class Answers:
             raise CycleCoTError("macro_f1 is for answers of the kind label. Choose by accuracy.")
         if args.metric_for_best_model and sets:
             args.metric_for_best_model = f"{named or sets[0]}_{best}"
+        self.best = best
         self.wanted = bool(compute_metrics) or best not in LOSS_TERMS
 
     def completions(self, examples: Sequence[Example], like: Rows | None) -> list[Any]:
@@ -79,4 +80,7 @@ class Answers:
         return measured
 
     def validate(self, rows: Rows) -> dict[str, Any]:
-        return self.metrics(rows.examples, self.completions(rows.examples, rows)) if self.wanted else {}
+        measured = self.metrics(rows.examples, self.completions(rows.examples, rows)) if self.wanted else {}
+        if self.best not in (known := [*LOSS_TERMS, *measured]):
+            raise CycleCoTError(f"metric_for_best_model must be one of {', '.join(known)}, not {self.best}.")
+        return measured

@@ -28,6 +28,14 @@ class AtStart(TrainerCallback):
             self.action()
 
 
+class StopOnOneSet(EarlyStoppingCallback):
+    """Each validation set is reported alone, and the parent would warn of all but one."""
+
+    def on_evaluate(self, args: TrainingArguments, state: Any, control: Any, metrics: Any, **kwargs: Any) -> None:  # type: ignore[override]
+        if f"eval_{args.metric_for_best_model}" in metrics:
+            super().on_evaluate(args, state, control, metrics, **kwargs)
+
+
 class SaveAfterValidation(TrainerCallback):
     """Any validation may find the best model, so each needs its checkpoint."""
 

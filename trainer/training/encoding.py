@@ -14,6 +14,7 @@ from ...errors_cyclecot import CycleCoTError
 from ...modeling_cyclecot import Counts, CycleCoTForCausalLM
 from ...prompts_cyclecot import History, PromptFormat
 from ..data import DataArguments, Example
+from ..data.in_memory import as_records
 from ..data.questions import has_answer, load_questions
 from ..data.rows import to_examples, unused_fields
 from ..data.splits import cut_validation
@@ -47,23 +48,24 @@ def encode(prompts: PromptFormat, question: str, target: str, history: History |
     return Row(np.array(prompt + reply, dtype=np.int32), len(prompt))
 
 
-def as_examples(dataset: Iterable[Example | Mapping[str, Any]]) -> list[Example]:
+def as_examples(dataset: Iterable[Example | Mapping[str, Any]], target_format: Any = None) -> list[Example]:
     if isinstance(dataset, str | Mapping) or not hasattr(dataset, "__len__"):
         raise CycleCoTError(f"A {type(dataset).__name__} is no dataset here. Pass a Dataset or a list of rows.")
-    rows = list(dataset)
-    read = iter(to_examples(row for row in rows if not isinstance(row, Example)))
+    is_table = hasattr(dataset, "features") or hasattr(dataset, "to_dict")
+    rows: list[Any] = [record.fields for record in as_records(dataset)] if is_table else list(dataset)
+    read = iter(to_examples((row for row in rows if not isinstance(row, Example)), target_format))
     examples = [row if isinstance(row, Example) else next(read) for row in rows]
     if note := unused_fields([row for row in rows if not isinstance(row, Example)]):
         logger.warning("Note: %s", note)
     return examples
 
 
-def with_or_without_answers(dataset: Any) -> tuple[list[Example], bool]:
+def with_or_without_answers(dataset: Any, trained: Mapping[str, Any]) -> tuple[list[Example], bool]:
     """The examples, and whether they have gold answers."""
     first = next(iter(dataset), None) if hasattr(dataset, "__len__") else None
     if isinstance(dataset, str | Mapping) or first is None or isinstance(first, Example) or has_answer(first):
-        return as_examples(dataset), True
-    return load_questions(DataArguments("the dataset"), {}, dataset)[1], False
+        return as_examples(dataset, trained.get("target_format")), True
+    return load_questions(DataArguments("the dataset"), trained, dataset)[1], False
 
 
 def with_validation(examples: list[Example]) -> tuple[list[Example], list[Example]]:

@@ -15,7 +15,7 @@ def settings_for(task: Task) -> dict[str, Any]:
     return {
         **{name: getattr(task, name) for name in ("base_instruction", "assistant_instruction", "system_prompt")},
         **{"task_name": task.name, "answer_kind": task.kind, "answer_labels": task.labels},
-        "question_columns": task.columns or None,
+        **{"task_columns": task.columns or None, "target_format": task.target_format},
     }
 
 

@@ -14,7 +14,7 @@ from accelerate.data_loader import prepare_data_loader
 from accelerate.utils import broadcast
 from torch import Tensor
 from torch.utils.data import DataLoader
-from transformers import EvalPrediction, PreTrainedTokenizerBase, TrainerCallback
+from transformers import EarlyStoppingCallback, EvalPrediction, PreTrainedTokenizerBase, TrainerCallback
 from transformers.modeling_outputs import CausalLMOutputWithPast
 from transformers.trainer_utils import EvalLoopOutput, PredictionOutput
 
@@ -28,6 +28,7 @@ from ..system.private import OwnWrapping
 from ..system.sharding import is_sharded, shard_base
 from .answers import Answers
 from .arguments import CycleCoTTrainingArguments
+from .callbacks import StopOnOneSet
 from .checkpoints import asks_to_resume, check_same_run, find_checkpoint
 from .checks import check_setup, explained_settings
 from .encoding import (
@@ -102,12 +103,19 @@ class CycleCoTTrainer(Guarded, OwnWrapping, PublishingTrainer):
             raise CycleCoTError("model_init_kwargs are for a model that is given by its name. Leave them out.")
         check_setup(model, args, processing_class, others)
         self.model, self.args = model, args
+        taught = getattr(train_dataset, "examples", train_dataset)
+        self._format = model.config.target_format  # of every other set's targets
+        if taught:
+            self._format = "verbatim" if any(example.reply is not None for example in taught) else "answer"
         self._teaches_drafts = model.config.has_draft and model.config.adapts("assistant")
         if train_dataset is not None and eval_dataset is None and args.eval_strategy != "no":
             train_dataset, eval_dataset = with_validation(as_examples(train_dataset))
         if args.shard_base and not is_sharded(model.base):
             shard_base(model, args.device)
-        callbacks = self.with_guards(callbacks or [], args)
+        stopping = isinstance(eval_dataset, Mapping) and args.early_stopping_patience
+        stopping = stopping and not any(isinstance(one, EarlyStoppingCallback) for one in callbacks or ())
+        own = [StopOnOneSet(args.early_stopping_patience or 0)] if stopping else []
+        callbacks = self.with_guards([*(callbacks or []), *own], args)
         rows = self._encode(train_dataset, "training"), self._encode_sets(eval_dataset)
         if rows[0]:
             args.fit_to(model.config, len(rows[0]))
@@ -238,7 +246,7 @@ class CycleCoTTrainer(Guarded, OwnWrapping, PublishingTrainer):
     def _encode(self, dataset: Any, split: str) -> Any:
         if dataset is None or isinstance(dataset, Rows):
             return dataset
-        return encode_examples(self.model, as_examples(dataset), self.args.max_length, split)
+        return encode_examples(self.model, as_examples(dataset, self._format), self.args.max_length, split)
 
     def _encode_sets(self, sets: Any) -> Any:
         if (
@@ -278,7 +286,8 @@ class CycleCoTTrainer(Guarded, OwnWrapping, PublishingTrainer):
 
     def predict(self, test_dataset: Any, ignore_keys: Any = None, metric_key_prefix: str = "test") -> PredictionOutput:
         """The generated texts as `predictions`. Rows with gold answers also give `label_ids` and `metrics`."""
-        examples, is_answered = with_or_without_answers(test_dataset)
+        trained = self.model.config.to_dict() | {"target_format": self._format}
+        examples, is_answered = with_or_without_answers(test_dataset, trained)
         like = self.train_dataset or (self._encode(examples, "test") if is_answered else None)
         completions = self._answers.completions(examples, like)
         measured = self._answers.metrics(examples, completions) if is_answered else {}

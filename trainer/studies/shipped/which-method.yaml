@@ -1,7 +1,7 @@
 # cyclecot study which-method --dataset FILE [--base_model ID --assistant_model ID]
 format_version: 2
 title: Which method to use
-notes: Every method has the default learning rate, and the same rows and epochs.
+notes: Every method has the same rows, epochs and learning rate, with no search.
 recommend: true
 settings:
   eval_on_start: false

@@ -6,7 +6,7 @@ dataset: word_problems
 max_train_samples: 320
 max_validation_samples: 32
 max_eval_samples: 64
-# Small batches and a high rate suit so short a run. They were chosen on the validation rows.
+# Small batches and a high rate suit so short a run. They were chosen on the validation rows, for the paper's projector.
 num_train_epochs: 1
 per_device_train_batch_size: 4
 learning_rate: 3.0e-3

@@ -122,3 +122,5 @@ def test_parquet_keeps_its_types_and_json_has_no_nan(checkpoint, tmp_path):
 def test_a_row_that_says_question_is_no_header(run, capsys):
     Path("rows.csv").write_text("id,channel,note\n1,question,hello there\n2,mail,hi\n")
     assert run("out.csv") == 2 and "--question_column" in capsys.readouterr().err
+    Path("rows.csv").write_text("Tickets of May,\nid,text\n1,hello there\n")
+    assert run("out.jsonl") == 0 and read("out.jsonl")[0]["text"] == "hello there"

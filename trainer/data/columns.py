@@ -125,7 +125,7 @@ def has_columns(names: Collection[str], named: Mapping[str, str], needed: Collec
     return {*needed} <= _match(names, named).roles.keys()
 
 
-def _looks_like_data(name: str) -> bool:
+def looks_like_data(name: str) -> bool:
     return len(name.split()) > 3 or bool(re.search(r"[?？。]$|^[-+$]?\d[\d.,/]*$", name))
 
 
@@ -143,7 +143,7 @@ def find_columns(
                 raise CycleCoTError(
                     f"{source} has no column {name!r}, which --{role}_column names. Its columns are: {shown}."
                 )
-    if not columns.roles.keys() & {"question", "answer"} and any(_looks_like_data(str(name)) for name in names):
+    if not columns.roles.keys() & {"question", "answer"} and any(looks_like_data(str(name)) for name in names):
         raise CycleCoTError(
             f"{source} seems to have no header: it starts with {shown}. Add a first row that names the columns "
             f"{' and '.join(map(repr, needed))}. If that is its header, pass "

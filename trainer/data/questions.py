@@ -7,7 +7,7 @@ from typing import Any
 
 from ...errors_cyclecot import CycleCoTError
 from .arguments import DataArguments
-from .columns import named_columns
+from .columns import looks_like_data, named_columns
 from .example import Example
 from .in_memory import as_records
 from .loading import load_data
@@ -36,7 +36,8 @@ def load_questions(
     if not records:
         raise CycleCoTError(f"{args.dataset} has no rows. It needs questions, in a table below a header.")
     named = as_in_training(earlier, named_columns(args), records, notes)
-    if "question" not in named and len(records[0].fields) > 1 and any("the header is on" in note for note in notes):
+    is_doubtful = any(map(looks_like_data, map(str, records[0].fields))) and "question" not in named
+    if is_doubtful and any("the header is on" in note for note in notes):
         raise CycleCoTError(  # one known name is too little to tell a header from a row
             f"{args.dataset} has no column of questions in its first row. Name it with --question_column."
         )

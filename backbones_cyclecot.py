@@ -252,9 +252,8 @@ class Backbone:
                 layer.support_avx512bf16_for_cpu = False
             if type(layer).__name__ == "Linear8bitLt" and layer.weight.device.type == "cpu":
                 layer.register_forward_pre_hook(_weights_only)
-        for part in model.modules():
-            if hasattr(part, "altup_projections"):
-                part.register_forward_hook(_one_stream)
+            if hasattr(layer, "altup_projections"):
+                layer.register_forward_hook(_one_stream)
         widen_products(model)
         if (head := model.get_output_embeddings()) is not None:
             head.register_forward_pre_hook(_contiguous)

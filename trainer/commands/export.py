@@ -4,9 +4,7 @@ import shutil
 from pathlib import Path
 from typing import Any
 
-from transformers import PreTrainedConfig
-
-from ...backbones_cyclecot import as_dtype, pin
+from ...backbones_cyclecot import as_dtype
 from ...errors_cyclecot import CycleCoTError
 from ...modeling_cyclecot import CycleCoTForCausalLM
 from ...private_cyclecot import optional_file
@@ -14,7 +12,7 @@ from ..data import DataArguments
 from ..evaluation.controls import data_of
 from ..evaluation.intervals import shown_difference
 from ..generation.arguments import GenerationArguments
-from ..generation.loading import LoadArguments, load_reasoner, task_settings
+from ..generation.loading import LoadArguments, load_reasoner, pinned_config, task_settings
 from ..serving.export import write_export
 from ..serving.merging import check_mergeable, write_merged
 from ..serving.static import make_static
@@ -63,8 +61,7 @@ def main(argv: list[str]) -> None:
     if flags.inference_only and model.reverse_projector is not None:
         model.config.inference_only, model.reverse_projector = True, None
 
-    source, revision = pin(flags.model, loading.revision, {})
-    stored = PreTrainedConfig.get_config_dict(source, revision=revision)[0]
+    source, revision, stored = pinned_config(flags.model, loading.revision)
     stored |= {} if loading.dtype == "auto" else {"dtype": loading.dtype}
     out.parent.mkdir(parents=True, exist_ok=True)
     with lock_folder(out, "export"), folder_aside(out) as aside:

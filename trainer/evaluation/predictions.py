@@ -5,7 +5,7 @@ import logging
 import math
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -28,18 +28,20 @@ _SUMMARY = re.compile(r"(?:grand |sub-?)?(?:totals?|sum|average|mean|overall):?"
 
 
 def score_predictions(lines: Iterable[Line]) -> list[Line]:
-    """Give each line its `prediction` and `correct`. Where it has `samples`, `completion` becomes the vote's winner.
-
-    A sample with no answer has no vote, and a tie goes to the answer that was sampled first.
-    """
+    """Give each line its `prediction` and `correct`. Where it has `samples`, `completion` becomes the vote's winner."""
     scored = []
     for line in lines:
         chains = line.get("samples") or [line["completion"]]
         verdicts = [verdict_on(chain, line) for chain in chains]
-        votes = Counter(verdict.prediction for verdict in verdicts if verdict.prediction is not None)
-        winner = max(range(len(chains)), key=lambda index: votes[verdicts[index].prediction or ""])
+        winner = vote([verdict.prediction for verdict in verdicts])
         scored.append(line | {"completion": chains[winner]} | verdicts[winner]._asdict())
     return scored
+
+
+def vote(predictions: Sequence[str | None]) -> int:
+    """The winner's place. A sample with no answer has no vote, and a tie goes to the answer that was sampled first."""
+    votes = Counter(prediction for prediction in predictions if prediction is not None)
+    return max(range(len(predictions)), key=lambda index: votes[predictions[index] or ""])
 
 
 def verdict_on(completion: str, line: Line) -> Verdict:

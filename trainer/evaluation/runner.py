@@ -179,7 +179,7 @@ def _settings(data: Data, examples: Sequence[Example], args: GenerationArguments
     """What must stay the same for a run to resume. The batch size may change, and the data's file may move."""
     return {
         "data": {"kind": data.task.kind, "rows": len(examples), "examples_sha256": examples_digest(examples)},
-        "generation": {name: value for name, value in args.describe().items() if name != "batch_size"},
+        "generation": args.decisive(),
     }
 
 

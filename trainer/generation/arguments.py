@@ -62,3 +62,7 @@ class GenerationArguments:
         seeds = None if self.seeds == [None] else self.seeds
         settings = asdict(self) | {"temperature": self.effective_temperature, "sampling_seeds": seeds}
         return {name: value for name, value in settings.items() if name != "thought_noise" or value}
+
+    def decisive(self) -> dict[str, Any]:
+        """Those that decide the answers: the batch size changes only their rounding."""
+        return {name: value for name, value in self.describe().items() if name != "batch_size"}

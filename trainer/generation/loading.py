@@ -258,7 +258,8 @@ def load_reasoner(name: str, args: LoadArguments) -> Reasoner:
     return Reasoner(*load_parts(name, args, CycleCoTForCausalLM))
 
 
-def _stored_config(name: str, revision: str | None) -> tuple[str, str | None, dict[str, Any]]:
+def pinned_config(name: str, revision: str | None) -> tuple[str, str | None, dict[str, Any]]:
+    """What `pin` gives, and the config.json that lies there."""
     hub: dict[str, Any] = {}
     source, revision = pin(name, revision, hub)
     with explained(name):
@@ -267,7 +268,7 @@ def _stored_config(name: str, revision: str | None) -> tuple[str, str | None, di
 
 def task_settings(model: Any, revision: str | None = None) -> dict[str, Any]:
     """What a model's config says of the task that it was trained on. No weights are read."""
-    stored = _stored_config(model, revision)[2] if isinstance(model, str) else model.config.to_dict()
+    stored = pinned_config(model, revision)[2] if isinstance(model, str) else model.config.to_dict()
     return stored if str(stored.get("model_type")).startswith("cyclecot") else stored.get("cyclecot", {})
 
 
@@ -275,7 +276,7 @@ def load_parts(name: str, args: LoadArguments, kind: type[CycleCoTForCausalLM]) 
     """The model and, where it is an ordinary one, its source. Either is loaded as `kind` loads its base."""
     options = args.loading_options()
     parsed = LoadOptions.parse(options)
-    source, revision, stored = _stored_config(name, args.revision)
+    source, revision, stored = pinned_config(name, args.revision)
     overrides = {key: getattr(args, key) for key in ("num_thoughts", "base_model", "assistant_model")}
     if stored.get("model_type") == CUSTOM_TYPE:
         kind = _custom_class(source, revision, stored, kind, args.trust_remote_code)

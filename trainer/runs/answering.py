@@ -5,7 +5,6 @@ import os
 import shutil
 import tempfile
 from argparse import Namespace
-from collections import Counter
 from contextlib import nullcontext, suppress
 from dataclasses import fields
 from pathlib import Path
@@ -17,10 +16,10 @@ from ..data.own_data import BUILT_IN
 from ..data.questions import load_questions
 from ..data.records import Uncomputed
 from ..evaluation.cautions import seen_in_training
-from ..evaluation.controls import Control, training_rows_of
+from ..evaluation.controls import OWN, Control, training_rows_of
 from ..evaluation.folder import claim_folder
 from ..evaluation.metrics import MetricArguments
-from ..evaluation.predictions import Line
+from ..evaluation.predictions import Line, vote
 from ..evaluation.results import CONTROLS
 from ..evaluation.runner import (
     answer_all,
@@ -180,12 +179,15 @@ def _answer(
 ) -> list[Line]:
     """One line for each example. `folder` holds those that are finished."""
     prompts = encode_questions(reasoner, examples, args, "The question in")
-    Control("own").check(reasoner, examples, args)
+    OWN.check(reasoner, examples, args)
     numbered = [Example(one.prompt, "", id=str(number), history=one.history) for number, one in enumerate(examples)]
     prompts = {new.id: prompts[old.id] for new, old in zip(numbered, examples, strict=True)}  # the file may move
     keys = [(example.id, args.seeds[0]) for example in numbered]
-    generation = {name: value for name, value in args.describe().items() if name != "batch_size"}
-    settings = {"data": {"rows": examples_digest(numbered)}, "generation": generation, "model": reasoner.describe()}
+    settings = {
+        "data": {"rows": examples_digest(numbered)},
+        "generation": args.decisive(),
+        "model": reasoner.describe(),
+    }
 
     def line(name: str, samples: list[Completion]) -> Line:
         texts, tokens = [one.text for one in samples], [one.tokens for one in samples]
@@ -194,7 +196,7 @@ def _answer(
 
     with claim_folder(folder, settings, overwrite, "--output") as earlier:
         finished = {(one["id"], args.seeds[0]): one for one in earlier}
-        thoughts = Control("own").thoughts(reasoner, numbered, always=bool(args.thought_noise))
+        thoughts = OWN.thoughts(reasoner, numbered, always=bool(args.thought_noise))
         answers = answer_all(reasoner, prompts, thoughts, keys, finished, args)
         new = (line(name, samples) | {"seed": seed} for (name, seed), samples in answers)
         return record_answers(folder, keys, finished, new)
@@ -210,9 +212,9 @@ def _kind_of(trained: dict[str, Any]) -> str:
 def _vote(line: Line, example: Example, kind: str, labels: list[str] | None) -> tuple[str, str | None]:
     """The first completion that gives the commonest prediction, and that."""
     kind, choices = ("choice", example.choices) if example.choices else (kind, labels if kind == "label" else None)
-    answers = [(text, read_answer(text, kind, choices)) for text in line["samples"]]
-    votes = Counter(prediction for _, prediction in answers if prediction is not None)
-    return max(answers, key=lambda answer: votes[answer[1] or ""])
+    predictions = [read_answer(text, kind, choices) for text in line["samples"]]
+    winner = vote(predictions)
+    return line["samples"][winner], predictions[winner]
 
 
 def _with_answers(records: list[Record], answers: list[tuple[Any, Any]]) -> list[dict[str, Any]]:

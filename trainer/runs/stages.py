@@ -16,13 +16,13 @@ from ...modeling_cyclecot import CycleCoTForCausalLM
 from ..data import Data, Example, load_data
 from ..data.arguments import template_options
 from ..evaluation.cautions import record_training
-from ..generation.loading import task_settings, thinking_as_in
+from ..generation.loading import task_settings
 from ..system.sharding import shard_base
 from ..training.callbacks import AtStart
 from ..training.experimental.rationales import self_written
 from ..training.methods import TRAININGS, Job
 from ..training.methods.job import Trained
-from ..training.models import settings_for
+from ..training.models import settings_for, with_thinking_of
 from ..training.publishing_trainer import validation_figures
 from ..training.trainer import CycleCoTTrainer
 from .folder import RunFolder
@@ -64,9 +64,7 @@ def new_model(
         settings.setdefault("assistant_cue", data.train_task.assistant_cue)
     assistant = settings.pop("assistant_model", None)
     model = kind.from_backbones(flags.model.base_model, assistant, **settings | _of_task(data) | options)
-    if model.config.chat_template_kwargs is None:
-        model.config.chat_template_kwargs = thinking_as_in(data.examples, str(model.config.base_chat_template))
-    return model
+    return with_thinking_of(data.examples, model)
 
 
 def load_model(flags: Flags, data: Data, folder: RunFolder) -> CycleCoTForCausalLM:

@@ -51,7 +51,7 @@ def change_in_score(
     now = {name: getattr(data.task, name) for name in ("base_instruction", "assistant_instruction")}
     if score["model"].get("projector") == "anchored":  # it keeps that of its training
         del now["assistant_instruction"]
-    now |= {name: value for name, value in args.describe().items() if name != "batch_size"}
+    now |= args.decisive()
     if not _keeps_its_verdicts(score["versions"].get("scorer"), data.task.kind, examples):
         now["scorer"] = SCORER_VERSION
     return difference(score["model"] | score["generation"] | score["versions"], now)

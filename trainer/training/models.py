@@ -27,7 +27,11 @@ def model_from(name: str | os.PathLike, examples: Sequence[Example], kwargs: dic
     settings = (settings_for(task_of(examples)) if examples else {}) | kwargs
     method = METHODS.get(settings.get("method", DEFAULT_METHOD))
     assistant = settings.pop("assistant_model", name if method and method.has("assistant") else None)
-    model = CycleCoTForCausalLM.from_backbones(name, assistant, **settings)
+    return with_thinking_of(examples, CycleCoTForCausalLM.from_backbones(name, assistant, **settings))
+
+
+def with_thinking_of(examples: Sequence[Example], model: CycleCoTForCausalLM) -> CycleCoTForCausalLM:
+    """A new model thinks as its examples do, unless its template's options were given."""
     if model.config.chat_template_kwargs is None:
         model.config.chat_template_kwargs = thinking_as_in(examples, str(model.config.base_chat_template))
     return model

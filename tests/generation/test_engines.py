@@ -8,7 +8,7 @@ import torch
 from transformers import AutoModelForCausalLM
 
 from cyclecot import CycleCoTError
-from cyclecot.trainer.generation import engines, fast_engine, prepacking, row_attention, row_model
+from cyclecot.trainer.generation import engines, fast_engine, row_attention, row_model
 from cyclecot.trainer.generation.arguments import GenerationArguments
 from cyclecot.trainer.generation.engines import Request, generate_completions, generate_fast, generate_plain
 from cyclecot.trainer.generation.loading import LoadArguments, Reasoner, load_reasoner
@@ -152,22 +152,6 @@ def test_the_model_is_unchanged_between_answers_and_after_an_error(make_model, m
     with pytest.raises(TypeError):
         list(running)
     assert state() == before
-
-
-@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
-def test_prepacked_weights_give_the_same_products_and_respect_memory(monkeypatch, dtype):
-    if not prepacking.can_pack(dtype):
-        pytest.skip(f"This CPU has no packed product in {dtype}.")
-    layer = torch.nn.Linear(96, 200, dtype=dtype).requires_grad_(False)
-    linears = prepacking.PrepackedLinears(layer)
-    assert linears.forwards
-    for rows in (1, 4, 33, 700):
-        x = torch.randn(1, 96, rows, dtype=dtype).mT
-        with linears.in_use():
-            packed = layer(x)
-        torch.testing.assert_close(packed, layer(x), **({"atol": 0.02, "rtol": 0.02} if dtype.itemsize < 4 else {}))
-    monkeypatch.setattr(prepacking, "free_cpu_memory", lambda: layer.weight.nbytes)
-    assert not prepacking.PrepackedLinears(layer).forwards
 
 
 SMALL = {"hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 4, "initializer_range": 0.2}

@@ -239,3 +239,12 @@ def test_states_stay_in_memory_where_the_folder_cannot_be_written(make_model, tm
     path.prepare(encoded(model), keep_prefixes=False)
     assert caplog.text.count("stays in memory") == 1
     assert_same_as_plain(model, collate(encoded(model)), path)
+
+
+def test_packed_weights_give_the_plain_loss_and_gradient(make_model):
+    model = make_model("llama", "qwen2")
+    model.base.bfloat16().float()  # as from a checkpoint in 16 bits
+    path = FastPath(model, prepack=True)
+    if not path.linears.forwards:
+        pytest.skip("This CPU has no packed product.")
+    assert_same_as_plain(model, collate(encoded(model)), path)

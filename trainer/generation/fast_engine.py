@@ -19,7 +19,6 @@ from .arguments import GenerationArguments
 from .decoding import Completion, NextQuestion, Request, end_tokens, to_completion, with_noise
 from .loading import Reasoner
 from .plain_engine import call_generate
-from .prepacking import LEAST_ROWS
 from .probe import check_agreement, note_replaced_attention, precision_of, probing
 from .row_attention import Piece
 from .row_model import RowModel, common_prefix
@@ -91,7 +90,7 @@ class _Engine:
         prefix = common_prefix([prompt.ids[: min(prompt.slots.start, len(prompt.ids) - 1)] for prompt in self.prompts])
         longest = max(len(prompt.ids) for prompt in self.prompts)
         with probing():
-            self.base = RowModel(reasoner.base, prefix, longest + args.max_new_tokens, len(self.rows) >= LEAST_ROWS)
+            self.base = RowModel(reasoner.base, prefix, longest + args.max_new_tokens, len(self.waiting) > 1)
             if reasoner.config.num_thoughts and not self.given:
                 self.think = Thinker(reasoner.model, self.prompts, min(THINKING_GROUP, args.batch_size))
             self._probe(reasoner)

@@ -1,7 +1,8 @@
-"""Linear layers with their weights laid out once: for MKL in float32, and for oneDNN in bfloat16.
+"""Linear layers with their weights laid out once, in 16 bits, for products with few rows on a CPU.
 
-On a CPU, both rearrange a weight for every matrix product. With the few dozen rows of a decoding step, that is a large
-part of the product's cost. The operators are those of torch's own compiler, and the engine's probe checks their result.
+Such a product spends much of its time on reading the weight and rearranging it. With bfloat16 instructions, oneDNN
+multiplies. Elsewhere FBGEMM reads a float16 weight and multiplies in float32. That serves bfloat16, and float32 weights
+that came from a 16-bit checkpoint, as most do. A weight that float16 would round stays as it is.
 """
 
 import functools
@@ -11,23 +12,34 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 
+from ...widening_cyclecot import WidenedLinear
 from ..system.memory import free_cpu_memory
 
-LEAST_ROWS = 4  # with fewer, MKL reads the plain weight directly
-TUNED_ROWS = 256  # a hint for the layout, which serves any number of rows
+TUNED_ROWS = 256  # a hint for oneDNN's layout, which serves any number of rows
+CHECKED_ROWS = 128  # at once, which stay in the CPU's cache
+BYTES_PER_WEIGHT = 2
+
+Product = Callable[[Tensor], Tensor]  # x -> x · weightᵀ + bias
 
 
 class PrepackedLinears:
-    """A second copy of a model's linear weights, made only where it takes under a quarter of free memory."""
+    """Copies of a model's linear weights, made only where they take under a quarter of the free memory.
 
-    def __init__(self, model: nn.Module, wanted: bool = True) -> None:
+    `for_training` leaves out the trained layers, and makes a transposed copy of the others for the backward pass.
+    """
+
+    def __init__(self, model: nn.Module, wanted: bool = True, for_training: bool = False) -> None:
         layers: list[Any] = list(filter(_is_plain_linear, model.modules())) if wanted else []
-        self.forwards: dict[nn.Linear, Callable[[Tensor], Tensor]] = {}
-        if layers and 4 * sum(layer.weight.nbytes for layer in layers) < free_cpu_memory():
-            for layer in layers:
-                self.forwards[layer] = functools.partial(_linear, layer, _pack(layer.weight.detach()))
+        if for_training:
+            layers = [layer for layer in layers if not any(weight.requires_grad for weight in layer.parameters())]
+        self.forwards: dict[nn.Linear, Product] = {}
+        size = (1 + for_training) * BYTES_PER_WEIGHT * sum(layer.weight.numel() for layer in layers)
+        for layer in layers if size and 4 * size < free_cpu_memory() else ():
+            if forward := _pack(layer.weight.detach(), layer.bias):
+                backward = _pack(layer.weight.T, None) if for_training else None
+                if backward or not for_training:
+                    self.forwards[layer] = functools.partial(_linear, layer, forward, backward)
 
     @contextmanager
     def in_use(self) -> Iterator[None]:
@@ -40,30 +52,55 @@ class PrepackedLinears:
                 vars(layer).pop("forward", None)
 
 
-def _is_plain_linear(module: nn.Module) -> bool:
+def _is_plain_linear(module: Any) -> bool:
     """Not quantised, sharded, offloaded or wrapped by a hook."""
-    if type(module) is not nn.Linear or "forward" in vars(module) or type(module.weight) is not nn.Parameter:
+    if type(module) not in (nn.Linear, WidenedLinear) or "forward" in vars(module):
         return False
-    return module.weight.device.type == "cpu" and can_pack(module.weight.dtype)
+    return type(module.weight) is nn.Parameter and module.weight.device.type == "cpu" and can_pack(module.weight.dtype)
 
 
-@functools.cache
 def can_pack(dtype: torch.dtype) -> bool:
-    if dtype == torch.bfloat16:
-        return torch.backends.mkldnn.is_available() and bool(torch.cpu.get_capabilities().get("avx512_bf16"))
-    return dtype == torch.float32 and torch.backends.mkl.is_available() and hasattr(torch.ops.mkl, "_mkl_linear")
+    if _takes_onednn(dtype):
+        return True
+    has_fbgemm = torch.backends.quantized.engine in ("x86", "fbgemm") and torch.cpu.get_capabilities().get("avx2")
+    is_there = has_fbgemm and hasattr(torch.ops.quantized, "linear_prepack_fp16")
+    return dtype in (torch.float32, torch.bfloat16) and bool(is_there)
 
 
-def _pack(weight: Tensor) -> Tensor:
-    if weight.dtype == torch.bfloat16:
-        return torch.ops.mkldnn._reorder_linear_weight(weight, TUNED_ROWS)
-    return torch.ops.mkl._mkl_reorder_linear_weight(weight, TUNED_ROWS)
+def _takes_onednn(dtype: torch.dtype) -> bool:
+    is_there = torch.backends.mkldnn.is_available() and torch.cpu.get_capabilities().get("avx512_bf16")
+    return dtype == torch.bfloat16 and bool(is_there)
 
 
-def _linear(layer: nn.Linear, packed: Tensor, x: Tensor) -> Tensor:
-    rows = x.numel() // layer.in_features
-    if rows < LEAST_ROWS or x.dtype != layer.weight.dtype or torch.is_autocast_enabled("cpu"):
-        return functional.linear(x, layer.weight, layer.bias)
-    if x.dtype == torch.bfloat16:
-        return torch.ops.mkldnn._linear_pointwise(x, packed, layer.bias, "none", [], "")
-    return torch.ops.mkl._mkl_linear(x, packed, layer.weight, layer.bias, rows)
+@torch.no_grad()
+def _pack(weight: Tensor, bias: Tensor | None) -> Product | None:
+    if _takes_onednn(weight.dtype):
+        packed = torch.ops.mkldnn._reorder_linear_weight(weight.contiguous(), TUNED_ROWS)
+        return lambda x: torch.ops.mkldnn._linear_pointwise(x, packed, bias, "none", [], "")
+    wide = weight.contiguous().float()
+    if not all(map(_fits_float16, wide.split(CHECKED_ROWS))):
+        return None
+    packed = torch.ops.quantized.linear_prepack_fp16(wide, None if bias is None else bias.detach().float())
+    return lambda x: torch.ops.quantized.linear_dynamic_fp16(x.float(), packed).to(x.dtype)
+
+
+def _fits_float16(wide: Tensor) -> bool:
+    """It loses no more than float32's own rounding: only the last bits of the few values that are nearly zero."""
+    return bool(wide.half().float().sub_(wide).norm() <= torch.finfo(wide.dtype).eps * wide.norm())
+
+
+def _linear(layer: nn.Linear, forward: Product, backward: Product | None, x: Tensor) -> Tensor:
+    if x.dtype != layer.weight.dtype or not x.numel() or torch.is_autocast_enabled("cpu"):
+        return type(layer).forward(layer, x)
+    return _Frozen.apply(x, forward, backward) if x.requires_grad and torch.is_grad_enabled() else forward(x)
+
+
+class _Frozen(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, forward: Product, backward: Product) -> Tensor:
+        ctx.product = backward
+        return forward(x)
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
+        return ctx.product(gradient), None, None

@@ -9,9 +9,10 @@ import psutil
 from ...drafts_cyclecot import longest_draft
 from ...modeling_cyclecot import CycleCoTForCausalLM
 from ..data import Example
+from ..generation.prepacking import BYTES_PER_WEIGHT
 from ..training.encoding import Row, encode_examples
 from ..training.experimental.drafting import check_drafts, taught_draft
-from ..training.fast_path import wants_fast_path
+from ..training.fast_path import wants_fast_path, wants_prepacking
 from ..training.fast_path.head import LOGITS_AT_ONCE
 from ..training.methods.coconut import without_steps
 from ..training.pieces import TOKENS_AT_ONCE_ON_CPU
@@ -129,8 +130,11 @@ def expected_memory(
         frozen -= matrices * size * (1 - 1 / args.world_size - 1 / layers)
     own_tokens = sum(row.prompt_length for row in cached) - len(cached) * len(model.prompts.shared_prefix())
     of_process = {"the libraries and the allocator": psutil.Process().memory_info().rss + ALLOCATOR_BYTES}
+    packs = fast and wants_prepacking(model, args) and not bits and not args.shard_base
+    packed = {"packed copies, if memory is to spare": 2 * BYTES_PER_WEIGHT * (matrices + width * config.vocab_size)}
     return (of_process if args.device.type == "cpu" else {}) | {
         "the frozen models": frozen,
+        **(packed if packs else {}),
         "the trained weights, their gradients and AdamW": 4
         * sum(w.nbytes for w in model.parameters() if w.requires_grad),
         "activations and logits, for the longest rows": activations + logits,

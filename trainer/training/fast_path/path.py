@@ -11,6 +11,7 @@ from tqdm.auto import tqdm
 
 from ....batches_cyclecot import IGNORE, SlottedBatch, insert_thoughts
 from ....modeling_cyclecot import CycleCoTForCausalLM
+from ...generation.prepacking import PrepackedLinears
 from ..encoding import Row
 from .head import head_of, negative_log_likelihood
 from .packing import Pack, Past
@@ -37,8 +38,9 @@ class FastPath:
         prefix_cache_bytes: float = 0,
         states_folder: Path | None = None,
         prefix_folder: Path | None = None,
+        prepack: bool = False,
     ) -> None:
-        self.model = model
+        self.model, self.linears = model, PrepackedLinears(model.base, prepack, for_training=True)
         frozen = model.assistant is not None and model.assistant_adapter is None and model.config.num_thoughts
         self.states = AssistantStates(model, states_folder, pack=True) if frozen else None
         files = TensorFiles(model, "base", prefix_folder)
@@ -54,8 +56,9 @@ class FastPath:
         states: Tensor | None = None,
     ) -> tuple[Tensor, dict[str, Tensor]]:
         """The negative log-likelihood, summed over the batch, and each row's other terms."""
-        ran = self._run(input_ids, attention_mask, labels, thoughts, states)
-        nll = negative_log_likelihood(self.model.base, ran.output_class, ran.sources, ran.targets)
+        with self.linears.in_use():
+            ran = self._run(input_ids, attention_mask, labels, thoughts, states)
+            nll = negative_log_likelihood(self.model.base, ran.output_class, ran.sources, ran.targets)
         return nll, {} if ran.states is None else self.model.loss_terms(ran.states, ran.thoughts, ran.at_slots)
 
     def logits(self, input_ids: Tensor, attention_mask: Tensor, labels: Tensor) -> Tensor:

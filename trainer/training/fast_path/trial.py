@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from ....modeling_cyclecot import CycleCoTForCausalLM
+from ....widening_cyclecot import cpu_needs_widening
 from ...generation.probe import (
     UnsupportedModelError,
     check_agreement,
@@ -31,6 +32,12 @@ def wants_fast_path(adapts_base: bool, args: CycleCoTTrainingArguments) -> bool:
     return args.fast_path and not (adapts_base and args.activation_checkpointing)
 
 
+def wants_prepacking(model: CycleCoTForCausalLM, args: CycleCoTTrainingArguments) -> bool:
+    """At training's many rows, packed weights are worth their memory only where they also save the widening."""
+    is_widened = model.dtype == torch.bfloat16 and args.device.type == "cpu" and cpu_needs_widening()
+    return is_widened and not args.activation_checkpointing  # whose second pass would not see them
+
+
 def choose_fast_path(model: CycleCoTForCausalLM, args: CycleCoTTrainingArguments, longest: int) -> FastPath | None:
     check_kernels(model)
     if not wants_fast_path(model.config.adapts("base"), args):
@@ -40,7 +47,7 @@ def choose_fast_path(model: CycleCoTForCausalLM, args: CycleCoTTrainingArguments
         return None
     note_replaced_attention(model.base, "The fast path", " --fast_path false keeps it.")
     prefix_folder = args.cache_folder / "prefixes" if args.cache_folder and args.cache_prefixes else None
-    return FastPath(model, args.prefix_cache_gb * 1e9, args.cache_folder, prefix_folder)
+    return FastPath(model, args.prefix_cache_gb * 1e9, args.cache_folder, prefix_folder, wants_prepacking(model, args))
 
 
 def why_not_fast(model: CycleCoTForCausalLM, longest: int) -> str | None:

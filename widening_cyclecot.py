@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
+from transformers.pytorch_utils import Conv1D
 
 LEAST_ROWS = 4  # with fewer, widening the weight costs more than it saves
 
@@ -27,22 +28,33 @@ def cpu_needs_widening() -> bool:
 
 def widen_products(model: nn.Module) -> None:
     """The weights stay in bfloat16, and only one at a time has a wide copy."""
-    for layer in model.modules() if cpu_needs_widening() else ():
-        if type(layer) is nn.Linear and _is_narrow_on_cpu(layer.weight):
-            layer.__class__ = WidenedLinear
+    widened = {nn.Linear: WidenedLinear, Conv1D: WidenedConv1D}
+    layers: Any = model.modules() if cpu_needs_widening() else ()
+    for layer in layers:
+        if type(layer) in widened and _is_narrow_on_cpu(layer.weight):
+            layer.__class__ = widened[type(layer)]
 
 
 def _is_narrow_on_cpu(weight: Tensor) -> bool:
     return type(weight) is nn.Parameter and weight.dtype == torch.bfloat16 and weight.device.type == "cpu"
 
 
+def _pays(layer: Any, x: Tensor) -> bool:
+    frozen = not any(parameter.requires_grad for parameter in layer.parameters())
+    many = x.numel() >= LEAST_ROWS * x.shape[-1]
+    return frozen and many and x.dtype == torch.bfloat16 and _is_narrow_on_cpu(layer.weight)
+
+
 class WidenedLinear(nn.Linear):
     def forward(self, input: Tensor) -> Tensor:
-        frozen = not any(parameter.requires_grad for parameter in self.parameters())
-        many = input.numel() >= LEAST_ROWS * self.in_features
-        if frozen and many and input.dtype == torch.bfloat16 and _is_narrow_on_cpu(self.weight):
-            return _WideProduct.apply(input, self.weight, self.bias)
-        return super().forward(input)
+        return _WideProduct.apply(input, self.weight, self.bias) if _pays(self, input) else super().forward(input)
+
+
+class WidenedConv1D(Conv1D):
+    """GPT-2's linear layer, whose weight is transposed."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        return _WideProduct.apply(x, self.weight.T, self.bias) if _pays(self, x) else super().forward(x)
 
 
 class _WideProduct(torch.autograd.Function):

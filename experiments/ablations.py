@@ -1,6 +1,6 @@
-"""The anchored projector without one part at a time, on SVAMP's validation rows. Started again, it skips what it has.
+"""The anchored projector with one change at a time, on validation rows. Started again, it skips what it has.
 
-python experiments/ablations.py --data_dir DATA
+python experiments/ablations.py --data_dir DATA --dataset svamp
 """
 
 import argparse
@@ -15,27 +15,42 @@ from cyclecot import CycleCoTForCausalLM
 from cyclecot.trainer import CycleCoTTrainer, CycleCoTTrainingArguments
 from cyclecot.trainer.data import DataArguments, load_data
 
-TABLE = Path(__file__).with_suffix(".csv")
 PAIR = "HuggingFaceTB/SmolLM2-360M-Instruct", "HuggingFaceTB/SmolLM2-135M-Instruct"
-# What is left out: the settings that do so, and the projector's weight that stays at zero.
-ABLATIONS = {
-    "align and cycle": ({"lambda_align": 0, "lambda_cycle": 0}, None),
-    "the hidden layer": ({}, "w2.weight"),
-    "the decorrelation": ({}, "whiten.shrinkage"),
-    "the size": ({"initial_gain": "embedding"}, None),
-    "align": ({"lambda_align": 0}, None),
-    "cycle": ({"lambda_cycle": 0}, None),
-    "the skip": ({}, "skip.weight"),
-    "nothing": ({}, None),
+LEARNING_RATES = {"svamp": 3e-4, "banking77": 1e-3}  # as in the studies
+INTENTS = 20
+# The settings that make the change, and the projector's weight that stays at zero.
+CHANGES = {
+    "none": ({}, None),
+    "no align or cycle": ({"lambda_align": 0, "lambda_cycle": 0}, None),
+    "no align": ({"lambda_align": 0}, None),
+    "no cycle": ({"lambda_cycle": 0}, None),
+    "no hidden layer": ({}, "w2.weight"),
+    "no skip": ({}, "skip.weight"),
+    "no decorrelation": ({}, "whiten.shrinkage"),
+    "small thoughts": ({"initial_gain": "embedding"}, None),
+    "16 thoughts": ({"num_thoughts": 16}, None),
 }
 
 
+def rows_of(data):
+    """SVAMP's training and validation rows, or 30 and 6 for each of Banking77's first intents."""
+    train, validation = data.split("train"), data.split("validation")
+    if data.task.name == "svamp":
+        return train, validation
+    intents = sorted({example.answer for example in train})[:INTENTS]
+    return (
+        [one for intent in intents for one in [row for row in rows if row.answer == intent][:count]]
+        for rows, count in ((train, 30), (validation, 6))
+    )
+
+
 def measure(data, seed, settings, zeroed):
+    train, validation = rows_of(data)
+    prompt = {name: getattr(data.task, name) for name in ("base_instruction", "assistant_instruction", "assistant_cue")}
     set_seed(seed)
-    instructions = {name: getattr(data.task, name) for name in ("base_instruction", "assistant_instruction")}
-    model = CycleCoTForCausalLM.from_backbones(*PAIR, dtype="bfloat16", **instructions, **settings)
+    model = CycleCoTForCausalLM.from_backbones(*PAIR, dtype="bfloat16", **prompt, **settings)
     if zeroed == "whiten.shrinkage":
-        questions = [example.prompt for example in data.split("train")]
+        questions = [example.prompt for example in train]
         with torch.no_grad():
             states = torch.cat([model.assistant_states(questions[n : n + 16], 4) for n in range(0, len(questions), 16)])
         model.fit_projector(states)
@@ -45,9 +60,13 @@ def measure(data, seed, settings, zeroed):
     elif zeroed:
         model.forward_projector.get_parameter(zeroed).requires_grad_(False)
     with tempfile.TemporaryDirectory() as folder:
-        length = {"num_train_epochs": 1, "per_device_train_batch_size": 4, "eval_on_start": False}
-        args = CycleCoTTrainingArguments(folder, seed=seed, cache_prefixes=True, **length)
-        trainer = CycleCoTTrainer(model, args, data.split("train"), data.split("validation"))
+        pace = {
+            "num_train_epochs": 1,
+            "per_device_train_batch_size": 4,
+            "learning_rate": LEARNING_RATES[data.task.name],
+        }
+        args = CycleCoTTrainingArguments(folder, seed=seed, cache_prefixes=True, eval_on_start=False, **pace)
+        trainer = CycleCoTTrainer(model, args, train, validation)
         trainer.train()
     summary = trainer.summary()
     return summary["validation_lm"], summary["validation_lm"] + summary["validation_swap_gap"]
@@ -56,14 +75,17 @@ def measure(data, seed, settings, zeroed):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data_dir")
+    parser.add_argument("--dataset", choices=LEARNING_RATES, default="svamp")
     parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--without", nargs="+", choices=ABLATIONS, default=list(ABLATIONS))
+    parser.add_argument("--changes", nargs="+", choices=CHANGES, default=list(CHANGES))
+    parser.add_argument("--output", type=Path, default=Path(__file__).with_suffix(".csv"))
     flags = parser.parse_args()
-    data = load_data(DataArguments("svamp", flags.data_dir))
-    if not TABLE.exists():
-        TABLE.write_text("without,seed,lm,lm_swapped\n")
-    for name in flags.without:
-        if [name, str(flags.seed)] not in (row[:2] for row in csv.reader(TABLE.read_text().splitlines())):
-            own, swapped = measure(data, flags.seed, *ABLATIONS[name])
-            with TABLE.open("a") as file:
-                file.write(f"{name},{flags.seed},{own:.4f},{swapped:.4f}\n")
+    data = load_data(DataArguments(flags.dataset, flags.data_dir))
+    if not flags.output.exists():
+        flags.output.write_text("dataset,change,seed,lm,lm_swapped\n")
+    for name in flags.changes:
+        run = [flags.dataset, name, str(flags.seed)]
+        if run not in (row[:3] for row in csv.reader(flags.output.read_text().splitlines())):
+            own, swapped = measure(data, flags.seed, *CHANGES[name])
+            with flags.output.open("a") as file:
+                file.write(f"{','.join(run)},{own:.4f},{swapped:.4f}\n")

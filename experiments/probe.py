@@ -10,6 +10,7 @@ import torch
 from cyclecot import CycleCoTForCausalLM
 from cyclecot.trainer.data import DataArguments, load_data
 from cyclecot.trainer.evaluation.intervals import accuracy_interval
+from cyclecot.trainer.training.fast_path.states import AssistantStates
 
 ASSISTANT = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
@@ -19,13 +20,12 @@ if __name__ == "__main__":
     data = load_data(DataArguments("banking77", parser.parse_args().data_dir))
     prompt = {name: getattr(data.task, name) for name in ("assistant_instruction", "assistant_cue")}
     model = CycleCoTForCausalLM.from_backbones(ASSISTANT, ASSISTANT, dtype="bfloat16", **prompt)
+    read = AssistantStates(model, None, pack=True)
     intents = sorted({example.answer for example in data.split("train")})
     states, labels = {}, {}
     for split, count in (("train", 2310), ("validation", 128), ("test", 1000)):
-        rows = sorted(data.split(split, count), key=lambda example: len(example.prompt))
-        groups = ([example.prompt for example in rows[start : start + 16]] for start in range(0, count, 16))
-        with torch.no_grad():
-            states[split] = torch.cat([model.assistant_states(group, 1)[:, 0] for group in groups]).double()
+        rows = data.split(split, count)
+        states[split] = read([example.prompt for example in rows])[:, 0].double()  # after a cue, all slots are alike
         labels[split] = torch.tensor([intents.index(example.answer) for example in rows])
 
     deviation, mean = torch.std_mean(states["train"], 0)

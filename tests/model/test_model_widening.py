@@ -3,6 +3,7 @@ import copy
 import pytest
 import torch
 from torch import nn
+from transformers.pytorch_utils import Conv1D
 
 from cyclecot import widening_cyclecot as widening
 
@@ -28,6 +29,17 @@ def test_a_widened_product_and_its_gradient_are_the_plain_ones(monkeypatch, shap
             y = layer(x)
         results.append((y, *torch.autograd.grad(y, x, torch.randn_like(y))))
     torch.testing.assert_close(*results, rtol=2**-7, atol=1e-3)  # one step of bfloat16
+
+
+def test_gpt2s_layers_are_widened_too(monkeypatch):
+    monkeypatch.setattr(widening, "cpu_needs_widening", lambda: True)
+    layer = Conv1D(80, 48).bfloat16().requires_grad_(False)
+    x, slope = torch.randn(2, 5, 48).bfloat16().requires_grad_(), torch.randn(2, 5, 80).bfloat16()
+    plain = layer(x)
+    widening.widen_products(layer)
+    assert "WideProduct" in (wide := layer(x)).grad_fn.name()
+    results = [(y, *torch.autograd.grad(y, x, slope)) for y in (wide, plain)]
+    torch.testing.assert_close(*results, rtol=2**-7, atol=1e-3)
 
 
 def test_the_backward_pass_keeps_no_wide_weight(monkeypatch):

@@ -13,4 +13,8 @@ methods:
   Zero-shot:
   SoftCoT:
     learning_rate: 1.0e-2  # as chosen on SVAMP, like the recipe's for CycleCoT
-  CycleCoT:
+  CycleCoT:  # with the paper's projector
+  CycleCoT with the anchored projector:
+    method: cyclecot
+    projector: anchored
+    initial_gain: hidden

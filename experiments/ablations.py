@@ -9,6 +9,7 @@ import tempfile
 from pathlib import Path
 
 import torch
+from reader import ReaderModel
 from transformers import set_seed
 
 from cyclecot import CycleCoTForCausalLM
@@ -18,17 +19,18 @@ from cyclecot.trainer.data import DataArguments, load_data
 PAIR = "HuggingFaceTB/SmolLM2-360M-Instruct", "HuggingFaceTB/SmolLM2-135M-Instruct"
 LEARNING_RATES = {"svamp": 3e-4, "banking77": 1e-3}  # as in the studies
 INTENTS = 20
-# The settings that make the change, and the projector's weight that stays at zero.
+# Settings, a weight of the projector that stays at zero, or another class of model.
 CHANGES = {
-    "none": ({}, None),
-    "no align or cycle": ({"lambda_align": 0, "lambda_cycle": 0}, None),
-    "no align": ({"lambda_align": 0}, None),
-    "no cycle": ({"lambda_cycle": 0}, None),
-    "no hidden layer": ({}, "w2.weight"),
-    "no skip": ({}, "skip.weight"),
-    "no decorrelation": ({}, "whiten.shrinkage"),
-    "small thoughts": ({"initial_gain": "embedding"}, None),
-    "16 thoughts": ({"num_thoughts": 16}, None),
+    "none": {},
+    "no align or cycle": {"lambda_align": 0, "lambda_cycle": 0},
+    "no align": {"lambda_align": 0},
+    "no cycle": {"lambda_cycle": 0},
+    "no hidden layer": {"zeroed": "w2.weight"},
+    "no skip": {"zeroed": "skip.weight"},
+    "no decorrelation": {"zeroed": "whiten.shrinkage"},
+    "small thoughts": {"initial_gain": "embedding"},
+    "16 thoughts": {"num_thoughts": 16},
+    "a trained reader": {"kind": ReaderModel},
 }
 
 
@@ -44,11 +46,11 @@ def rows_of(data):
     )
 
 
-def measure(data, seed, settings, zeroed):
+def measure(data, seed, zeroed=None, kind=CycleCoTForCausalLM, **settings):
     train, validation = rows_of(data)
     prompt = {name: getattr(data.task, name) for name in ("base_instruction", "assistant_instruction", "assistant_cue")}
     set_seed(seed)
-    model = CycleCoTForCausalLM.from_backbones(*PAIR, dtype="bfloat16", **prompt, **settings)
+    model = kind.from_backbones(*PAIR, dtype="bfloat16", **prompt, **settings)
     if zeroed == "whiten.shrinkage":
         questions = [example.prompt for example in train]
         with torch.no_grad():
@@ -86,6 +88,6 @@ if __name__ == "__main__":
     for name in flags.changes:
         run = [flags.dataset, name, str(flags.seed)]
         if run not in (row[:3] for row in csv.reader(flags.output.read_text().splitlines())):
-            own, swapped = measure(data, flags.seed, *CHANGES[name])
+            own, swapped = measure(data, flags.seed, **CHANGES[name])
             with flags.output.open("a") as file:
                 file.write(f"{','.join(run)},{own:.4f},{swapped:.4f}\n")

@@ -37,7 +37,8 @@ def test_gpt2s_layers_are_widened_too(monkeypatch):
     x, slope = torch.randn(2, 5, 48).bfloat16().requires_grad_(), torch.randn(2, 5, 80).bfloat16()
     plain = layer(x)
     widening.widen_products(layer)
-    assert "WideProduct" in (wide := layer(x)).grad_fn.name()
+    wide = layer(x)
+    assert "WideProduct" in wide.grad_fn.name()
     results = [(y, *torch.autograd.grad(y, x, slope)) for y in (wide, plain)]
     torch.testing.assert_close(*results, rtol=2**-7, atol=1e-3)
 

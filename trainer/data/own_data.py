@@ -200,19 +200,9 @@ def load_own(
     if test_only:
         splits = {split: as_once_trained(part, trained, notes) for split, part in splits.items()}
 
-    path, examples = Path(args.dataset).expanduser(), [example for part in splits.values() for example in part]
-    about: dict[str, Any] = {"columns": _columns_of_task(columns, records[0].fields)}
-    if is_in_memory:
-        name = title = args.dataset
-    elif path.exists():
-        title = path.resolve().name if path.is_dir() else path.name
-        name = f"own_{stem}" if (stem := Path(title).stem) in BUILT_IN else stem  # gsm8k.csv is not the benchmark
-        if path.is_absolute():  # notes are published in the model card
-            notes = [note.replace(str(path), title) for note in notes]
-    else:
-        name = title = args.dataset
-        about |= {"hub_id": name, "hub_config": args.dataset_config}
-    task = own_task(name, title, kind, examples, **about)
+    name, title, on_hub = (args.dataset, args.dataset, {}) if is_in_memory else _origin(args, notes)
+    examples = [example for part in splits.values() for example in part]
+    task = own_task(name, title, kind, examples, columns=_columns_of_task(columns, records[0].fields), **on_hub)
     task = replace(task, system_prompt=task.system_prompt or trained.get("system_prompt"))
     if known and test_only and not any(draft.answer in known for draft in everything):
         notes.append("None of these answers is a label that the model learned. --answer_column names another column.")
@@ -221,6 +211,17 @@ def load_own(
     source = Source(task, task.title, splits, notes=notes, columns=columns.describe())
     _divide(source, test_only, needs_test, args.test_size)
     return source
+
+
+def _origin(args: DataArguments, notes: list[str]) -> tuple[str, str, dict[str, Any]]:
+    """The task's name, title and place on the Hub. The notes lose a full path: they are published in the card."""
+    if not (path := Path(args.dataset).expanduser()).exists():
+        return args.dataset, args.dataset, {"hub_id": args.dataset, "hub_config": args.dataset_config}
+    title = path.resolve().name if path.is_dir() else path.name
+    if path.is_absolute():
+        notes[:] = [note.replace(str(path), title) for note in notes]
+    stem = Path(title).stem
+    return f"own_{stem}" if stem in BUILT_IN else stem, title, {}  # gsm8k.csv is not the benchmark
 
 
 def as_in_training(

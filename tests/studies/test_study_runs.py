@@ -281,8 +281,9 @@ def shared(tmp_path_factory):
 @pytest.mark.parametrize("name", shipped_studies())
 def test_each_shipped_study_runs(study, shared, in_this_process, name, tmp_path, monkeypatch):
     data, folder = shared
-    if "HuggingFaceTB" in (text := (SHIPPED / f"{name}.yaml").read_text()):  # a flag may not undo a method's model
-        (tmp_path / f"{name}.yaml").write_text(re.sub(r".*_model: Hugging.*\n", "", text))
+    own = re.compile(r".*(_model: Hugging|dtype: ).*\n")  # a flag may not undo a method's model or precision
+    if own.search(text := (SHIPPED / f"{name}.yaml").read_text()):
+        (tmp_path / f"{name}.yaml").write_text(own.sub("", text))
         monkeypatch.setattr("cyclecot.trainer.studies.study_file.SHIPPED", tmp_path)
     small = ["--seeds", 0, "--max_steps", 1, "--max_validation_samples", 2, "--max_eval_samples", 2]
     small += [] if "datasets:" in text else ["--dataset", "word_problems"]

@@ -7,6 +7,7 @@ import tiny
 import torch
 from training_tools import make_trainer, rows, weights
 
+from cyclecot.trainer.generation.probe import UnsupportedModelError, check_agreement
 from cyclecot.trainer.training.encoding import as_examples, collate, encode, encode_examples, size_of
 from cyclecot.trainer.training.fast_path import FastPath, head, packing, states, why_not_fast
 
@@ -248,3 +249,11 @@ def test_packed_weights_give_the_plain_loss_and_gradient(make_model):
     if not path.linears.forwards:
         pytest.skip("This CPU has no packed product.")
     assert_same_as_plain(model, collate(encoded(model)), path)
+
+
+def test_the_trial_allows_for_bfloat16s_rounding_and_no_more():
+    fast, plain = torch.tensor(1.073), torch.tensor(1.137)  # SmolLM2's, where both paths give 1.096 in float32
+    check_agreement("lm_loss", fast, plain, torch.bfloat16)
+    for ours, dtype in ((fast, torch.float32), (plain * 1.2, torch.bfloat16)):
+        with pytest.raises(UnsupportedModelError):
+            check_agreement("lm_loss", ours, plain, dtype)

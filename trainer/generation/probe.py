@@ -45,8 +45,8 @@ def check_agreement(what: str, ours: Tensor, plain: Tensor, dtype: torch.dtype) 
     """Refuse a difference that rounding in `dtype` does not explain: of a loss, or of rows of logits or thoughts."""
     if plain.ndim:
         share, size = 1e-3 if dtype.itemsize >= 4 else 0.15, plain - plain.mean(dim=-1, keepdim=True)
-    else:  # a GPU may use TF32
-        share, size = 5e-2 if dtype.itemsize < 4 else 1e-4 if plain.is_cpu else 5e-3, plain
+    else:  # a GPU may use TF32, and bfloat16 moves a loss of so few tokens by some percent on either path
+        share, size = 0.15 if dtype.itemsize < 4 else 1e-4 if plain.is_cpu else 5e-3, plain
     if ours.shape != plain.shape or not (ours.to(plain) - plain).float().norm() <= share * size.float().norm():
         raise UnsupportedModelError(f"a probe gave another {what} than the plain path")
 

@@ -5,6 +5,7 @@ import os
 import socket
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import pytest
@@ -13,7 +14,7 @@ from accelerate import PartialState
 from cyclecot import CycleCoTError
 from cyclecot.trainer import cli
 from cyclecot.trainer.data import DataArguments, load_data
-from cyclecot.trainer.evaluation import runner
+from cyclecot.trainer.evaluation import runner, shards
 from cyclecot.trainer.generation.loading import LoadArguments, load_reasoner
 
 VOTING = runner.GenerationArguments(max_new_tokens=6, batch_size=2, num_samples=3, sampling_seeds=[1, 2])
@@ -123,6 +124,17 @@ def test_the_command_prints_once(launched, checkpoint, capsys):
     assert timeless(json.loads(printed[0])) == timeless(json.loads(capsys.readouterr().out))
     assert printed[1] == ""
     assert read_lines(folder / "command") == read_lines(folder / "single")
+
+
+def test_a_process_that_has_shared_results_leaves_gloo_time_before_it_exits(monkeypatch):
+    at_exit, processes = [], shards.Processes()
+    monkeypatch.setattr(shards.atexit, "register", lambda *call: at_exit.append(call))
+    monkeypatch.setattr(shards.distributed, "all_gather_object", lambda into, own: into.__init__([own, (None, None)]))
+    shards._pause_at_exit.cache_clear()
+    assert processes.on_main(lambda: "alone") == "alone" and not at_exit
+    processes.count = 2
+    assert [processes.on_main(lambda: "shared") for _ in range(2)] == ["shared", "shared"]
+    assert at_exit == [(time.sleep, shards.PAUSE_SECONDS)]
 
 
 if __name__ == "__main__":

@@ -4,6 +4,8 @@ Answers travel through the process group's key-value store, so no process waits 
 and no collective call can time out on a long shard.
 """
 
+import atexit
+import functools
 import json
 import time
 import uuid
@@ -18,6 +20,16 @@ from .predictions import Line
 T = TypeVar("T")
 
 POLL_SECONDS = 0.05
+PAUSE_SECONDS = 0.5
+
+
+@functools.cache
+def _pause_at_exit() -> None:
+    """Gloo's threads free a collective's tensors after it has returned, and abort the process if Python is closing.
+
+    Neither a barrier nor `destroy_process_group` waits for them: https://github.com/pytorch/pytorch/issues/190489.
+    """
+    atexit.register(time.sleep, PAUSE_SECONDS)
 
 
 class Processes:
@@ -88,6 +100,7 @@ class Processes:
         """The first process's result. If any process fails, all raise, so that none is left waiting."""
         if self.count == 1:
             return action()
+        _pause_at_exit()
         outcomes: list[Any] = [None] * self.count
         try:
             result = action()

@@ -85,9 +85,12 @@ class AnchoredProjector(nn.Module):
         nn.init.zeros_(self.w2.weight)
 
     def forward(self, states: Tensor) -> Tensor:
+        return self.anchors.moved_by(self.moves(states))
+
+    def moves(self, states: Tensor) -> Tensor:
         z = self.whiten(states)
         inner = functional.relu(self.w1(z))
-        return self.anchors.moved_by(PACE * (self.skip(z) / z.shape[-1] + self.w2(inner) / inner.shape[-1]))
+        return PACE * (self.skip(z) / z.shape[-1] + self.w2(inner) / inner.shape[-1])
 
 
 class BottleneckProjector(nn.Module):

@@ -26,6 +26,10 @@ def cpu_needs_widening() -> bool:
     return _cpu_has("avx2") and not cpu_has_bfloat16()  # other kinds of CPU have kernels of their own
 
 
+def is_widened(device: torch.device, dtype: torch.dtype) -> bool:
+    return device.type == "cpu" and dtype == torch.bfloat16 and cpu_needs_widening()
+
+
 def widen_products(model: nn.Module) -> None:
     """The weights stay in bfloat16, and only one at a time has a wide copy."""
     widened = {nn.Linear: WidenedLinear, Conv1D: WidenedConv1D}

@@ -8,18 +8,18 @@ import csv
 import tempfile
 from pathlib import Path
 
-import torch
 from reader import ReaderModel
 from transformers import set_seed
 
 from cyclecot import CycleCoTForCausalLM
 from cyclecot.trainer import CycleCoTTrainer, CycleCoTTrainingArguments
 from cyclecot.trainer.data import DataArguments, load_data
+from cyclecot.trainer.training.fast_path.states import AssistantStates
 
 PAIR = "HuggingFaceTB/SmolLM2-360M-Instruct", "HuggingFaceTB/SmolLM2-135M-Instruct"
 LEARNING_RATES = {"svamp": 3e-4, "banking77": 1e-3}  # as in the studies
 INTENTS = 20
-# Settings, a weight of the projector that stays at zero, or another class of model.
+# Settings, a weight of the projector that stays at zero, a multiple of the rate, or another class of model.
 CHANGES = {
     "none": {},
     "no align or cycle": {"lambda_align": 0, "lambda_cycle": 0},
@@ -28,6 +28,7 @@ CHANGES = {
     "no hidden layer": {"zeroed": "w2.weight"},
     "no skip": {"zeroed": "skip.weight"},
     "no decorrelation": {"zeroed": "whiten.shrinkage"},
+    "three times the rate": {"faster": 3},
     "small thoughts": {"initial_gain": "embedding"},
     "16 thoughts": {"num_thoughts": 16},
     "a trained reader": {"kind": ReaderModel},
@@ -46,15 +47,13 @@ def rows_of(data):
     )
 
 
-def measure(data, seed, zeroed=None, kind=CycleCoTForCausalLM, **settings):
+def measure(data, seed, zeroed=None, faster=1, kind=CycleCoTForCausalLM, **settings):
     train, validation = rows_of(data)
     prompt = {name: getattr(data.task, name) for name in ("base_instruction", "assistant_instruction", "assistant_cue")}
     set_seed(seed)
     model = kind.from_backbones(*PAIR, dtype="bfloat16", **prompt, **settings)
     if zeroed == "whiten.shrinkage":
-        questions = [example.prompt for example in train]
-        with torch.no_grad():
-            states = torch.cat([model.assistant_states(questions[n : n + 16], 4) for n in range(0, len(questions), 16)])
+        states = AssistantStates(model, None, pack=True)([example.prompt for example in train])
         model.fit_projector(states)
         whiten = model.forward_projector.whiten
         whiten.shrinkage.zero_()
@@ -65,7 +64,7 @@ def measure(data, seed, zeroed=None, kind=CycleCoTForCausalLM, **settings):
         pace = {
             "num_train_epochs": 1,
             "per_device_train_batch_size": 4,
-            "learning_rate": LEARNING_RATES[data.task.name],
+            "learning_rate": faster * LEARNING_RATES[data.task.name],
         }
         args = CycleCoTTrainingArguments(folder, seed=seed, cache_prefixes=True, eval_on_start=False, **pace)
         trainer = CycleCoTTrainer(model, args, train, validation)

@@ -22,13 +22,10 @@ class Reader(nn.Module):
 
     def forward(self, states):
         own, tokens = states[:, :-TOKENS], states[:, -TOKENS:].float()
-        x, part = (tokens - self.mean) / self.deviation, self.anchored
+        x = (tokens - self.mean) / self.deviation
         read = functional.scaled_dot_product_attention(self.queries.expand(len(x), -1, -1), x, x, scale=1.0)
         read = read.reshape(len(x), own.shape[1], -1)
-        z = part.whiten(own)
-        inner = part.w1(z).relu()
-        moves = part.skip(z) / z.shape[-1] + part.w2(inner) / inner.shape[-1] + read @ self.out.T / read.shape[-1]
-        return part.anchors.moved_by(PACE * moves)
+        return self.anchored.anchors.moved_by(self.anchored.moves(own) + PACE * read @ self.out.T / read.shape[-1])
 
 
 class ReaderModel(CycleCoTForCausalLM):

@@ -126,3 +126,10 @@ def test_a_model_that_ends_below_its_base_says_so(command, tmp_path, monkeypatch
     said = "below its base alone on 4 validation rows: 0.0 % against 100.0 %"
     for text in (*capsys.readouterr(), (tmp_path / "out" / "README.md").read_text()):
         assert (said in text) == wrong_with_thoughts
+
+
+@pytest.mark.parametrize(("method", "has_terms"), [("cyclecot", True), ("static_prompt", False)])
+def test_the_report_sets_lm_apart_from_a_loss_with_other_terms(command, tmp_path, capsys, method, has_terms):
+    assert main(["train", *command(tmp_path, "--max_steps", 1, "--method", method)]) == 0
+    lm = json.loads((tmp_path / "run.json").read_text())["finished"]["training"]["validation_lm"]
+    assert (f"after. On the answers' tokens alone (lm): {lm:.3f}.\n" in capsys.readouterr().out) == has_terms

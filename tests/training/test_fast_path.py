@@ -7,9 +7,11 @@ import tiny
 import torch
 from training_tools import make_trainer, rows, weights
 
+from cyclecot.trainer import CycleCoTTrainingArguments
+from cyclecot.trainer.generation import prepacking
 from cyclecot.trainer.generation.probe import UnsupportedModelError, check_agreement
 from cyclecot.trainer.training.encoding import as_examples, collate, encode, encode_examples, size_of
-from cyclecot.trainer.training.fast_path import FastPath, head, packing, states, why_not_fast
+from cyclecot.trainer.training.fast_path import FastPath, head, packing, states, trial, why_not_fast
 
 PAIRS = [("llama", "qwen2"), ("qwen2", "gemma2"), ("gemma2", "gpt2"), ("gpt2", "llama"), ("llama", "llama")]
 TERMS = ("loss", "lm_loss", "align_loss", "cycle_loss")
@@ -124,7 +126,7 @@ def test_an_adapter_on_the_base_gets_the_gradients_of_the_plain_pass(make_model,
 
 def test_a_wrong_result_on_the_trial_batch_turns_it_off(make_model, monkeypatch):
     monkeypatch.setattr(packing, "_window", lambda *_: 3)
-    assert "another lm_loss" in why_not_fast(make_model(), 1024)
+    assert "another prediction" in why_not_fast(make_model(), 1024)
 
 
 def test_labels_before_the_slots_and_prompts_without_slots(make_model):
@@ -249,6 +251,16 @@ def test_packed_weights_give_the_plain_loss_and_gradient(make_model):
     if not path.linears.forwards:
         pytest.skip("This CPU has no packed product.")
     assert_same_as_plain(model, collate(encoded(model)), path)
+
+
+def test_the_trial_runs_the_packed_weights_that_training_will(make_model, tmp_path, monkeypatch, caplog):
+    model, args = make_model(), CycleCoTTrainingArguments(tmp_path, use_cpu=True)
+    monkeypatch.setattr(trial, "wants_prepacking", lambda *_: True)
+    monkeypatch.setattr(prepacking, "can_pack", lambda dtype: True)
+    monkeypatch.setattr(prepacking, "_pack", lambda weight, bias: lambda x: torch.nn.functional.linear(x, weight, bias))
+    assert trial.choose_fast_path(model, args, 1024).linears.forwards
+    monkeypatch.setattr(prepacking, "_pack", lambda weight, bias: lambda x: x @ weight.flip(0).T)
+    assert trial.choose_fast_path(model, args, 1024) is None and "another prediction" in caplog.text
 
 
 def test_the_trial_allows_for_bfloat16s_rounding_and_no_more():

@@ -23,8 +23,11 @@ def report(run: RunResult, flags: Flags) -> str:
     folder, training, results, baseline = run.output_dir, run.training, run.results, run.baseline
     lines: list[str] = []
     before, after = training.get("validation_loss_before"), training.get("validation_loss")
+    has_terms = "validation_align" in training
     if after is not None:
-        lines.append("Validation loss: " + ("" if before is None else f"{before:.3f} before, ") + f"{after:.3f} after.")
+        start = "" if before is None else f"{before:.3f} before, "
+        part = f" On the answers' tokens alone (lm): {training['validation_lm']:.3f}." if has_terms else ""
+        lines.append(f"Validation loss: {start}{after:.3f} after.{part}")
     if "reward_at_end" in training:
         what, rewards = training.get("reward"), [training[f"reward_at_{when}"] for when in ("start", "end")]
         start, end = (f"{reward:.4g}" if what else f"{100 * reward:.1f} %" for reward in rewards)

@@ -130,7 +130,7 @@ def expected_memory(
         frozen -= matrices * size * (1 - 1 / args.world_size - 1 / layers)
     own_tokens = sum(row.prompt_length for row in cached) - len(cached) * len(model.prompts.shared_prefix())
     of_process = {"the libraries and the allocator": psutil.Process().memory_info().rss + ALLOCATOR_BYTES}
-    packs = fast and wants_prepacking(model, args) and not bits and not args.shard_base
+    packs = fast and wants_prepacking(model, args) and not bits
     packed = {"packed copies, if memory is to spare": 2 * BYTES_PER_WEIGHT * (matrices + width * config.vocab_size)}
     return (of_process if args.device.type == "cpu" else {}) | {
         "the frozen models": frozen,

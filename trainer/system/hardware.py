@@ -6,7 +6,7 @@ import time
 
 import torch
 
-from ...widening_cyclecot import cpu_needs_widening
+from ...widening_cyclecot import is_widened
 
 
 def hardware_name(device: torch.device) -> str:
@@ -21,7 +21,7 @@ def hardware_name(device: torch.device) -> str:
 @functools.cache
 def operations_per_second(device: torch.device, dtype: torch.dtype, size: int | None = None) -> float:
     """At the best of a few products of two square matrices."""
-    if device.type == "cpu" and dtype == torch.bfloat16 and cpu_needs_widening():
+    if is_widened(device, dtype):
         dtype = torch.float32
     size = size or (768 if device.type == "cpu" else 4096)
     matrix, times = torch.rand(size, size, device=device, dtype=dtype), []

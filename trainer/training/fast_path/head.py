@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 from transformers import PreTrainedModel
 
 from ...system.private import with_submodule
@@ -40,11 +41,10 @@ def negative_log_likelihood(base: PreTrainedModel, output_class: type, states: T
     for chunk, wanted in zip(states.detach().split(size), targets.split(size), strict=True):
         chunk.requires_grad_(states.requires_grad)
         logits = head(chunk)
-        log_p, at = logits.detach().log_softmax(-1, dtype), wanted.to(logits.device)[:, None]
-        total -= log_p.gather(1, at).sum().to(total.device)
+        nll = functional.cross_entropy(logits.to(dtype), wanted.to(logits.device), reduction="sum")
         if states.requires_grad:  # taken at once, which frees the logits
-            slope = log_p.exp_().scatter_(1, at, log_p.gather(1, at) - 1)  # in place, unlike autograd's
-            gradients.append(torch.autograd.grad(logits, chunk, slope.to(logits.dtype))[0])
+            gradients.append(torch.autograd.grad(nll, chunk)[0])
+        total += nll.detach().to(total.device)
     if gradients:  # adds zero, and gives the sum its gradient
         total = total + ((states - states.detach()) * torch.cat(gradients)).sum()
     return total

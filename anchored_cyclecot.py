@@ -42,7 +42,7 @@ class Whitening(nn.Module):
         self.register_buffer("rows", torch.zeros(()))
 
     @torch.no_grad()
-    def fit(self, states: Tensor) -> None:
+    def fit(self, states: Tensor, decorrelate: bool = True) -> None:
         """From the states of distinct questions, (B, N, d_a), which then have an RMS of 1 once whitened."""
         # Each slot's states depend only on those before it, so further ones are not needed, and missing ones repeat.
         states = states.cpu().double()[:, torch.arange(len(self.mean)) % states.shape[1]]
@@ -54,7 +54,8 @@ class Whitening(nn.Module):
         variances, axes = torch.linalg.eigh(standard.T @ standard / len(standard))
         kept = slice(-len(self.shrinkage), None)
         factors = torch.ones_like(variances)
-        factors[kept] = (variances[kept].clamp(min=0) + 1).rsqrt()
+        if decorrelate:
+            factors[kept] = (variances[kept].clamp(min=0) + 1).rsqrt()
         rms = float((variances * factors.square()).mean().clamp(min=0).sqrt())
         self.mean.copy_(mean)
         self.scale.copy_(scale / (rms or 1))

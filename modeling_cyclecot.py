@@ -339,7 +339,8 @@ class CycleCoTForCausalLM(PreTrainedModel, GenerationMixin):
             >>> model.fit_projector(model.assistant_states(["What is 1 + 2?", "What is 9 - 4?"], 4))
         """
         for whitening in self._whitenings():
-            whitening.fit(states)
+            # After a cue, the directions in which states vary most are what the assistant is about to say.
+            whitening.fit(states, decorrelate=not self.config.assistant_cue)
 
     @property
     def needs_fitting(self) -> bool:

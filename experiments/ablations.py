@@ -19,7 +19,7 @@ from cyclecot.trainer.training.fast_path.states import AssistantStates
 PAIR = "HuggingFaceTB/SmolLM2-360M-Instruct", "HuggingFaceTB/SmolLM2-135M-Instruct"
 LEARNING_RATES = {"svamp": 3e-4, "banking77": 1e-3}  # as in the studies
 INTENTS = 20
-# Settings, a weight of the projector that stays at zero, a multiple of the rate, or another class of model.
+# The model's settings, or `measure`'s own arguments. `zeroed` is a weight of the projector that stays at zero.
 CHANGES = {
     "none": {},
     "no align or cycle": {"lambda_align": 0, "lambda_cycle": 0},
@@ -27,8 +27,11 @@ CHANGES = {
     "no cycle": {"lambda_cycle": 0},
     "no hidden layer": {"zeroed": "w2.weight"},
     "no skip": {"zeroed": "skip.weight"},
-    "no decorrelation": {"zeroed": "whiten.shrinkage"},
-    "three times the rate": {"faster": 3},
+    "no decorrelation": {"decorrelate": False},  # the default with a cue, as on Banking77
+    "decorrelation": {"decorrelate": True},  # the default without one
+    "decorrelation at three times the rate": {"decorrelate": True, "faster": 3},
+    "no cue": {"assistant_cue": None},
+    "no cue or decorrelation": {"assistant_cue": None, "decorrelate": False},
     "small thoughts": {"initial_gain": "embedding"},
     "16 thoughts": {"num_thoughts": 16},
     "a trained reader": {"kind": ReaderModel},
@@ -47,18 +50,15 @@ def rows_of(data):
     )
 
 
-def measure(data, seed, zeroed=None, faster=1, kind=CycleCoTForCausalLM, **settings):
+def measure(data, seed, zeroed=None, decorrelate=None, faster=1, kind=CycleCoTForCausalLM, **settings):
     train, validation = rows_of(data)
     prompt = {name: getattr(data.task, name) for name in ("base_instruction", "assistant_instruction", "assistant_cue")}
     set_seed(seed)
-    model = kind.from_backbones(*PAIR, dtype="bfloat16", **prompt, **settings)
-    if zeroed == "whiten.shrinkage":
+    model = kind.from_backbones(*PAIR, dtype="bfloat16", **prompt | settings)
+    if decorrelate is not None:
         states = AssistantStates(model, None, pack=True)([example.prompt for example in train])
-        model.fit_projector(states)
-        whiten = model.forward_projector.whiten
-        whiten.shrinkage.zero_()
-        whiten.scale.copy_(1 / states.float().std(0).clamp(min=1e-6))
-    elif zeroed:
+        model.forward_projector.whiten.fit(states, decorrelate)
+    if zeroed:
         model.forward_projector.get_parameter(zeroed).requires_grad_(False)
     with tempfile.TemporaryDirectory() as folder:
         pace = {

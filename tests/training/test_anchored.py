@@ -40,6 +40,16 @@ def test_whitening_follows_its_formula():
     torch.testing.assert_close(whitening(states + 1e6).square().mean(-1), torch.full((200, 2), 4.0).double())
 
 
+@pytest.mark.parametrize("cue", [None, "So"])
+def test_states_after_a_cue_are_only_standardised(make_model, cue):
+    model = make_model(new=True, assistant_cue=cue)
+    torch.manual_seed(0)
+    states = torch.rand(200, 4, 1) + torch.rand(200, 4, model.config.assistant_width)
+    model.fit_projector(states)
+    standard = (states - states.mean(0)) / states.std(0, correction=0)
+    assert torch.allclose(model.forward_projector.whiten(states), standard, atol=1e-4) == bool(cue)
+
+
 @pytest.mark.parametrize("count", [1, 2, 10])
 def test_a_feature_that_never_varied_is_ignored(count):
     torch.manual_seed(0)

@@ -1,7 +1,7 @@
 """What users stored with a release opens in this one.
 
-Each `format-N.zip` is never written again. It holds a recipe, the checkpoint and results that `cyclecot train --config
-recipe.yaml` made, and the logits that the model gave. The first also holds the two tiny random backbones of all.
+A released `format-N.zip` is never written again. Each holds a recipe, the checkpoint and results that `cyclecot train
+--config recipe.yaml` made, and the logits that the model gave. The first also holds the two tiny backbones of all.
 """
 
 import json

@@ -1,7 +1,7 @@
 """The anchored projector: a static prompt, moved by what sets this question's states apart from the others'.
 
     z    = whiten(T)
-    F(T) = size · LayerNorm(anchor + skip(z) + W2 · ReLU(W1 · z))
+    F(T) = size · LayerNorm(anchor + W2 · ReLU(W1 · z))
 
 Shapes and symbols are as in `modeling_cyclecot`.
 """
@@ -18,6 +18,7 @@ PACE = 3.0
 MOST_AXES = 1024  # further ones hold little variance, and would make a checkpoint larger
 LARGEST_RMS = 2.0  # of z. A question unlike all training rows would otherwise drown the anchors.
 LEAST_SHARE = 1e-4  # of a feature's size: less variation than this is rounding
+REFERENCE = "What is asked here?"  # an adapted assistant's states are measured from this question's
 
 
 def unit_rms(vectors: Tensor) -> Tensor:
@@ -73,29 +74,26 @@ class Whitening(nn.Module):
 
 
 class AnchoredProjector(nn.Module):
-    """The forward projector, (..., N, d_a) to (..., N, d_b). With `skip` and `w2` at zero, it is a static prompt."""
+    """The forward projector, (..., N, d_a) to (..., N, d_b). With `w2` at zero, it is a static prompt."""
 
     def __init__(self, anchors: Anchors, d_a: int, bottleneck: int) -> None:
         super().__init__()
         slots, d_b = anchors.weight.shape
         self.anchors, self.whiten = anchors, Whitening(slots, d_a)
-        self.skip = nn.Linear(d_a, d_b, bias=False)
         self.w1 = nn.Linear(d_a, bottleneck, bias=False)
         self.w2 = nn.Linear(bottleneck, d_b, bias=False)
-        nn.init.zeros_(self.skip.weight)
         nn.init.zeros_(self.w2.weight)
 
     def forward(self, states: Tensor) -> Tensor:
         return self.anchors.moved_by(self.moves(states))
 
     def moves(self, states: Tensor) -> Tensor:
-        z = self.whiten(states)
-        inner = functional.relu(self.w1(z))
-        return PACE * (self.skip(z) / z.shape[-1] + self.w2(inner) / inner.shape[-1])
+        inner = functional.relu(self.w1(self.whiten(states)))
+        return PACE * self.w2(inner) / inner.shape[-1]
 
 
 class BottleneckProjector(nn.Module):
-    """The reverse projector: LayerNorm(W2 · ReLU(W1 · x)). A skip would add a third to a large checkpoint."""
+    """The reverse projector: LayerNorm(W2 · ReLU(W1 · x))."""
 
     def __init__(self, d_in: int, d_out: int, bottleneck: int) -> None:
         super().__init__()

@@ -5,11 +5,14 @@ from dataclasses import Field, field, fields
 from typing import Any
 
 from transformers import AutoConfig, PreTrainedConfig
+from transformers.utils import logging
 
 from .backbones_cyclecot import as_dtype
 from .errors_cyclecot import CycleCoTError
 from .methods_cyclecot import DEFAULT_METHOD, METHODS, Method, Part
 from .template_cyclecot import check_template_options
+
+logger: Any = logging.get_logger(__name__)
 
 FORMAT_VERSION = 3  # the newest. A model is stored in the oldest format that can hold it.
 CUSTOM_TYPE = "cyclecot_custom"  # of a subclass's checkpoint, so that the Auto classes never take ours in its place
@@ -59,6 +62,12 @@ class CycleCoTConfig(PreTrainedConfig):
     assistant_model: str | None = setting(None, "The model that reads the question first.", "assistant", card=False)
     base_revision: str | None = setting(None, "A branch, tag or commit of the base.", card=False)
     assistant_revision: str | None = setting(None, "The same, of the assistant.", "assistant", card=False)
+    assistant_dtype: str | None = setting(
+        None,
+        "By default the base's precision, or float32 where the anchored projector reads another model without a cue.",
+        "assistant",
+        "float32 bfloat16 float16",
+    )
     base_license: str | None = None
     assistant_license: str | None = None
     base_config: dict[str, Any] | None = None
@@ -211,9 +220,20 @@ class CycleCoTConfig(PreTrainedConfig):
         return self.has_assistant and self.projector == "anchored"
 
     @property
+    def magnifies_states(self) -> bool:
+        """At placeholders, questions differ by a few percent of the states, which the anchored projector scales up."""
+        return self.is_anchored and not self.assistant_cue
+
+    @property
+    def has_relative_states(self) -> bool:
+        """An adapter moves all questions' states alike, far from the mean that was fitted. A difference stays put."""
+        return self.is_anchored and self.adapts("assistant")
+
+    @property
     def oldest_format(self) -> int:
         """The first format that can hold this model."""
-        if self.thought_size or self.assistant_cue or self.system_prompt or self.chat_template_kwargs:
+        prompts = self.assistant_cue or self.system_prompt or self.chat_template_kwargs
+        if self.thought_size or self.assistant_dtype or prompts:
             return 3
         return 2 if self.adapters or self.inference_only or self.has_draft else self.traits.format_version
 
@@ -228,6 +248,13 @@ class CycleCoTConfig(PreTrainedConfig):
                 if copy != getattr(self, f"{role}_model"):
                     setattr(self, f"{role}_revision", None)
                 settings = {**settings, f"{role}_model": copy}
+        for name in ("assistant_instruction", "assistant_cue") if self.is_anchored and self.assistant_width else ():
+            if settings.get(name) not in (None, getattr(self, name) or ""):
+                logger.warning(
+                    "The projector's statistics hold only for the %s of its training. With another, its thoughts "
+                    "lose most of the question. Leave it out, or train a new model with it.",
+                    name,
+                )
         self.update({name: value for name, value in settings.items() if value is not None})
         self.check()
 

@@ -7,6 +7,7 @@ Symbols: T the assistant's states, F and G the two projectors, H the base's last
 import dataclasses
 import os
 from collections.abc import Mapping
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
@@ -26,7 +27,7 @@ from transformers.modeling_outputs import CausalLMOutputWithPast
 from transformers.utils import logging
 
 from .adapters_cyclecot import Adapter
-from .anchored_cyclecot import Whitening, unit_rms
+from .anchored_cyclecot import REFERENCE, Whitening, unit_rms
 from .backbones_cyclecot import (
     Backbone,
     LoadOptions,
@@ -122,8 +123,10 @@ class CycleCoTForCausalLM(PreTrainedModel, GenerationMixin):
         self.assistant = self.assistant_tokenizer = None
         if assistant:
             same = (assistant.name, assistant.revision) == (base.name, base.revision)
-            shared = same and base.loads_whole_base and not config.adapters
-            self.assistant = self.base if shared else assistant.load(dtype, is_base=False)
+            wide = config.magnifies_states and not same  # 16 bits would round much of those differences away
+            own = as_dtype(config.assistant_dtype) or (torch.promote_types(dtype, torch.float32) if wide else dtype)
+            shared = same and own == dtype and base.loads_whole_base and not config.adapters
+            self.assistant = self.base if shared else assistant.load(own, is_base=False)
             record_assistant(config, assistant, self.assistant)
             self.assistant_tokenizer = adapt(assistant.tokenizer)
         self._tokenizer = adapt(base.tokenizer)
@@ -290,16 +293,19 @@ class CycleCoTForCausalLM(PreTrainedModel, GenerationMixin):
         """The assistant's states, (B, N, d_a): by default, its last hidden states at its placeholders."""
         if num_thoughts == 0:
             return torch.empty(len(questions), 0, self.config.assistant_width or 0)
-        rows = [self.assistant_ids(question, num_thoughts) for question in questions]
+        relative = self.config.has_relative_states
+        rows = [self.assistant_ids(question, num_thoughts) for question in [*questions, *[REFERENCE] * relative]]
         check_fits(max(map(len, rows)), self.assistant, "assistant")
         if self.config.has_draft:  # it takes the placeholders' places
             prompts = [row[:-num_thoughts] for row in rows]
             return draft_states(self.assistant, prompts, num_thoughts, self.assistant_prompts.end_id)
         ids, mask = (tensor.to(device_of(self.assistant)) for tensor in pad_with_mask(rows, 0, side="right"))
         options = accepted(self.assistant, logits_to_keep=[0])  # given a number, Gemma 4 keeps only as many states
-        output = self.assistant(ids, attention_mask=mask, output_hidden_states=True, use_cache=False, **options)
+        with torch.autocast(ids.device.type, enabled=False) if self.config.magnifies_states else nullcontext():
+            output = self.assistant(ids, attention_mask=mask, output_hidden_states=True, use_cache=False, **options)
         last = mask.sum(dim=1, keepdim=True) + mask.new_tensor(self.read_positions(num_thoughts))
-        return take(output.hidden_states[-1], last)
+        states = take(output.hidden_states[-1], last)
+        return states[:-1] - states[-1] if relative else states
 
     def states_and_thoughts(self, batch: SlottedBatch) -> tuple[Tensor, Tensor]:
         """The assistant's states, and the thoughts for the slots. Without an assistant, the states have no width."""

@@ -16,8 +16,9 @@ from cyclecot.trainer import CycleCoTTrainer, CycleCoTTrainingArguments
 from cyclecot.trainer.data import DataArguments, load_data
 from cyclecot.trainer.training.fast_path.states import AssistantStates
 
-PAIR = "HuggingFaceTB/SmolLM2-360M-Instruct", "HuggingFaceTB/SmolLM2-135M-Instruct"
-LEARNING_RATES = {"svamp": 3e-4, "banking77": 1e-3}  # as in the studies
+BASE, SMALL, LARGE = (f"HuggingFaceTB/SmolLM2-{size}-Instruct" for size in ("360M", "135M", "1.7B"))
+LETTER = 'Reply with "The answer is" and the letter of one option.'  # as in the study smollm2-commonsenseqa
+LEARNING_RATES = {"svamp": 3e-4, "banking77": 1e-3, "commonsenseqa": 1e-3}  # as in the studies
 INTENTS = 20
 # The model's settings, or `measure`'s own arguments. `zeroed` is a weight of the projector that stays at zero.
 CHANGES = {
@@ -39,7 +40,9 @@ CHANGES = {
 
 
 def rows_of(data):
-    """SVAMP's training and validation rows, or 30 and 6 for each of Banking77's first intents."""
+    """The training and validation rows: SVAMP's, a sample of CommonsenseQA's, or 30 and 6 of some intents each."""
+    if data.task.name == "commonsenseqa":
+        return data.split("train", 400), data.split("validation", 128)
     train, validation = data.split("train"), data.split("validation")
     if data.task.name == "svamp":
         return train, validation
@@ -53,8 +56,11 @@ def rows_of(data):
 def measure(data, seed, zeroed=None, decorrelate=None, faster=1, kind=CycleCoTForCausalLM, **settings):
     train, validation = rows_of(data)
     prompt = {name: getattr(data.task, name) for name in ("base_instruction", "assistant_instruction", "assistant_cue")}
+    assistant, epochs = SMALL, 1
+    if data.task.name == "commonsenseqa":
+        assistant, epochs, prompt["base_instruction"] = LARGE, 2, LETTER
     set_seed(seed)
-    model = kind.from_backbones(*PAIR, dtype="bfloat16", **prompt | settings)
+    model = kind.from_backbones(BASE, assistant, dtype="bfloat16", **prompt | settings)
     if decorrelate is not None:
         states = AssistantStates(model, None, pack=True)([example.prompt for example in train])
         model.forward_projector.whiten.fit(states, decorrelate)
@@ -62,7 +68,7 @@ def measure(data, seed, zeroed=None, decorrelate=None, faster=1, kind=CycleCoTFo
         model.forward_projector.get_parameter(zeroed).requires_grad_(False)
     with tempfile.TemporaryDirectory() as folder:
         pace = {
-            "num_train_epochs": 1,
+            "num_train_epochs": epochs,
             "per_device_train_batch_size": 4,
             "learning_rate": faster * LEARNING_RATES[data.task.name],
         }

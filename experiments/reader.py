@@ -13,7 +13,7 @@ TOKENS, HEADS = 64, 4  # the last tokens before the placeholders, whose states f
 class Reader(nn.Module):
     def __init__(self, anchored):
         super().__init__()
-        (slots, d_b), d_a = anchored.anchors.weight.shape, anchored.skip.in_features
+        (slots, d_b), d_a = anchored.anchors.weight.shape, anchored.w1.in_features
         self.anchored = anchored
         self.queries = nn.Parameter(torch.randn(slots * HEADS, d_a) / d_a**0.5)
         self.out = nn.Parameter(torch.zeros(d_b, HEADS * d_a))

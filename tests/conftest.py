@@ -51,8 +51,7 @@ def make_model(backbones):
         if model.needs_fitting and not new:
             with torch.no_grad():
                 model.fit_projector(model.assistant_states(tiny.QUESTIONS, model.config.num_static_thoughts))
-                for layer in (model.forward_projector.skip, model.forward_projector.w2):
-                    layer.weight.normal_(std=0.01)
+                model.forward_projector.w2.weight.normal_(std=0.02)
         return model
 
     return make

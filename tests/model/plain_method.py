@@ -68,7 +68,7 @@ def whiten(projector, states):
 def anchored(projector, states, size):
     weights, z = dict(projector.named_parameters()), whiten(projector, states)
     inner = (z @ weights["w1.weight"].T).clamp(min=0)
-    offsets = 3 / z.shape[1] * z @ weights["skip.weight"].T + 3 / inner.shape[1] * inner @ weights["w2.weight"].T
+    offsets = 3 / inner.shape[1] * inner @ weights["w2.weight"].T
     y = weights["anchors.weight"].repeat(len(z), 1)[: len(z)] + offsets
     return size * unit(y - y.mean(-1, keepdim=True))
 

@@ -1,6 +1,8 @@
 """The anchored projector: its statistics, its defaults, and what earlier recipes and runs still mean."""
 
 import json
+from dataclasses import replace
+from functools import partial
 
 import pytest
 import torch
@@ -13,6 +15,7 @@ from cyclecot.projectors_cyclecot import new_projectors
 from cyclecot.trainer import CycleCoTTrainer, CycleCoTTrainingArguments
 from cyclecot.trainer.cli import main
 from cyclecot.trainer.commands.train import parse
+from cyclecot.trainer.data import loading
 
 
 def read(path):
@@ -87,6 +90,63 @@ def test_the_statistics_come_from_the_training_rows_alone_and_are_stored(make_mo
     assert torch.equal(first, think(model, "One?", "Another one?")[0]) and not torch.equal(first, second)
     make_trainer(loaded, tmp_path / "more", rows(9, 50)).train()  # what it has learned rests on those statistics
     assert torch.equal(loaded.forward_projector.whiten.mean, model.forward_projector.whiten.mean)
+
+
+@pytest.mark.parametrize(
+    ("settings", "expected"),
+    [
+        ({}, torch.float32),
+        ({"assistant_dtype": "bfloat16"}, torch.bfloat16),
+        ({"assistant_cue": "So"}, torch.bfloat16),
+        ({"projector": "residual"}, torch.bfloat16),
+        ({"assistant": "llama"}, torch.bfloat16),
+        ({"assistant": "llama", "assistant_dtype": "float32"}, torch.float32),
+    ],
+)
+def test_the_assistant_is_in_float32_where_its_rounding_is_scaled_up(make_model, tmp_path, settings, expected):
+    make_model(dtype="bfloat16", **settings).save_pretrained(tmp_path)
+    model = CycleCoTForCausalLM.from_pretrained(tmp_path)
+    assert (model.base.dtype, model.assistant.dtype) == (torch.bfloat16, expected)
+    assert (model.assistant is model.base) == (settings == {"assistant": "llama"})
+
+
+def test_the_thoughts_do_not_depend_on_the_bases_precision_or_on_mixed_precision(make_model, tmp_path):
+    model = make_model()
+    model.save_pretrained(tmp_path)
+    narrow = CycleCoTForCausalLM.from_pretrained(tmp_path, dtype="bfloat16")
+    assert torch.equal(think(narrow, "Why?"), think(model, "Why?"))
+    with torch.autocast("cpu", torch.bfloat16):
+        mixed = model.assistant_states(["Why?"], 4)
+    assert torch.equal(mixed, model.assistant_states(["Why?"], 4))
+
+
+def test_what_an_adapter_adds_to_all_states_does_not_reach_the_thoughts(make_model, tmp_path):
+    model = make_model(new=True, adapters="assistant")
+    make_trainer(model, tmp_path).train()
+    before = think(model, "One?", "Another one?")
+    assert not torch.allclose(*before, atol=1e-5, rtol=0)
+    model.assistant.base_model.norm.register_forward_hook(lambda layer, inputs, states: states + 3)
+    torch.testing.assert_close(think(model, "One?", "Another one?"), before)
+
+
+@pytest.mark.parametrize("name", ["assistant_instruction", "assistant_cue"])
+def test_another_prompt_for_a_trained_assistant_gets_a_warning(make_model, tmp_path, caplog, name):
+    make_model(**{name: "Mine."}).save_pretrained(tmp_path)
+    for value, warns in (("Mine.", False), ("", True), ("Another.", True)):
+        caplog.clear()
+        CycleCoTForCausalLM.from_pretrained(tmp_path, **{name: value})
+        assert caplog.text.count(f"hold only for the {name}") == warns
+
+
+@pytest.mark.parametrize(
+    ("flags", "cue"),
+    [([], "So"), (["--assistant_cue", "My"], "My"), (["--assistant_cue", ""], ""), (["--projector", "residual"], None)],
+)
+def test_a_tasks_cue_goes_to_an_anchored_projector_and_is_recorded(command, tmp_path, monkeypatch, flags, cue):
+    monkeypatch.setattr(loading, "replace", partial(replace, assistant_cue="So"))  # as a benchmark gives it
+    assert main(["train", *command(tmp_path, "--max_steps", 1, *flags)]) == 0
+    assert read(tmp_path / "config.json")["assistant_cue"] == cue
+    assert read(tmp_path / "run.json")["settings"]["assistant_cue"] == cue
 
 
 def test_a_resumed_run_ends_like_an_unbroken_one(make_model, tmp_path):

@@ -30,7 +30,7 @@ class Thinker:
         self.count = model.config.num_thoughts
         self._thoughts: dict[int, Tensor] = {}
         self._assistant: RowModel | None = None
-        if model.assistant is None or model.config.has_draft:
+        if model.assistant is None or model.config.has_draft or model.config.has_relative_states:
             return
         self.ids = [model.assistant_ids(prompt.question, self.count) for prompt in prompts]
         last = len(prompts) - 1
@@ -41,7 +41,7 @@ class Thinker:
                 assistant = RowModel(model.assistant, prefix, longest)
                 assistant.reserve(max(self.group_size, 2), longest)
                 plain = self._plain([last]).expand(2, -1, -1)
-                check_agreement("thought", self._packed(assistant, [last, last]), plain, model.dtype)
+                check_agreement("thought", self._packed(assistant, [last, last]), plain, model.assistant.dtype)
                 self._assistant = assistant
         except UnsupportedModelError as reason:
             logger.info("The assistant runs on padded batches: %s.", reason)

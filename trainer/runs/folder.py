@@ -42,6 +42,7 @@ DECISIVE = (
 UNRECORDED = {
     "adapters": None,
     "assistant_cue": None,
+    "assistant_dtype": None,
     "thought_size": None,
     "system_prompt": None,
     "chat_template_kwargs": None,
@@ -78,6 +79,7 @@ def settings_of(flags: Flags, task: Task, splits: Sequence[Sequence[Example]]) -
         **flags.custom,
         "base_instruction": task.base_instruction,
         "assistant_instruction": task.assistant_instruction,
+        "assistant_cue": flags.cue_for(task),
         "system_prompt": task.system_prompt,
         "chat_template_kwargs": flags.data.chat_template_kwargs,
         "metric": flags.metric.name if flags.metric and (flags.run.reinforce_steps or chooses_by_score) else None,

@@ -7,7 +7,7 @@ from typing import Any
 from ...configuration_cyclecot import CycleCoTConfig, check_count
 from ...methods_cyclecot import DEFAULT_METHOD, METHODS, Part
 from ...modeling_cyclecot import CycleCoTForCausalLM
-from ..data import DataArguments
+from ..data import DataArguments, Task
 from ..evaluation.metrics import Metric, MetricArguments
 from ..evaluation.results import CONTROLS
 from ..generation.arguments import GenerationArguments
@@ -106,6 +106,11 @@ class Flags:
         unused = unused_by(self.run.method)
         used = {name: value for name, value in asdict(self.model).items() if name not in unused and value is not None}
         return used | self.custom | {"method": self.run.method}
+
+    def cue_for(self, task: Task) -> str | None:
+        """The task's own cue is for a new anchored projector that was given none."""
+        takes_it = self.model.assistant_cue is None and self.run.start_from is None and self.config().is_anchored
+        return task.assistant_cue if takes_it else self.model.assistant_cue
 
     def config(self) -> CycleCoTConfig:
         """The model's, before its backbones complete it."""

@@ -61,7 +61,7 @@ def new_model(
         settings["num_static_thoughts"] = max(flags.model.num_thoughts, flags.run.num_train_thoughts or 0)
     if flags.config().is_anchored:
         settings["num_static_thoughts"] = flags.run.num_train_thoughts or flags.model.num_thoughts
-        settings.setdefault("assistant_cue", data.train_task.assistant_cue)
+        settings["assistant_cue"] = flags.cue_for(data.train_task)
     assistant = settings.pop("assistant_model", None)
     model = kind.from_backbones(flags.model.base_model, assistant, **settings | _of_task(data) | options)
     return with_thinking_of(data.examples, model)

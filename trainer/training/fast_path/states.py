@@ -74,7 +74,7 @@ class AssistantStates:
         with suppress(UnsupportedModelError), probing():
             check_structure(assistant, context_length(assistant) or 0)
             start = Prefixes(assistant, rows[0][: shared_length(*rows)], 0, self.files)
-            check_agreement("state", self._packed(TRIAL, start), self._plain(TRIAL), self.model.dtype)
+            check_agreement("state", self._packed(TRIAL, start), self._plain(TRIAL), assistant.dtype)
             return start
         return None
 

@@ -1,5 +1,6 @@
 # Run with --output_dir experiments, where it shares the runs of the study smollm2-svamp.
 title: The recipe smollm2-svamp-best on SVAMP, SmolLM2 135M + 360M
+notes: CycleCoT has the paper's projector here.
 config: smollm2-svamp
 seeds: [0, 1, 2]
 datasets: [svamp]

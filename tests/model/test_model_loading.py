@@ -150,7 +150,8 @@ def test_a_newer_format_is_refused(copied, loader):
 @LOADERS
 @pytest.mark.parametrize("option", [{"dtype": "bfloat16"}, {"torch_dtype": torch.bfloat16}], ids=str)
 def test_dtype_reaches_the_backbones_and_spares_the_projectors(checkpoint, loader, option):
-    model, saved = loader.from_pretrained(checkpoint, **option), load_file(checkpoint / "model.safetensors")
+    model = loader.from_pretrained(checkpoint, assistant_dtype="bfloat16", **option)
+    saved = load_file(checkpoint / "model.safetensors")
     for name, parameter in model.named_parameters():
         assert torch.equal(parameter, saved[name]) if name in saved else parameter.dtype == torch.bfloat16
     ids = chat(model.tokenizer, QUESTION)["input_ids"]

@@ -218,7 +218,7 @@ def cached_states(model, folder, question="How many?"):
 def test_states_from_other_settings_are_never_read(make_model, tmp_path):
     assistant, folder = tiny.make_backbone(tmp_path / "assistant", "qwen2"), tmp_path / "states"
     assert cached_states(make_model("llama", assistant), folder) == cached_states(make_model("gpt2", assistant), folder)
-    for settings in ({"assistant_instruction": "Plan."}, {"num_thoughts": 2}, {"dtype": "bfloat16"}):
+    for settings in ({"assistant_instruction": "Plan."}, {"num_thoughts": 2}, {"assistant_dtype": "bfloat16"}):
         cached_states(make_model("llama", assistant, **settings), folder)
     cached_states(make_model("llama", assistant), folder, "How much?")
     changed = make_model("llama", assistant)

@@ -143,7 +143,7 @@ def test_a_bfloat16_base_keeps_the_projectors_and_their_optimiser_in_float32(mak
     trainer.train()
     moments = [state[name] for state in trainer.optimizer.state.values() for name in ("exp_avg", "exp_avg_sq")]
     stored = load_file(tmp_path / "checkpoint-2" / "model.safetensors").values()
-    assert {tensor.dtype for tensor in (*moments, *stored)} == {torch.float32} and len(moments) == 16
+    assert {tensor.dtype for tensor in (*moments, *stored)} == {torch.float32} and len(moments) == 14
     assert model.base.dtype == torch.bfloat16 and "plain" not in caplog.text
 
 

@@ -1,4 +1,5 @@
 title: Methods, ablations and controls on SVAMP, SmolLM2 135M + 360M
+notes: CycleCoT has the paper's projector here.
 config: smollm2-svamp
 seeds: [0, 1, 2]
 datasets: [svamp]

@@ -20,14 +20,13 @@ BASE, SMALL, LARGE = (f"HuggingFaceTB/SmolLM2-{size}-Instruct" for size in ("360
 LETTER = 'Reply with "The answer is" and the letter of one option.'  # as in the study smollm2-commonsenseqa
 LEARNING_RATES = {"svamp": 3e-4, "banking77": 1e-3, "commonsenseqa": 1e-3}  # as in the studies
 INTENTS = 20
-# The model's settings, or `measure`'s own arguments. `zeroed` is a weight of the projector that stays at zero.
+# The model's settings, or `measure`'s own arguments.
 CHANGES = {
     "none": {},
     "no align or cycle": {"lambda_align": 0, "lambda_cycle": 0},
     "no align": {"lambda_align": 0},
     "no cycle": {"lambda_cycle": 0},
-    "no hidden layer": {"zeroed": "w2.weight"},
-    "no skip": {"zeroed": "skip.weight"},
+    "a bfloat16 assistant": {"assistant_dtype": "bfloat16"},
     "no decorrelation": {"decorrelate": False},  # the default with a cue, as on Banking77
     "decorrelation": {"decorrelate": True},  # the default without one
     "decorrelation at three times the rate": {"decorrelate": True, "faster": 3},
@@ -53,7 +52,7 @@ def rows_of(data):
     )
 
 
-def measure(data, seed, zeroed=None, decorrelate=None, faster=1, kind=CycleCoTForCausalLM, **settings):
+def measure(data, seed, decorrelate=None, faster=1, kind=CycleCoTForCausalLM, **settings):
     train, validation = rows_of(data)
     prompt = {name: getattr(data.task, name) for name in ("base_instruction", "assistant_instruction", "assistant_cue")}
     assistant, epochs = SMALL, 1
@@ -64,8 +63,6 @@ def measure(data, seed, zeroed=None, decorrelate=None, faster=1, kind=CycleCoTFo
     if decorrelate is not None:
         states = AssistantStates(model, None, pack=True)([example.prompt for example in train])
         model.forward_projector.whiten.fit(states, decorrelate)
-    if zeroed:
-        model.forward_projector.get_parameter(zeroed).requires_grad_(False)
     with tempfile.TemporaryDirectory() as folder:
         pace = {
             "num_train_epochs": epochs,

@@ -153,6 +153,14 @@ def test_the_result_files_alone_give_the_report_and_nothing_runs_twice(study, fi
     assert outcomes(tmp_path)[name][1].items() > outcomes(finished)[name][1].items()
 
 
+@pytest.mark.parametrize(("flags", "shown"), [([], "float32"), (["--assistant_dtype", "bfloat16"], "bfloat16")])
+def test_the_report_gives_each_models_own_precision(study, tmp_path, in_this_process, flags, shown):
+    text = STUDY.partition("search:")[0] + "methods: {CycleCoT: }"
+    assert main(study(text, tmp_path, "--seeds", 0, "--dtype", "bfloat16", *flags)) == 0
+    report = (tmp_path / "mine" / "tables.md").read_text()
+    assert re.findall(r"The (base|assistant): .*?, in (\w+)", report) == [("base", "bfloat16"), ("assistant", shown)]
+
+
 def test_a_record_never_mixes_the_scores_of_two_models(study, finished, tmp_path, in_this_process):
     shutil.copytree(finished / "results", tmp_path / "results")
     [(name, record)] = [item for item in records(tmp_path).items() if len(item[1].get("scores", {})) == 3]

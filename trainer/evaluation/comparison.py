@@ -46,7 +46,8 @@ def compare_controls(folder: Path) -> dict[str, dict[str, Any]]:
 
     def identity(results: dict[str, Any]) -> tuple:
         generation = {name: value for name, value in results["generation"].items() if name != "batch_size"}
-        model = [results["model"].get(name) for name in ("projectors_sha256", "base_instruction", "dtype")]
+        names = ("projectors_sha256", "base_instruction", "dtype", "assistant_dtype")
+        model = [results["model"].get(name) for name in names]
         return model, results["data"]["examples_sha256"], generation
 
     own, found = read_results(folder / RESULTS_FILE), {}

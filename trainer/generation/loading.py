@@ -242,6 +242,8 @@ class Reasoner:
         if config.has_assistant:
             described |= _identity("assistant", config.assistant_model, config.assistant_revision, self.model.assistant)
             shared["assistant_instruction"] = config.assistant_instruction
+            if self.model.assistant.dtype != self.model.dtype:
+                shared["assistant_dtype"] = str(self.model.assistant.dtype).removeprefix("torch.")
         if config.method != DEFAULT_METHOD:
             shared["method"] = config.method
         if config.is_anchored:

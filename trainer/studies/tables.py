@@ -44,7 +44,8 @@ def provenance(cells: Cells) -> list[str]:
     models, notes = [score["model"] for cell in cells for score in cell.scores], []
     for role in ("base", "assistant"):
         kinds = {
-            f"{model[name]} at {(model[f'{role}_revision'] or model[f'{role}_fingerprint'])[:8]}, in {model['dtype']}"
+            f"{model[name]} at {(model[f'{role}_revision'] or model[f'{role}_fingerprint'])[:8]}, "
+            f"in {model.get(f'{role}_dtype', model['dtype'])}"
             for model in models
             if (name := f"{role}_model") in model
         }

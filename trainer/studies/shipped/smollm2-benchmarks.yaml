@@ -1,4 +1,5 @@
 title: The paper's six benchmarks, on samples, SmolLM2 135M + 360M
+notes: CycleCoT has the paper's projector, unless its row names another.
 config: smollm2-svamp
 settings:
   max_eval_samples: 128
@@ -13,7 +14,7 @@ methods:
   Zero-shot:
   SoftCoT:
     learning_rate: 1.0e-2  # as chosen on SVAMP, like the recipe's for CycleCoT
-  CycleCoT:  # with the paper's projector
+  CycleCoT:
   CycleCoT with the anchored projector:
     method: cyclecot
     projector: anchored

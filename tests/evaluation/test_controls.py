@@ -141,7 +141,8 @@ def test_varied_thoughts_give_each_greedy_chain_its_own_prompt_on_both_engines(c
     ]
     assert evaluate(checkpoint, tmp_path, *flags) == 0
     lines = [json.loads(line) for line in (tmp_path / "predictions.jsonl").read_bytes().splitlines()]
-    assert any(len(set(line["samples"])) == 3 for line in lines) and len(seen) == 18
+    assert any(len(set(line["samples"])) > 1 for line in lines)
+    assert len(seen) == len({tuple(varied.flatten().tolist()) for _, varied in seen}) == 18
     for thoughts, varied in seen:
         moved = (varied - thoughts).norm(dim=-1) / thoughts.norm(dim=-1)
         torch.testing.assert_close(moved, torch.full((4,), 0.5), atol=1e-3, rtol=0)

@@ -20,12 +20,18 @@ SMALL = ["--reinforce_samples", 4, "--reinforce_max_tokens", 3, "--per_device_tr
 
 @pytest.fixture
 def easy_reward(monkeypatch):
-    """A random model is never right. This reward it can earn: the share of its tokens with a low id."""
+    """A random model is never right. This reward it can earn: the share of its tokens with a low id.
+
+    Gives the stages that asked for it.
+    """
+    stages = []
 
     def right(self, completion_ids, **_):
+        stages.append(self)
         return [sum(token < 190 for token in ids) / len(ids) for ids in completion_ids]
 
     monkeypatch.setattr(Reinforcement, "right", right)
+    return stages
 
 
 def stage_for(model, folder, **settings):
@@ -94,14 +100,20 @@ def test_leaving_out_answers_without_an_advantage_changes_no_gradient(make_model
 
 
 def test_the_reward_rises_from_a_checkpoint(command, make_model, tmp_path_factory, tmp_path, easy_reward, capsys):
-    make_model(slot_position="answer").save_pretrained(checkpoint := tmp_path_factory.mktemp("start"))
-    flags = ["--start_from", checkpoint, "--reinforce_steps", 12, "--reinforce_learning_rate", 0.01, *SMALL]
+    (before := make_model(slot_position="answer")).save_pretrained(checkpoint := tmp_path_factory.mktemp("start"))
+    flags = ["--start_from", checkpoint, "--reinforce_steps", 12, "--reinforce_learning_rate", 0.003, *SMALL]
     more = ["--reinforce_samples", 128, "--reinforce_max_tokens", 1, "--max_train_samples", 1]
     assert main(["train", *command(tmp_path, *flags, *more)]) == 0
     training = json.loads((tmp_path / "run.json").read_text())["finished"]["training"]
-    assert training["reward_at_end"] > training["reward_at_start"] + 0.1
+    assert training["reward_at_end"] > training["reward_at_start"]
     assert "Right answers in reinforcement" in capsys.readouterr().out
-    assert CycleCoTForCausalLM.from_pretrained(tmp_path).config.bottleneck_size == 16
+    after = CycleCoTForCausalLM.from_pretrained(tmp_path)
+    assert after.config.bottleneck_size == 16
+
+    # The reported rewards are samples, and the first quarter's already holds some of the rise. These odds are exact.
+    (prompt,) = easy_reward[0].prompts.values()
+    start, end = ((one(torch.tensor([prompt])).logits[0, -1] / 0.7).softmax(-1)[:190].sum() for one in (before, after))
+    assert end > start + 0.1
 
 
 def test_a_run_that_is_stopped_in_the_second_stage_ends_as_an_unbroken_one(command, tmp_path, easy_reward, monkeypatch):

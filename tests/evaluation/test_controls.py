@@ -137,14 +137,14 @@ def test_varied_thoughts_give_each_greedy_chain_its_own_prompt_on_both_engines(c
         "--temperature",
         0,
         "--thought_noise",
-        0.5,
+        2.0,
     ]
     assert evaluate(checkpoint, tmp_path, *flags) == 0
     lines = [json.loads(line) for line in (tmp_path / "predictions.jsonl").read_bytes().splitlines()]
-    assert any(len(set(line["samples"])) > 1 for line in lines)
+    assert any(len(set(line["samples"])) == 3 for line in lines)
     assert len(seen) == len({tuple(varied.flatten().tolist()) for _, varied in seen}) == 18
     for thoughts, varied in seen:
         moved = (varied - thoughts).norm(dim=-1) / thoughts.norm(dim=-1)
-        torch.testing.assert_close(moved, torch.full((4,), 0.5), atol=1e-3, rtol=0)
+        torch.testing.assert_close(moved, torch.full((4,), 2.0), atol=1e-3, rtol=0)
     assert evaluate(checkpoint, tmp_path, *flags[:-1], 0.4) == 2
     assert evaluate(checkpoint, tmp_path / "none", *flags, "--thoughts", "none") == 2

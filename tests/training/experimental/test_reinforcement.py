@@ -105,7 +105,7 @@ def test_the_reward_rises_from_a_checkpoint(command, make_model, tmp_path_factor
     more = ["--reinforce_samples", 128, "--reinforce_max_tokens", 1, "--max_train_samples", 1]
     assert main(["train", *command(tmp_path, *flags, *more)]) == 0
     training = json.loads((tmp_path / "run.json").read_text())["finished"]["training"]
-    assert training["reward_at_end"] > training["reward_at_start"]
+    assert training["reward_at_end"] > training["reward_at_start"] + 0.1
     assert "Right answers in reinforcement" in capsys.readouterr().out
     after = CycleCoTForCausalLM.from_pretrained(tmp_path)
     assert after.config.bottleneck_size == 16

@@ -4,7 +4,6 @@ python experiments/spare_numbers.py --data_dir DATA [--predictions studies/runs/
 """
 
 import argparse
-import json
 import re
 from pathlib import Path
 from statistics import fmean
@@ -12,6 +11,7 @@ from statistics import fmean
 from cyclecot.trainer.data import DataArguments, load_data
 from cyclecot.trainer.evaluation.intervals import resampled_interval, shown_difference
 from cyclecot.trainer.evaluation.predictions import read_predictions
+from cyclecot.trainer.evaluation.results import read_results
 
 RESULTS = Path(__file__).with_name("results")
 
@@ -27,7 +27,7 @@ def has_spare(example):
 def stored(method):
     """Each test row's verdict and story."""
     [path] = RESULTS.glob(f"svamp_1000-{method}-*.json")
-    [score] = (score for score in json.loads(path.read_text("utf-8"))["scores"].values() if score["thoughts"] == "own")
+    [score] = (score for score in read_results(path)["scores"].values() if score["thoughts"] == "own")
     return list(map(int, score["correct"])), score["families"].split()
 
 

@@ -4,8 +4,10 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from .runs.answering import evaluate, predict
-    from .runs.run import RunResult, train
+    from .runs.evaluating import evaluate
+    from .runs.predicting import predict
+    from .runs.result import RunResult
+    from .runs.run import train
     from .serving.client import CycleCoTClient
     from .training.arguments import CycleCoTTrainingArguments
     from .training.trainer import CycleCoTTrainer
@@ -22,8 +24,10 @@ __all__ = [
 _HOMES = {
     "CycleCoTClient": ".serving.client",
     **dict.fromkeys(("CycleCoTTrainer", "CycleCoTTrainingArguments"), ".training.trainer"),
-    **dict.fromkeys(("RunResult", "train"), ".runs.run"),
-    **dict.fromkeys(("evaluate", "predict"), ".runs.answering"),
+    "RunResult": ".runs.result",
+    "train": ".runs.run",
+    "evaluate": ".runs.evaluating",
+    "predict": ".runs.predicting",
 }
 
 

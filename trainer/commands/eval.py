@@ -18,7 +18,8 @@ from ..data import DataArguments
 from ..evaluation.metrics import MetricArguments
 from ..evaluation.results import CONTROLS, summary
 from ..evaluation.shards import Processes
-from ..runs.answering import GROUPS, evaluate
+from ..runs.answering import GROUPS
+from ..runs.evaluating import evaluate
 from ..system.flags import FlagParser
 
 logger = logging.getLogger(__name__)

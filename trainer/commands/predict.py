@@ -1,6 +1,7 @@
 """Answer a file's rows, which need no gold answer. The output keeps them, and adds completion and prediction."""
 
-from ..runs.answering import GROUPS, NOT_FOR_PREDICTIONS, predict
+from ..runs.answering import GROUPS
+from ..runs.predicting import NOT_FOR_PREDICTIONS, predict
 from ..system.flags import FlagParser
 
 

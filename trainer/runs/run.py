@@ -4,15 +4,13 @@ import contextlib
 import logging
 import os
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from ...backbones_cyclecot import LoadOptions
-from ...checkpoint_cyclecot import subclasses
 from ...errors_cyclecot import CycleCoTError
 from ...modeling_cyclecot import CycleCoTForCausalLM
-from ...sources_cyclecot import module_for
 from ..data import Data, Example
 from ..evaluation.comparison import compare_controls, compare_predictions
 from ..evaluation.controls import Control
@@ -23,30 +21,16 @@ from ..evaluation.runner import check_evaluation, encode_questions, evaluate_mod
 from ..generation.arguments import GenerationArguments
 from ..generation.loading import Reasoner
 from ..generation.random_weights import RandomBackbone
-from ..publishing.card import write_card
-from ..publishing.hub import check_repository, upload
 from ..system.storage import lock_folder
 from . import dry_run
 from .folder import BASE_FOLDER, CHECK_FOLDER, RunFolder, settings_of
+from .publishing import check_destination, push_if_asked, write_run_card
 from .recipes import custom_defaults, flags_from, run_parser, with_recipe
+from .result import RunResult
 from .settings import Flags
 from .stages import data_of_run, load_model, new_model, train_model, training_rows
 
 logger = logging.getLogger(__name__)
-
-
-@dataclass
-class RunResult:
-    """What [`train`] returns. `results` is the folder's results.json, and `baseline` that of `score_base`."""
-
-    model: CycleCoTForCausalLM
-    output_dir: Path
-    training: dict[str, Any]  # as the card shows it
-    results: dict[str, Any]
-    baseline: dict[str, Any] | None
-    controls: dict[str, dict[str, Any]]
-    warning: str | None  # if the model ends below its base on the validation rows
-    url: str | None = None  # where it was pushed to
 
 
 def train(
@@ -86,11 +70,6 @@ def run(flags: Flags, on_scored: Callable[[RunResult], None] = lambda result: No
     leads = training.process_index == 0
     if not leads:
         logging.getLogger("cyclecot").setLevel(logging.ERROR)
-    if training.push_to_hub and subclasses(flags.model_class):
-        try:
-            module_for(flags.model_class.config_class, flags.model_class)
-        except CycleCoTError as error:
-            raise CycleCoTError(f"Nobody could load a pushed {flags.model_class.__name__}: {error}.") from None
     data = data_of_run(flags)
     rows, validation = training_rows(flags, data)
     folder = RunFolder(flags, settings_of(flags, data.train_task, [rows, validation]))
@@ -99,8 +78,8 @@ def run(flags: Flags, on_scored: Callable[[RunResult], None] = lambda result: No
     check_evaluation(data, flags.generation, folder.path, **scoring)
 
     with lock_folder(folder.path, "run") if leads else contextlib.nullcontext():
-        if training.push_to_hub and leads:
-            training.hub_model_id = _check_repository(flags, folder)
+        if leads:
+            check_destination(flags, data, folder)
         model = load_model(flags, data, folder)
         if leads:
             folder.hold_to(Reasoner(model).describe())
@@ -114,33 +93,11 @@ def run(flags: Flags, on_scored: Callable[[RunResult], None] = lambda result: No
         if not leads:
             return None
         controls = compare_controls(folder.path)
-        write_card(
-            folder.path,
-            config_class=type(model.config),
-            task=data.task,
-            repo_id=training.hub_model_id,
-            training=trained["training"],
-            results=results,
-            baseline=baseline,
-            controls=controls,
-            notes=[*filter(None, [warning]), *trained["notes"]],
-        )
         result = RunResult(model, folder.path, trained["training"], results, baseline, controls, warning)
+        write_run_card(flags, data, result, trained["notes"])
         on_scored(result)
-        if training.push_to_hub:
-            result.url = upload(folder.path, str(training.hub_model_id), **_hub_options(flags))
+        result.url = push_if_asked(flags, data, folder)
         return result
-
-
-def _hub_options(flags: Flags) -> dict[str, Any]:
-    training = flags.training
-    return {"token": training.hub_token, "private": training.hub_private_repo, "revision": training.hub_revision}
-
-
-def _check_repository(flags: Flags, folder: RunFolder) -> str:
-    name = flags.training.hub_model_id or folder.path.resolve().name
-    finished = folder.path if folder.finished else None
-    return check_repository(name, overwrite=flags.run.overwrite, folder=finished, **_hub_options(flags))
 
 
 def describe_run(flags: Flags) -> str:

@@ -1,0 +1,74 @@
+"""`cyclecot eval` as a function."""
+
+import logging
+import os
+import tempfile
+from contextlib import nullcontext, suppress
+from pathlib import Path
+from typing import Any
+
+from ...errors_cyclecot import CycleCoTError, OutOfReachError
+from ..data import DataArguments, load_data
+from ..data.own_data import BUILT_IN
+from ..evaluation.cautions import seen_in_training
+from ..evaluation.controls import Control, training_rows_of
+from ..evaluation.metrics import MetricArguments
+from ..evaluation.results import CONTROLS
+from ..evaluation.runner import (
+    check_evaluation,
+    evaluate_model,
+)
+from ..generation.arguments import GenerationArguments
+from ..generation.loading import task_settings
+from ..system.flags import fill
+from .answering import GROUPS, flags_and_rows, named, reasoner_of
+
+logger = logging.getLogger(__name__)
+
+
+def evaluate(
+    model: Any,
+    dataset: Any,
+    output_dir: str | os.PathLike | None = None,
+    *,
+    split: str = "test",
+    max_eval_samples: int | None = None,
+    thoughts: str = "own",
+    overwrite: bool = False,
+    **settings: Any,
+) -> dict[str, Any]:
+    """Do what `cyclecot eval` does: answer a dataset's questions, and score the answers.
+
+    Args:
+        model: A [`CycleCoTForCausalLM`], or the folder or Hub id of a checkpoint or of any causal language model.
+        dataset: A benchmark's name, a file, a folder, a Hub id, a `datasets.Dataset`, or a list of rows.
+        output_dir: Keeps the predictions and the results, and lets the same call resume.
+        **settings: The command's other flags. `metric` may also be a function, or a loaded metric of `evaluate`.
+
+    Returns:
+        What results.json holds.
+
+    Example:
+        >>> rows = [{"question": "What is 2 + 3?", "answer": "5"}]
+        >>> accuracy = evaluate("cyclecot-model", rows, max_new_tokens=8)["accuracy"]
+    """
+    flags, rows = flags_and_rows(settings, dataset, (*GROUPS, MetricArguments))
+    if thoughts not in CONTROLS:
+        raise CycleCoTError(f"There is no control {thoughts!r}. Choose from: {', '.join(CONTROLS)}.")
+    generation, metric = fill(GenerationArguments, flags), fill(MetricArguments, flags).load_metric()
+    args, model = fill(DataArguments, flags), named(model)
+    is_own = args.dataset not in BUILT_IN and (rows is not None or Path(args.dataset).expanduser().exists())
+    trained = None
+    with suppress(OutOfReachError):  # the flags and the rows are checked first
+        trained = task_settings(model, settings.get("revision")) if is_own else None
+    data = load_data(args, split == "test", rows, trained)
+    options: dict[str, Any] = {"split": split, "max_samples": max_eval_samples, "overwrite": overwrite}
+    with tempfile.TemporaryDirectory() if output_dir is None else nullcontext(output_dir) as folder:
+        check_evaluation(data, generation, Path(folder), **options, metric=metric)
+        reasoner = reasoner_of(model, flags)
+        options["control"] = Control(thoughts, training_rows_of(reasoner, data) if thoughts == "mean" else ())
+        if caution := seen_in_training(reasoner, data, data.split(split, max_eval_samples)):
+            logger.warning("Warning: %s", caution)
+        with reasoner.on_task(data):
+            notes = [caution] if caution else []
+            return evaluate_model(reasoner, data, generation, Path(folder), **options, metric=metric, notes=notes)

@@ -18,7 +18,7 @@ lint: setup
 	"$(BIN)/ruff" format --check .
 	link=$$(mktemp -d) && trap 'rm -rf "$$link"' EXIT && ln -s "$(CURDIR)" "$$link/cyclecot" && cd "$$link" && \
 		"$(BIN)/lint-imports" --config cyclecot/pyproject.toml --no-cache && \
-		"$(BIN)/mypy" --config-file cyclecot/pyproject.toml --cache-dir "$(CURDIR)/.mypy_cache" cyclecot/*.py cyclecot/trainer
+		"$(BIN)/mypy" --config-file cyclecot/pyproject.toml --cache-dir "$(CURDIR)/.mypy_cache" cyclecot/*.py cyclecot/model cyclecot/trainer
 
 wheel-check: setup
 	"$(BIN)/python" tests/publishing/wheel_check.py

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from .configuration_cyclecot import CycleCoTConfig
-    from .errors_cyclecot import CycleCoTError
+    from .model.errors import CycleCoTError
     from .modeling_cyclecot import CycleCoTForCausalLM
 
 __version__ = "0.1.0"
@@ -16,5 +16,5 @@ def __getattr__(name: str) -> Any:
     # Imported on first use, so that commands which need no model start without torch.
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    module = ".errors_cyclecot" if name == "CycleCoTError" else ".modeling_cyclecot"
+    module = ".model.errors" if name == "CycleCoTError" else ".modeling_cyclecot"
     return getattr(import_module(module, __name__), name)

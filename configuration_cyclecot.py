@@ -7,10 +7,10 @@ from typing import Any
 from transformers import AutoConfig, PreTrainedConfig
 from transformers.utils import logging
 
-from .backbones_cyclecot import as_dtype
-from .errors_cyclecot import CycleCoTError
-from .methods_cyclecot import DEFAULT_METHOD, METHODS, Method, Part
-from .template_cyclecot import check_template_options
+from .model.backbones import as_dtype
+from .model.errors import CycleCoTError
+from .model.methods import DEFAULT_METHOD, METHODS, Method, Part
+from .model.template import check_template_options
 
 logger: Any = logging.get_logger(__name__)
 

@@ -26,9 +26,10 @@ from transformers import (
 from transformers.modeling_outputs import CausalLMOutputWithPast
 from transformers.utils import logging
 
-from .adapters_cyclecot import Adapter
-from .anchored_cyclecot import REFERENCE, Whitening, unit_rms
-from .backbones_cyclecot import (
+from .configuration_cyclecot import CycleCoTConfig, check_count
+from .model.adapters import Adapter
+from .model.anchored import REFERENCE, Whitening, unit_rms
+from .model.backbones import (
     Backbone,
     LoadOptions,
     accepted,
@@ -39,19 +40,18 @@ from .backbones_cyclecot import (
     device_of,
     embedded_inputs,
 )
-from .batches_cyclecot import IGNORE, SlottedBatch, check_ids, insert_thoughts, pad_with_mask, refuse_packed, take
-from .checkpoint_cyclecot import load, save
-from .configuration_cyclecot import CycleCoTConfig, check_count
-from .drafts_cyclecot import draft_states
-from .errors_cyclecot import CycleCoTError
-from .generation_cyclecot import count_thoughts, filled_cache, generate, refuse_unsupported, setting
-from .methods_cyclecot import METHODS
-from .pairing_cyclecot import find_backbone, record_assistant, record_base
-from .private_cyclecot import attention_of, leave_out_of_checkpoints, set_attention
-from .projectors_cyclecot import new_projectors
-from .prompts_cyclecot import PromptFormat
-from .template_cyclecot import adapt
-from .thoughts_cyclecot import Anchors, StaticThoughts, latent_thoughts, thought_size
+from .model.batches import IGNORE, SlottedBatch, check_ids, insert_thoughts, pad_with_mask, refuse_packed, take
+from .model.checkpoint import load, save
+from .model.drafts import draft_states
+from .model.errors import CycleCoTError
+from .model.generation import count_thoughts, filled_cache, generate, refuse_unsupported, setting
+from .model.methods import METHODS
+from .model.pairing import find_backbone, record_assistant, record_base
+from .model.private import attention_of, leave_out_of_checkpoints, set_attention
+from .model.projectors import new_projectors
+from .model.prompts import PromptFormat
+from .model.template import adapt
+from .model.thoughts import Anchors, StaticThoughts, latent_thoughts, thought_size
 
 logger: Any = logging.get_logger(__name__)
 

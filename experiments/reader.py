@@ -5,7 +5,7 @@ from torch import nn
 from torch.nn import functional
 
 from cyclecot import CycleCoTForCausalLM
-from cyclecot.anchored_cyclecot import PACE
+from cyclecot.model.anchored import PACE
 
 TOKENS, HEADS = 64, 4  # the last tokens before the placeholders, whose states follow the placeholders' own
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import torch
 
-from cyclecot.checkpoint_cyclecot import trained_weights
+from cyclecot.model.checkpoint import trained_weights
 from cyclecot.trainer import CycleCoTTrainer, CycleCoTTrainingArguments
 
 SCRIPT = Path(__file__).parents[1] / "trainer" / "run.py"

@@ -7,7 +7,7 @@ from importlib import import_module
 from types import ModuleType
 
 from .. import __version__
-from ..errors_cyclecot import CycleCoTError
+from ..model.errors import CycleCoTError
 from .system.logs import log_to_stderr
 from .system.storage import explain_full_disk
 

@@ -9,7 +9,7 @@ import pytest
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 from transformers import AutoTokenizer, PreTrainedTokenizerFast
 
-from cyclecot.prompts_cyclecot import PromptFormat
+from cyclecot.model.prompts import PromptFormat
 from cyclecot.trainer import evaluate, train
 from cyclecot.trainer.data import to_example
 

@@ -7,7 +7,7 @@ import torch
 from transformers import PreTrainedModel
 
 from cyclecot import CycleCoTForCausalLM
-from cyclecot.private_cyclecot import attention_of, set_attention
+from cyclecot.model.private import attention_of, set_attention
 from cyclecot.trainer.generation.probe import note_replaced_attention, without_cudnn
 from cyclecot.trainer.training.fast_path import packing, trial
 

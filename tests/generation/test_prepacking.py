@@ -3,9 +3,9 @@
 import pytest
 import torch
 
+from cyclecot.model.widening import widen_products
 from cyclecot.trainer.generation import prepacking
 from cyclecot.trainer.generation.prepacking import PrepackedLinears
-from cyclecot.widening_cyclecot import widen_products
 
 DTYPES = [torch.float32, torch.bfloat16]
 

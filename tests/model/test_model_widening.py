@@ -5,7 +5,7 @@ import torch
 from torch import nn
 from transformers.pytorch_utils import Conv1D
 
-from cyclecot import widening_cyclecot as widening
+from cyclecot.model import widening
 
 
 def pair(monkeypatch, bias=True, dtype=torch.bfloat16, needed=True):

@@ -13,7 +13,7 @@ import torch
 from training_tools import SCRIPT, rows
 
 from cyclecot import CycleCoTError
-from cyclecot.backbones_cyclecot import preferred_dtype
+from cyclecot.model.backbones import preferred_dtype
 from cyclecot.trainer.cli import main
 from cyclecot.trainer.commands.train import parse
 from cyclecot.trainer.runs.recipes import shipped_recipes

@@ -8,7 +8,7 @@ from accelerate.hooks import AlignDevicesHook, add_hook_to_module
 from transformers import GenerationConfig, LlamaConfig, Trainer, TrainingArguments
 from trl import GRPOTrainer, SFTTrainer
 
-from cyclecot import private_cyclecot as of_model
+from cyclecot.model import private as of_model
 from cyclecot.trainer.system import private
 
 

@@ -10,8 +10,8 @@ from safetensors.torch import load_file
 from training_tools import logged, make_trainer, rows, weights
 
 from cyclecot import CycleCoTConfig, CycleCoTError, CycleCoTForCausalLM
-from cyclecot.anchored_cyclecot import Whitening
-from cyclecot.projectors_cyclecot import new_projectors
+from cyclecot.model.anchored import Whitening
+from cyclecot.model.projectors import new_projectors
 from cyclecot.trainer import CycleCoTTrainer, CycleCoTTrainingArguments
 from cyclecot.trainer.cli import main
 from cyclecot.trainer.commands.train import parse

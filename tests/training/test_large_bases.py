@@ -8,7 +8,7 @@ import torch
 from safetensors.torch import load_file
 from training_tools import completions, launch, logged, make_trainer, weights
 
-from cyclecot.backbones_cyclecot import Backbone
+from cyclecot.model.backbones import Backbone
 from cyclecot.trainer.cli import main
 
 PLAIN_STEPS = {"optim": "sgd", "learning_rate": 0.1}

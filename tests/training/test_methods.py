@@ -11,7 +11,7 @@ from training_tools import completions, launch, logged, make_trainer, rows, weig
 from transformers import AutoModelForCausalLM, TrainerCallback
 
 from cyclecot import CycleCoTForCausalLM
-from cyclecot.methods_cyclecot import METHODS
+from cyclecot.model.methods import METHODS
 from cyclecot.trainer import CycleCoTTrainingArguments
 from cyclecot.trainer.cli import main
 from cyclecot.trainer.data import Example

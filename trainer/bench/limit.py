@@ -9,7 +9,7 @@ from torch import nn
 from transformers import PreTrainedModel
 from transformers.pytorch_utils import Conv1D
 
-from ...prompts_cyclecot import shared_length
+from ...model.prompts import shared_length
 from ..data import Example
 from ..generation.loading import Reasoner
 from ..system.hardware import operations_per_second

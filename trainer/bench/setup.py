@@ -9,7 +9,7 @@ import torch
 from transformers import set_seed
 
 from ...configuration_cyclecot import check_count
-from ...errors_cyclecot import CycleCoTError
+from ...model.errors import CycleCoTError
 from ...modeling_cyclecot import CycleCoTForCausalLM
 from ..data import Example, Task
 from ..generation.loading import BackboneArguments, LoadArguments, Reasoner, load_reasoner

@@ -4,7 +4,7 @@ import logging
 
 from transformers import TextStreamer
 
-from ...errors_cyclecot import CycleCoTError
+from ...model.errors import CycleCoTError
 from ..data import DataArguments
 from ..generation.arguments import GenerationArguments
 from ..generation.loading import LoadArguments

@@ -10,8 +10,8 @@ from typing import Any
 import torch
 
 from ... import __version__
-from ...backbones_cyclecot import LoadOptions
-from ...errors_cyclecot import CycleCoTError
+from ...model.backbones import LoadOptions
+from ...model.errors import CycleCoTError
 from ..bench.running import in_new_process, plan
 from ..bench.setup import BenchArguments, Setup
 from ..bench.shapes import SHAPES, write_pair

@@ -6,7 +6,7 @@ import textwrap
 from pathlib import Path
 from typing import Any
 
-from ...errors_cyclecot import CycleCoTError
+from ...model.errors import CycleCoTError
 from ..evaluation.comparison import compare_predictions
 from ..evaluation.predictions import read_predictions
 from ..evaluation.results import RESULTS_FILE, read_results

@@ -13,7 +13,7 @@ from accelerate import PartialState
 from accelerate.utils import parse_flag_from_env
 from transformers.utils.logging import disable_progress_bar
 
-from ...errors_cyclecot import CycleCoTError
+from ...model.errors import CycleCoTError
 from ..data import DataArguments
 from ..evaluation.metrics import MetricArguments
 from ..evaluation.results import CONTROLS, summary

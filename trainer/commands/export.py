@@ -4,10 +4,10 @@ import shutil
 from pathlib import Path
 from typing import Any
 
-from ...backbones_cyclecot import as_dtype
-from ...errors_cyclecot import CycleCoTError
+from ...model.backbones import as_dtype
+from ...model.errors import CycleCoTError
+from ...model.private import optional_file
 from ...modeling_cyclecot import CycleCoTForCausalLM
-from ...private_cyclecot import optional_file
 from ..data import DataArguments
 from ..evaluation.controls import data_of
 from ..evaluation.intervals import shown_difference

@@ -4,7 +4,7 @@ import argparse
 import logging
 from pathlib import Path
 
-from ...errors_cyclecot import CycleCoTError
+from ...model.errors import CycleCoTError
 from ..data import DataArguments, Example, load_data
 from ..data.splits import sample
 from ..evaluation.controls import data_of

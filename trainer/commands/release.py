@@ -10,7 +10,7 @@ import logging
 import shlex
 from pathlib import Path
 
-from ...errors_cyclecot import CycleCoTError
+from ...model.errors import CycleCoTError
 from ..data import BENCHMARKS
 from ..publishing.hub import check_empty, check_repository, is_uploaded, upload
 from ..system.flags import FlagParser

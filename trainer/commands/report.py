@@ -15,7 +15,7 @@ from ..evaluation.predictions import PREDICTIONS_FILE
 from ..evaluation.results import CONTROLS, summary
 from ..generation.loading import DEFAULT_PAIR
 from ..runs.folder import BASE_FOLDER
-from ..runs.run import RunResult
+from ..runs.result import RunResult
 from ..runs.settings import Flags
 
 

@@ -11,7 +11,7 @@ import re
 import shlex
 from pathlib import Path
 
-from ...errors_cyclecot import CycleCoTError
+from ...model.errors import CycleCoTError
 from ..studies.cells import Cells
 from ..studies.grid import Grid
 from ..studies.plan import Plan

@@ -5,7 +5,7 @@ from dataclasses import fields
 
 from transformers import TrainingArguments
 
-from ...errors_cyclecot import CycleCoTError
+from ...model.errors import CycleCoTError
 from ..runs.recipes import flags_from, run_parser, shipped_recipes, with_recipe
 from ..runs.run import describe_run, run
 from ..runs.settings import GROUPS, Flags

@@ -4,7 +4,7 @@ from collections import Counter
 from dataclasses import replace
 from pathlib import Path
 
-from ...errors_cyclecot import CycleCoTError, OutOfReachError
+from ...model.errors import CycleCoTError, OutOfReachError
 from . import hub
 from .benchmarks import Benchmark
 from .example import Example

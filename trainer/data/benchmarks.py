@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, get_args
 
-from ...errors_cyclecot import CycleCoTError
+from ...model.errors import CycleCoTError
 from . import benchmark_cuts as cuts
 from . import benchmark_rows as rows
 from .example import AnswerKind, Example

@@ -12,7 +12,7 @@ from decimal import Decimal
 from string import ascii_uppercase as LETTERS
 from typing import Any
 
-from ...errors_cyclecot import CycleCoTError
+from ...model.errors import CycleCoTError
 from .records import quoted
 
 _NOT_TEXT = re.compile(r"[\0\ud800-\udfff]")

@@ -7,7 +7,7 @@ from functools import lru_cache
 from itertools import takewhile
 from string import ascii_lowercase
 
-from ...errors_cyclecot import CycleCoTError
+from ...model.errors import CycleCoTError
 from .arguments import DataArguments
 from .records import quoted
 

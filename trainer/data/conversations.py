@@ -5,7 +5,7 @@ import re
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from ...errors_cyclecot import CycleCoTError
+from ...model.errors import CycleCoTError
 from .cells import as_json, as_text, is_empty, parsed
 from .example import Message
 

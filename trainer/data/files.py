@@ -7,7 +7,7 @@ from typing import Any
 
 import chardet
 
-from ...errors_cyclecot import CycleCoTError
+from ...model.errors import CycleCoTError
 from .arrow import arrow_rows
 from .json_rows import json_records
 from .records import HeaderTest, Record, quoted

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from ...errors_cyclecot import CycleCoTError, OutOfReachError
+from ...model.errors import CycleCoTError, OutOfReachError
 from .arrow import arrow_rows
 from .records import Record
 

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import Any, Self
 
-from ...errors_cyclecot import CycleCoTError
+from ...model.errors import CycleCoTError
 from .records import MAX_ROW_CHARACTERS, TOO_DEEP, TOO_LARGE, HeaderTest, Record, quoted
 
 _GAP = re.compile(r"[\s\ufeff]*")  # files joined with `cat` keep their byte-order marks

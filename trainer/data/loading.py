@@ -9,7 +9,7 @@ from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any, get_args
 
-from ...errors_cyclecot import CycleCoTError, OutOfReachError
+from ...model.errors import CycleCoTError, OutOfReachError
 from . import word_problems
 from .arguments import DataArguments
 from .benchmark_loading import load_benchmark

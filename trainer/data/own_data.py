@@ -11,7 +11,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from ...errors_cyclecot import CycleCoTError
+from ...model.errors import CycleCoTError
 from . import hub, word_problems
 from .answers import infer_format, settle_answers, take_whole_replies
 from .arguments import DataArguments

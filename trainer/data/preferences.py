@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from ...errors_cyclecot import CycleCoTError
+from ...model.errors import CycleCoTError
 from .answers import YES_NO
 from .columns import CONVERSATIONS, plain
 from .conversations import messages_in

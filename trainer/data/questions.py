@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from ...errors_cyclecot import CycleCoTError
+from ...model.errors import CycleCoTError
 from .arguments import DataArguments
 from .columns import looks_like_data, named_columns
 from .example import Example

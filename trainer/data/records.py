@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from ...errors_cyclecot import CycleCoTError
+from ...model.errors import CycleCoTError
 
 MAX_ROW_CHARACTERS = 4_000_000
 MAX_NESTING = 32

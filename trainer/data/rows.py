@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
 from typing import Any, get_args
 
-from ...errors_cyclecot import CycleCoTError
+from ...model.errors import CycleCoTError
 from .answers import YES_NO, Draft, infer_format, is_closed_set, settle_answers, take_whole_replies
 from .cells import as_answers, as_json, as_options, as_passage, as_text, is_empty, is_json, other_option_fields
 from .columns import COMPLETIONS, CONVERSATIONS, NEEDED, Columns, find_columns, plain

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 from itertools import islice
 from typing import Any
 
-from ...errors_cyclecot import CycleCoTError
+from ...model.errors import CycleCoTError
 from .records import MAX_ROW_CHARACTERS, TOO_LARGE, HeaderTest, Record, Uncomputed, quoted
 
 HEADER_WITHIN = 30  # rows that are not empty

@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import IO, Any
 
-from ...errors_cyclecot import CycleCoTError
+from ...model.errors import CycleCoTError
 from .records import HeaderTest, Record, Uncomputed
 from .shown import shown
 from .tables import HEADER_WITHIN, Row, cell_names, filled, find_header, table_records

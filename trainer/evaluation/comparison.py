@@ -5,7 +5,7 @@ from pathlib import Path
 from statistics import mean
 from typing import Any
 
-from ...errors_cyclecot import CycleCoTError
+from ...model.errors import CycleCoTError
 from ..data.example import transcript
 from .intervals import difference_interval, paired_p_value
 from .predictions import Line, read_predictions

@@ -11,7 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ...errors_cyclecot import CycleCoTError
+from ...model.errors import CycleCoTError
 from ..data import Data, DataArguments, Example, load_data
 from ..data.own_data import BUILT_IN
 from ..data.splits import rank, sample

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from ...errors_cyclecot import CycleCoTError
+from ...model.errors import CycleCoTError
 from ..system.storage import lock_folder, write_json
 from .predictions import PREDICTIONS_FILE, Line
 from .results import FORMAT_VERSION, RESULTS_FILE, read_results

@@ -8,7 +8,7 @@ from pathlib import Path
 from statistics import fmean, mean, stdev
 from typing import Any
 
-from ...errors_cyclecot import CycleCoTError
+from ...model.errors import CycleCoTError
 from .intervals import accuracy_interval
 from .predictions import Line
 

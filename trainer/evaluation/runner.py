@@ -14,7 +14,7 @@ from torch import Tensor
 from tqdm.auto import tqdm
 
 from ... import __version__
-from ...errors_cyclecot import CycleCoTError
+from ...model.errors import CycleCoTError
 from ..data import Data, Example, Task
 from ..generation.arguments import GenerationArguments
 from ..generation.decoding import Completion, Request

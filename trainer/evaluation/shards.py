@@ -14,7 +14,7 @@ from typing import Any, TypeVar
 
 from torch import distributed
 
-from ...errors_cyclecot import CycleCoTError
+from ...model.errors import CycleCoTError
 from .predictions import Line
 
 T = TypeVar("T")

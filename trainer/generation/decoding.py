@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from transformers import LogitsProcessor, StoppingCriteria, TopPLogitsWarper
 
-from ...template_cyclecot import PLAIN_TEMPLATE
+from ...model.template import PLAIN_TEMPLATE
 from .loading import Reasoner
 
 NEXT_QUESTION = "\nQuestion:"  # how the template of a base that has none of its own opens a turn

@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterator, Sequence
 
 from accelerate.utils.memory import clear_device_cache
 
-from ...errors_cyclecot import CycleCoTError
+from ...model.errors import CycleCoTError
 from ..system.memory import is_out_of_memory
 from ..system.sharding import is_sharded
 from .arguments import GenerationArguments

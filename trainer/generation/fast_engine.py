@@ -14,7 +14,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ...prompts_cyclecot import Prompt
+from ...model.prompts import Prompt
 from .arguments import GenerationArguments
 from .decoding import Completion, NextQuestion, Request, end_tokens, to_completion, with_noise
 from .loading import Reasoner

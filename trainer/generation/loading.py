@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from importlib.util import find_spec, module_from_spec, spec_from_file_location
+from pathlib import Path
 from typing import Any, Literal
 
 import torch
@@ -14,15 +15,15 @@ from accelerate.utils import align_module_device
 from transformers import BitsAndBytesConfig, PreTrainedConfig, PreTrainedModel, PreTrainedTokenizerBase
 from transformers.utils import cached_file
 
-from ...backbones_cyclecot import Backbone, LoadOptions, check_fits, context_length, explained, pin
-from ...checkpoint_cyclecot import digest, trained_weights
 from ...configuration_cyclecot import CUSTOM_TYPE, FORMER_DEFAULTS, CycleCoTConfig
-from ...errors_cyclecot import CycleCoTError
-from ...methods_cyclecot import DEFAULT_METHOD
+from ...model.backbones import Backbone, LoadOptions, check_fits, context_length, explained, pin
+from ...model.checkpoint import digest, trained_weights
+from ...model.errors import CycleCoTError
+from ...model.methods import DEFAULT_METHOD
+from ...model.prompts import History, PromptFormat
+from ...model.sources import CUSTOM_MODULE, for_package
+from ...model.template import adapt
 from ...modeling_cyclecot import CycleCoTForCausalLM
-from ...prompts_cyclecot import History, PromptFormat
-from ...sources_cyclecot import CUSTOM_MODULE
-from ...template_cyclecot import adapt
 from ..data import Data, DataArguments, Example
 from ..data.arguments import template_options
 from ..data.own_data import BUILT_IN
@@ -305,6 +306,6 @@ def _custom_class(source: str, revision: str | None, stored: dict[str, Any], kin
     spec: Any = spec_from_file_location(f"cyclecot.{CUSTOM_MODULE}", file)
     sys.modules[spec.name] = module = module_from_spec(spec)
     with explained(source):  # it may import a package that is not installed
-        spec.loader.exec_module(module)
+        exec(compile(for_package(Path(str(file)).read_text("utf-8")), str(file), "exec"), vars(module))
     custom = getattr(module, name)
     return custom if issubclass(custom, kind) else type(name, (custom, kind), {})

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from transformers import LogitsProcessorList, PreTrainedModel
 
-from ...batches_cyclecot import pad_with_mask
+from ...model.batches import pad_with_mask
 from .arguments import GenerationArguments
 from .decoding import PLAIN_DECODING, Completion, NextQuestion, Request, SeededSampler, end_tokens, to_completion
 from .loading import Reasoner

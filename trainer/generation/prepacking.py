@@ -13,7 +13,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from ...widening_cyclecot import WidenedLinear
+from ...model.widening import WidenedLinear
 from ..system.memory import free_cpu_memory
 
 TUNED_ROWS = 256  # a hint for oneDNN's layout, which serves any number of rows

@@ -9,8 +9,8 @@ from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from transformers import PreTrainedModel
 
-from ...backbones_cyclecot import accepts, has_per_layer_embeddings
-from ...private_cyclecot import attention_of
+from ...model.backbones import accepts, has_per_layer_embeddings
+from ...model.private import attention_of
 from ..system.memory import is_out_of_memory
 
 logger = logging.getLogger(__name__)

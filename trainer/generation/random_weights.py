@@ -3,7 +3,7 @@
 import torch
 from transformers import PreTrainedModel
 
-from ...backbones_cyclecot import Backbone
+from ...model.backbones import Backbone
 from ...modeling_cyclecot import CycleCoTForCausalLM
 
 

@@ -8,9 +8,9 @@ import torch
 from torch import Tensor
 from transformers import PreTrainedModel
 
-from ...backbones_cyclecot import accepts, device_of
-from ...private_cyclecot import attention_set_to
-from ...prompts_cyclecot import shared_length
+from ...model.backbones import accepts, device_of
+from ...model.private import attention_set_to
+from ...model.prompts import shared_length
 from .plain_engine import evaluating
 from .prepacking import PrepackedLinears
 from .probe import UnsupportedModelError, check_structure, without_cudnn

@@ -4,8 +4,8 @@ import time
 from dataclasses import dataclass
 from typing import Any
 
-from ...backbones_cyclecot import context_length
-from ...errors_cyclecot import CycleCoTError
+from ...model.backbones import context_length
+from ...model.errors import CycleCoTError
 from ...modeling_cyclecot import CycleCoTForCausalLM
 from ..system.flags import flag
 from ..system.memory import is_out_of_memory

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from ...batches_cyclecot import pad_with_mask
+from ...model.batches import pad_with_mask
+from ...model.prompts import Prompt
 from ...modeling_cyclecot import CycleCoTForCausalLM
-from ...prompts_cyclecot import Prompt
 from .plain_engine import evaluating
 from .probe import UnsupportedModelError, check_agreement, probing
 from .row_attention import Piece

@@ -9,8 +9,8 @@ from torch import Tensor
 from torch.nn import functional
 from transformers import PreTrainedTokenizerBase
 
-from ...batches_cyclecot import SlottedBatch
-from ...private_cyclecot import attention_set_to
+from ...model.batches import SlottedBatch
+from ...model.private import attention_set_to
 from ..data import Example
 from ..evaluation.controls import Control
 from ..generation.decoding import end_tokens

@@ -11,8 +11,8 @@ import jinja2
 from huggingface_hub import ModelCard, ModelCardData
 
 from ...configuration_cyclecot import ADAPTED, CycleCoTConfig
-from ...licences_cyclecot import NOTICES
-from ...methods_cyclecot import DEFAULT_METHOD, METHODS
+from ...model.licences import NOTICES
+from ...model.methods import DEFAULT_METHOD, METHODS
 from ..data import BENCHMARKS, Task
 from ..evaluation.diagnosis import verdict
 from ..system.names import is_hub_id, short_name

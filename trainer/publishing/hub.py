@@ -15,7 +15,7 @@ from huggingface_hub import CommitOperationAdd, CommitOperationDelete, HfApi, Re
 from huggingface_hub.errors import HfHubHTTPError, OfflineModeIsEnabled, RevisionNotFoundError
 from huggingface_hub.utils import httpx, validate_repo_id
 
-from ...errors_cyclecot import CycleCoTError
+from ...model.errors import CycleCoTError
 from ..system.names import is_hub_id
 from .integrity import PEFT_FILES, check_model_files
 
@@ -126,7 +126,7 @@ def upload(
 
 def _licences(files: dict[str, Path], token: str | None) -> dict[str, bytes]:
     """A folder lacks the base's if it is of format 1 or 2, or was saved without the network."""
-    from ...licences_cyclecot import licence_files  # here, so that a wrong flag is named without waiting for torch
+    from ...model.licences import licence_files  # here, so that a wrong flag is named without waiting for torch
 
     config = json.loads(files["config.json"].read_bytes())
     found = licence_files(

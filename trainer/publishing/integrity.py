@@ -6,7 +6,7 @@ from pathlib import Path
 
 from safetensors import SafetensorError
 
-from ...errors_cyclecot import CycleCoTError
+from ...model.errors import CycleCoTError
 
 # Not at the root, where the Auto classes would load the adapter in place of the model.
 PEFT_FILES = ("peft/adapter_config.json", "peft/adapter_model.safetensors")
@@ -16,7 +16,7 @@ def check_model_files(folder: Path, files: dict[str, Path]) -> None:
     """Refuse files that are missing, damaged, or of another model."""
     from safetensors.torch import load_file  # here, so that a wrong flag is named without waiting for torch
 
-    from ...checkpoint_cyclecot import WEIGHTS, digest
+    from ...model.checkpoint import WEIGHTS, digest
 
     read: dict[str, object] = {}
     matrices: dict[str, list[str]] = {}  # whatever their names are

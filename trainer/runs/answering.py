@@ -5,7 +5,7 @@ from argparse import Namespace
 from dataclasses import fields
 from typing import Any
 
-from ...errors_cyclecot import CycleCoTError
+from ...model.errors import CycleCoTError
 from ..data import DataArguments
 from ..generation.arguments import GenerationArguments
 from ..generation.loading import LoadArguments, Reasoner

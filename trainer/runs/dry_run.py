@@ -6,7 +6,7 @@ from statistics import median
 
 import psutil
 
-from ...drafts_cyclecot import longest_draft
+from ...model.drafts import longest_draft
 from ...modeling_cyclecot import CycleCoTForCausalLM
 from ..data import Example
 from ..generation.prepacking import BYTES_PER_WEIGHT

@@ -7,7 +7,7 @@ from contextlib import nullcontext, suppress
 from pathlib import Path
 from typing import Any
 
-from ...errors_cyclecot import CycleCoTError, OutOfReachError
+from ...model.errors import CycleCoTError, OutOfReachError
 from ..data import DataArguments, load_data
 from ..data.own_data import BUILT_IN
 from ..evaluation.cautions import seen_in_training

@@ -10,8 +10,8 @@ from typing import Any
 
 from transformers.utils import cached_file
 
-from ...checkpoint_cyclecot import WEIGHTS
-from ...errors_cyclecot import CycleCoTError
+from ...model.checkpoint import WEIGHTS
+from ...model.errors import CycleCoTError
 from ..data import Example, Task
 from ..evaluation.cautions import TRAINED_ON_FILE
 from ..evaluation.folder import EVALUATION_FILES

@@ -8,7 +8,7 @@ from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
-from ...errors_cyclecot import CycleCoTError
+from ...model.errors import CycleCoTError
 from ..data import BENCHMARKS, DataArguments, Example, Record, word_problems
 from ..data.questions import load_questions
 from ..data.records import Uncomputed

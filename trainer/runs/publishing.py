@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from ...checkpoint_cyclecot import subclasses
-from ...errors_cyclecot import CycleCoTError
-from ...sources_cyclecot import module_for
+from ...model.checkpoint import subclasses
+from ...model.errors import CycleCoTError
+from ...model.sources import module_for
 from ..data import Data
 from ..publishing.card import write_card
 from ..publishing.hub import check_repository, upload

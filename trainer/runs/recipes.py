@@ -9,9 +9,9 @@ from typing import Any
 
 from transformers import HfArgumentParser
 
-from ...backbones_cyclecot import SPREAD
 from ...configuration_cyclecot import CycleCoTConfig, check_count
-from ...errors_cyclecot import CycleCoTError
+from ...model.backbones import SPREAD
+from ...model.errors import CycleCoTError
 from ...modeling_cyclecot import CycleCoTForCausalLM
 from ..system.flags import FlagParser, fill
 from ..system.private import takes_mapping

@@ -6,11 +6,11 @@ from contextlib import suppress
 from dataclasses import fields
 from pathlib import Path
 
-from ...backbones_cyclecot import explained, pin
-from ...checkpoint_cyclecot import stored_config
 from ...configuration_cyclecot import FORMER_DEFAULTS
-from ...errors_cyclecot import CycleCoTError
-from ...methods_cyclecot import DEFAULT_METHOD, METHODS
+from ...model.backbones import explained, pin
+from ...model.checkpoint import stored_config
+from ...model.errors import CycleCoTError
+from ...model.methods import DEFAULT_METHOD, METHODS
 from ..data.own_data import BUILT_IN
 from ..data.task import is_usual
 from ..generation.loading import task_settings

@@ -8,8 +8,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from ...backbones_cyclecot import LoadOptions
-from ...errors_cyclecot import CycleCoTError
+from ...model.backbones import LoadOptions
+from ...model.errors import CycleCoTError
 from ...modeling_cyclecot import CycleCoTForCausalLM
 from ..data import Data, Example
 from ..evaluation.comparison import compare_controls, compare_predictions

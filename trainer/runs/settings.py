@@ -5,7 +5,7 @@ from functools import cached_property
 from typing import Any
 
 from ...configuration_cyclecot import CycleCoTConfig, check_count
-from ...methods_cyclecot import DEFAULT_METHOD, METHODS, Part
+from ...model.methods import DEFAULT_METHOD, METHODS, Part
 from ...modeling_cyclecot import CycleCoTForCausalLM
 from ..data import DataArguments, Task
 from ..evaluation.metrics import Metric, MetricArguments

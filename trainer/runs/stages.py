@@ -9,9 +9,9 @@ from typing import Any
 from accelerate import PartialState
 from transformers import set_seed
 
-from ...backbones_cyclecot import LoadOptions
-from ...checkpoint_cyclecot import stored_config
 from ...configuration_cyclecot import CycleCoTConfig
+from ...model.backbones import LoadOptions
+from ...model.checkpoint import stored_config
 from ...modeling_cyclecot import CycleCoTForCausalLM
 from ..data import Data, Example, load_data
 from ..data.arguments import template_options

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from functools import lru_cache, partial
 from typing import NamedTuple
 
-from ...errors_cyclecot import CycleCoTError
+from ...model.errors import CycleCoTError
 from .choices import gold_choice, last_choice, same_choice, stated_choice
 from .formulas import is_formula, last_formula, same_formula, spelling, stated_formula
 from .json_values import gold_json, read_json

@@ -14,7 +14,7 @@ import threading
 from functools import lru_cache
 from pathlib import Path
 
-from ...errors_cyclecot import CycleCoTError
+from ...model.errors import CycleCoTError
 
 logger = logging.getLogger(__name__)
 

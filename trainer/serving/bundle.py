@@ -9,8 +9,8 @@ from pathlib import Path
 from huggingface_hub import snapshot_download
 from transformers import PreTrainedModel
 
-from ...backbones_cyclecot import explained
-from ...licences_cyclecot import LICENCES, is_licence
+from ...model.backbones import explained
+from ...model.licences import LICENCES, is_licence
 
 WEIGHTS = ("model*.safetensors", "model.safetensors.index.json")
 # Nothing else is copied: a repository also holds other formats of its weights, and a folder may hold pickles.

@@ -6,7 +6,7 @@ from typing import Any
 
 from torch import Tensor
 
-from ...errors_cyclecot import CycleCoTError
+from ...model.errors import CycleCoTError
 from ..data.conversations import as_question, as_turns
 from ..data.example import Message
 from ..generation.arguments import GenerationArguments

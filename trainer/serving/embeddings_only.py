@@ -11,11 +11,11 @@ from torch import Tensor, nn
 from transformers import GenerationConfig, PreTrainedModel
 from transformers.utils import GENERATION_CONFIG_NAME, SAFE_WEIGHTS_INDEX_NAME, SAFE_WEIGHTS_NAME
 
-from ...backbones_cyclecot import Backbone, explained
 from ...configuration_cyclecot import CycleCoTConfig
-from ...errors_cyclecot import CycleCoTError
+from ...model.backbones import Backbone, explained
+from ...model.errors import CycleCoTError
+from ...model.private import optional_file
 from ...modeling_cyclecot import CycleCoTForCausalLM
-from ...private_cyclecot import optional_file
 
 
 class EmbeddingsOnly(Backbone):

@@ -5,8 +5,8 @@ from pathlib import Path
 import torch
 from transformers.pytorch_utils import Conv1D
 
-from ...errors_cyclecot import CycleCoTError
-from ...licences_cyclecot import licence_files
+from ...model.errors import CycleCoTError
+from ...model.licences import licence_files
 from ...modeling_cyclecot import CycleCoTForCausalLM
 from ..publishing.markdown import inline
 from ..system.names import short_name

@@ -10,9 +10,9 @@ import torch
 from torch import Tensor
 from transformers import PreTrainedModel
 
-from ...backbones_cyclecot import Backbone
-from ...errors_cyclecot import CycleCoTError
-from ...prompts_cyclecot import History
+from ...model.backbones import Backbone
+from ...model.errors import CycleCoTError
+from ...model.prompts import History
 from ..generation.arguments import GenerationArguments
 from ..generation.decoding import Completion, Request, end_tokens, to_completion
 from ..generation.loading import LoadArguments, Reasoner, load_parts, load_reasoner

@@ -13,7 +13,7 @@ from urllib.parse import urlsplit
 import torch
 from torch import Tensor
 
-from ...errors_cyclecot import CycleCoTError
+from ...model.errors import CycleCoTError
 
 KEY_VARIABLE = "VLLM_API_KEY"
 RETRIES = 4

@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from ...configuration_cyclecot import FORMER_DEFAULTS
-from ...errors_cyclecot import CycleCoTError
-from ...methods_cyclecot import METHODS
-from ...thoughts_cyclecot import StaticThoughts
+from ...model.errors import CycleCoTError
+from ...model.methods import METHODS
+from ...model.thoughts import StaticThoughts
 from ..data import Data
 from ..evaluation.comparison import compare_predictions
 from ..evaluation.controls import Control, training_rows_of

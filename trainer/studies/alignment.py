@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from ...batches_cyclecot import SlottedBatch, pad_with_mask, take
+from ...model.batches import SlottedBatch, pad_with_mask, take
 from ..data import Example
 from ..data.splits import sample
 from ..generation.loading import Reasoner

@@ -7,8 +7,8 @@ from statistics import fmean
 import torch
 from transformers import PreTrainedTokenizerBase
 
-from ...backbones_cyclecot import LoadOptions
-from ...errors_cyclecot import OutOfReachError
+from ...model.backbones import LoadOptions
+from ...model.errors import OutOfReachError
 from ..data import Example
 from ..data.splits import sample
 from ..generation.arguments import GenerationArguments

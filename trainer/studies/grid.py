@@ -4,7 +4,7 @@ import itertools
 from dataclasses import dataclass
 from typing import Any
 
-from ...errors_cyclecot import CycleCoTError
+from ...model.errors import CycleCoTError
 from .records import Records
 from .runs import OF_DATA, WITHOUT_EFFECT_ON_TRAINING, Run, Scoring, Settings, Task
 from .study_file import Arm, Study, Training

@@ -9,7 +9,7 @@ import threading
 from multiprocessing.connection import Connection
 from typing import Any
 
-from ...errors_cyclecot import CycleCoTError
+from ...model.errors import CycleCoTError
 from ..system.logs import log_to_stderr
 from ..system.storage import explain_full_disk
 from . import worker

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import astuple
 
-from ...errors_cyclecot import CycleCoTError, OutOfReachError
+from ...model.errors import CycleCoTError, OutOfReachError
 from ..data import Data, DataArguments, Example, load_data
 from ..evaluation.cautions import too_few_rows
 from ..evaluation.metrics import MetricArguments

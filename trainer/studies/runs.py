@@ -8,7 +8,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from ...methods_cyclecot import DEFAULT_METHOD, METHODS
+from ...model.methods import DEFAULT_METHOD, METHODS
 from ..data import DataArguments
 from ..data.own_data import BUILT_IN
 from ..generation.arguments import GenerationArguments

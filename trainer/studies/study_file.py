@@ -7,8 +7,8 @@ from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
-from ...errors_cyclecot import CycleCoTError
-from ...methods_cyclecot import METHODS, Method
+from ...model.errors import CycleCoTError
+from ...model.methods import METHODS, Method
 from ..data.own_data import BUILT_IN
 from ..evaluation.results import CONTROLS
 from ..runs.recipes import read_recipe, run_parser

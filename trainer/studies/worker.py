@@ -6,7 +6,7 @@ import time
 from dataclasses import asdict
 from typing import Any
 
-from ...checkpoint_cyclecot import WEIGHTS
+from ...model.checkpoint import WEIGHTS
 from ..data import BENCHMARKS, Data, Example, load_data
 from ..data.splits import question_key
 from ..evaluation.controls import Control

@@ -9,7 +9,7 @@ import typing
 from collections.abc import Iterable, Sequence
 from typing import Any, Literal, NoReturn, TypeVar
 
-from ...errors_cyclecot import CycleCoTError
+from ...model.errors import CycleCoTError
 from .private import actions_of
 
 T = TypeVar("T")

@@ -6,7 +6,7 @@ import time
 
 import torch
 
-from ...widening_cyclecot import is_widened
+from ...model.widening import is_widened
 
 
 def hardware_name(device: torch.device) -> str:

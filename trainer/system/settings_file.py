@@ -5,7 +5,7 @@ from typing import Any
 
 import yaml
 
-from ...errors_cyclecot import CycleCoTError
+from ...model.errors import CycleCoTError
 
 MOST_BYTES = 100_000
 MOST_VALUES = 100_000  # once its aliases are spelled out

@@ -8,7 +8,7 @@ import torch
 from torch import distributed
 from transformers import GradientCheckpointingLayer, PreTrainedModel
 
-from ...errors_cyclecot import CycleCoTError
+from ...model.errors import CycleCoTError
 from ...modeling_cyclecot import CycleCoTForCausalLM
 
 

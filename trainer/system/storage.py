@@ -14,7 +14,7 @@ from typing import Any
 import psutil
 from filelock import FileLock, Timeout
 
-from ...errors_cyclecot import CycleCoTError
+from ...model.errors import CycleCoTError
 
 
 @contextmanager

@@ -9,7 +9,7 @@ from accelerate import PartialState
 from accelerate.utils import gather_object
 from transformers import EvalPrediction
 
-from ...errors_cyclecot import CycleCoTError
+from ...model.errors import CycleCoTError
 from ...modeling_cyclecot import CycleCoTForCausalLM
 from ..data import Example
 from ..data.in_memory import task_of

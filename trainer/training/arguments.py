@@ -10,7 +10,7 @@ from huggingface_hub.constants import HF_ASSETS_CACHE
 from transformers import TrainingArguments
 
 from ...configuration_cyclecot import CycleCoTConfig, check_count
-from ...errors_cyclecot import CycleCoTError
+from ...model.errors import CycleCoTError
 from ..system.flags import flag
 from ..system.private import use_one_gpu
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from safetensors import SafetensorError, safe_open
 
-from ...errors_cyclecot import CycleCoTError
+from ...model.errors import CycleCoTError
 
 logger = logging.getLogger(__name__)
 

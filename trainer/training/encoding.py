@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
-from ...backbones_cyclecot import context_length
-from ...batches_cyclecot import IGNORE, pad, pad_with_mask
-from ...errors_cyclecot import CycleCoTError
+from ...model.backbones import context_length
+from ...model.batches import IGNORE, pad, pad_with_mask
+from ...model.errors import CycleCoTError
+from ...model.prompts import History, PromptFormat
 from ...modeling_cyclecot import Counts, CycleCoTForCausalLM
-from ...prompts_cyclecot import History, PromptFormat
 from ..data import DataArguments, Example
 from ..data.in_memory import as_records
 from ..data.questions import has_answer, load_questions

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from transformers import EarlyStoppingCallback, TrainerCallback, TrainingArguments
 
-from ...errors_cyclecot import CycleCoTError
+from ...model.errors import CycleCoTError
 from ..system.memory import is_out_of_memory
 from .callbacks import SaveAfterValidation, SaveOnInterrupt, has_ended
 from .checkpoints import last_checkpoint

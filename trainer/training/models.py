@@ -4,7 +4,7 @@ import os
 from collections.abc import Sequence
 from typing import Any
 
-from ...methods_cyclecot import DEFAULT_METHOD, METHODS
+from ...model.methods import DEFAULT_METHOD, METHODS
 from ...modeling_cyclecot import CycleCoTForCausalLM
 from ..data import Example, Task
 from ..data.in_memory import task_of

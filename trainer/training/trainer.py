@@ -18,7 +18,7 @@ from transformers import EarlyStoppingCallback, EvalPrediction, PreTrainedTokeni
 from transformers.modeling_outputs import CausalLMOutputWithPast
 from transformers.trainer_utils import EvalLoopOutput, PredictionOutput
 
-from ...errors_cyclecot import CycleCoTError
+from ...model.errors import CycleCoTError
 from ...modeling_cyclecot import Counts, CycleCoTForCausalLM
 from ..data.splits import rank
 from ..evaluation.diagnosis import swap_thoughts

@@ -7,7 +7,7 @@ import torch
 from training_tools import logged, make_trainer, rows, weights
 
 from cyclecot import CycleCoTError, CycleCoTForCausalLM
-from cyclecot.drafts_cyclecot import write_drafts
+from cyclecot.model.drafts import write_drafts
 from cyclecot.trainer.cli import main
 from cyclecot.trainer.commands.train import parse
 from cyclecot.trainer.generation.thinking import Thinker

@@ -6,7 +6,7 @@ import datasets
 import evaluate
 
 # Absolute, because `evaluate` runs a copy of this file from its own cache.
-from cyclecot.errors_cyclecot import CycleCoTError
+from cyclecot.model.errors import CycleCoTError
 from cyclecot.trainer.evaluation.predictions import score_predictions
 from cyclecot.trainer.evaluation.results import tally
 from cyclecot.trainer.scoring.scorer import infer_kind

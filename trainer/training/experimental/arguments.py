@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 
 from ....configuration_cyclecot import check_count
-from ....errors_cyclecot import CycleCoTError
+from ....model.errors import CycleCoTError
 from ...system.flags import flag
 
 

@@ -9,10 +9,10 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from ....backbones_cyclecot import accepted, device_of, embeddings_of
-from ....batches_cyclecot import IGNORE, SlottedBatch, pad, pad_with_mask
-from ....drafts_cyclecot import longest_draft
-from ....errors_cyclecot import CycleCoTError
+from ....model.backbones import accepted, device_of, embeddings_of
+from ....model.batches import IGNORE, SlottedBatch, pad, pad_with_mask
+from ....model.drafts import longest_draft
+from ....model.errors import CycleCoTError
 from ....modeling_cyclecot import CycleCoTForCausalLM
 from ...data.statements import stated_answer
 from ..encoding import Batch, Row, Rows

@@ -8,11 +8,11 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from ....backbones_cyclecot import check_fits, device_of
-from ....batches_cyclecot import IGNORE, pad
-from ....drafts_cyclecot import embed_drafts, longest_draft
+from ....model.backbones import check_fits, device_of
+from ....model.batches import IGNORE, pad
+from ....model.drafts import embed_drafts, longest_draft
+from ....model.prompts import shared_length
 from ....modeling_cyclecot import CycleCoTForCausalLM
-from ....prompts_cyclecot import shared_length
 from ...generation.probe import UnsupportedModelError, check_agreement, check_structure, probing
 from ..fast_path.head import head_of
 from ..fast_path.packing import Pack, Past

@@ -9,7 +9,7 @@ from typing import Any
 
 from accelerate import PartialState
 
-from ....errors_cyclecot import CycleCoTError
+from ....model.errors import CycleCoTError
 from ....modeling_cyclecot import CycleCoTForCausalLM
 from ...data import Data, Example
 from ...evaluation.folder import finished_lines

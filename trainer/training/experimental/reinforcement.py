@@ -13,8 +13,8 @@ from datasets import Dataset
 from torch import Tensor
 from trl import GRPOConfig, GRPOTrainer
 
-from ....batches_cyclecot import IGNORE
-from ....errors_cyclecot import CycleCoTError
+from ....model.batches import IGNORE
+from ....model.errors import CycleCoTError
 from ....modeling_cyclecot import CycleCoTForCausalLM
 from ...data import Example, Task
 from ...data.splits import rank

@@ -16,8 +16,8 @@ from torch import Tensor
 from torch.nn import functional
 from transformers import AttentionInterface, PreTrainedConfig, PreTrainedModel
 
-from ....backbones_cyclecot import device_of
-from ....private_cyclecot import attention_of, attention_set_to
+from ....model.backbones import device_of
+from ....model.private import attention_of, attention_set_to
 from ...generation.probe import UnsupportedModelError, without_cudnn
 
 ATTENTION = "cyclecot_packed"

@@ -9,7 +9,7 @@ from accelerate import PartialState
 from torch import Tensor
 from tqdm.auto import tqdm
 
-from ....batches_cyclecot import IGNORE, SlottedBatch, insert_thoughts
+from ....model.batches import IGNORE, SlottedBatch, insert_thoughts
 from ....modeling_cyclecot import CycleCoTForCausalLM
 from ...generation.prepacking import PrepackedLinears
 from ..encoding import Row

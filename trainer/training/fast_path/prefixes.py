@@ -7,8 +7,8 @@ from collections.abc import Iterable, Sequence
 import torch
 from transformers import PreTrainedModel
 
-from ....backbones_cyclecot import device_of
-from ....prompts_cyclecot import shared_length
+from ....model.backbones import device_of
+from ....model.prompts import shared_length
 from .packing import Pack, Past
 from .tensor_files import TensorFiles
 

@@ -10,10 +10,10 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from ....backbones_cyclecot import check_fits, context_length, device_of
-from ....checkpoint_cyclecot import subclasses
+from ....model.backbones import check_fits, context_length, device_of
+from ....model.checkpoint import subclasses
+from ....model.prompts import shared_length
 from ....modeling_cyclecot import CycleCoTForCausalLM
-from ....prompts_cyclecot import shared_length
 from ...generation.probe import UnsupportedModelError, check_agreement, check_structure, probing
 from .packing import Pack
 from .prefixes import Prefixes

@@ -14,7 +14,7 @@ from safetensors.torch import save_file
 from torch import Tensor
 from transformers import PreTrainedModel
 
-from ....private_cyclecot import attention_of
+from ....model.private import attention_of
 from ...generation.loading import fingerprint
 from ...system.storage import replacing
 

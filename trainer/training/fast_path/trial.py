@@ -9,9 +9,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ....batches_cyclecot import IGNORE
+from ....model.batches import IGNORE
+from ....model.widening import is_widened
 from ....modeling_cyclecot import CycleCoTForCausalLM
-from ....widening_cyclecot import is_widened
 from ...generation.probe import (
     UnsupportedModelError,
     check_agreement,

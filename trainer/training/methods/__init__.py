@@ -1,4 +1,4 @@
-"""The ways to train a method. Its declaration in `methods_cyclecot` names one."""
+"""The ways to train a method. Its declaration in `model.methods` names one."""
 
 from . import coconut, lora
 from .job import Job, train_once

@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
-from .errors_cyclecot import CycleCoTError
-from .prompts_cyclecot import PromptFormat
+from .errors import CycleCoTError
+from .prompts import PromptFormat
 
 IGNORE = -100  # the label of a position that adds nothing to the loss
 

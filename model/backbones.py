@@ -30,10 +30,10 @@ from transformers import (
 )
 from transformers.utils import cached_file
 
-from .errors_cyclecot import CycleCoTError, OutOfReachError
-from .private_cyclecot import attention_of, attention_set_to, execution_device
-from .template_cyclecot import own_template
-from .widening_cyclecot import cpu_has_bfloat16, widen_products
+from .errors import CycleCoTError, OutOfReachError
+from .private import attention_of, attention_set_to, execution_device
+from .template import own_template
+from .widening import cpu_has_bfloat16, widen_products
 
 HUB_OPTIONS = ("token", "cache_dir", "local_files_only", "force_download", "proxies")
 MODEL_OPTIONS = (

@@ -1,10 +1,12 @@
-"""The source of a user's subclass, as a module that travels with its checkpoint.
+"""The code that travels with a checkpoint. transformers loads it only from one flat folder.
 
-Only the classes, functions and constants that it refers to are taken. The rest of a script would run at each loading.
+Of a user's subclass, only the classes, functions and constants that it refers to are taken. `custom_object_save` would
+copy the whole script, with any secret in it, and that would run at each loading.
 """
 
 import ast
 import inspect
+import re
 import symtable
 import sysconfig
 import textwrap
@@ -12,9 +14,33 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from .errors_cyclecot import CycleCoTError
+from .errors import CycleCoTError
 
 CUSTOM_MODULE = "custom_cyclecot"
+
+
+def flat_name(module: str) -> str | None:
+    """What one of the model's modules is called in a checkpoint, or None for any other module."""
+    package, _, name = module.rpartition(".")
+    if package == "cyclecot.model":
+        return f"{name}_cyclecot"
+    return name if name.endswith("_cyclecot") and name != CUSTOM_MODULE else None
+
+
+def flat_code() -> dict[str, str]:
+    """The source of each of the model's modules, by its flat name."""
+    here = Path(__file__).parent
+    if __package__ != "cyclecot.model":  # this is a checkpoint's copy
+        return {path.stem: path.read_text("utf-8") for path in here.glob("*_cyclecot.py") if flat_name(path.stem)}
+    paths = {path.stem: path for path in here.parent.glob("*_cyclecot.py")}
+    paths |= {f"{path.stem}_cyclecot": path for path in here.glob("[!_]*.py")}
+    relative = re.compile(r"^( *from) \.+(?:model\.)?(\w+?)(?:_cyclecot)? import", re.MULTILINE)
+    return {name: relative.sub(r"\1 .\2_cyclecot import", path.read_text("utf-8")) for name, path in paths.items()}
+
+
+def for_package(code: str) -> str:
+    """A checkpoint's module, importing from the installed package in place of the files beside it."""
+    return re.sub(r"^from \.(?!modeling_|configuration_)(\w+)_cyclecot ", r"from .model.\1 ", code, flags=re.MULTILINE)
 
 
 def module_for(*classes: type) -> str:
@@ -37,8 +63,7 @@ def module_for(*classes: type) -> str:
                 add(used, its_value)
             code += f"\n{name} = {value.__name__}" * (name != value.__name__)
         else:
-            module = value.__module__
-            module = f".{module.rpartition('.')[2]}" if module.endswith("_cyclecot") else module
+            module = f".{flat}" if (flat := flat_name(value.__module__)) else value.__module__
             code = f"from {module} import {value.__name__}" + f" as {name}" * (name != value.__name__)
         del parts[name]  # it goes after all that it needs
         parts[name] = value, code
@@ -67,8 +92,8 @@ def _literal(name: str, value: Any) -> str:
 def _is_users_own(value: Any) -> bool:
     """Neither ours, nor of an installed package."""
     module = getattr(value, "__module__", value.__name__) or "builtins"
-    if module.endswith("_cyclecot"):
-        return module.endswith(CUSTOM_MODULE)
+    if flat_name(module) or module.endswith(CUSTOM_MODULE):
+        return not flat_name(module)
     file = getattr(inspect.getmodule(value), "__file__", None)
     installed = file and ("site-packages" in file or Path(file).is_relative_to(sysconfig.get_path("stdlib")))
     return module == "__main__" or bool(file and not installed)

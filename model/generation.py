@@ -9,9 +9,9 @@ import torch
 from torch import Tensor
 from transformers import GenerationConfig, LogitsProcessorList, PreTrainedModel, StoppingCriteriaList
 
-from .backbones_cyclecot import context_length, device_of, embedded_inputs
-from .batches_cyclecot import SlottedBatch, insert_thoughts
-from .errors_cyclecot import CycleCoTError
+from .backbones import context_length, device_of, embedded_inputs
+from .batches import SlottedBatch, insert_thoughts
+from .errors import CycleCoTError
 
 
 def filled_cache(kwargs: dict[str, Any]) -> Any:

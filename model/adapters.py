@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from transformers import PreTrainedModel
 from transformers.pytorch_utils import Conv1D
 
-from .backbones_cyclecot import device_of
+from .backbones import device_of
 
 
 class LowRank(nn.Module):

@@ -5,10 +5,10 @@ from torch import Tensor, nn
 from torch.nn import functional
 from transformers import PreTrainedModel
 
-from .anchored_cyclecot import AnchoredProjector, BottleneckProjector
-from .configuration_cyclecot import CycleCoTConfig
-from .errors_cyclecot import CycleCoTError
-from .thoughts_cyclecot import Anchors, StaticThoughts, embedding_rms
+from ..configuration_cyclecot import CycleCoTConfig
+from .anchored import AnchoredProjector, BottleneckProjector
+from .errors import CycleCoTError
+from .thoughts import Anchors, StaticThoughts, embedding_rms
 
 RIDGE = 1e-6  # as a share of the mean square
 CORRECTION = 0.02  # at a learning rate that suits the learned vectors, a full-sized one would make a draft unreadable

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from .thoughts_cyclecot import Anchors
+from .thoughts import Anchors
 
 # AdamW moves every weight by about the learning rate, so a layer's output by that times its inputs' number. Divided by
 # that number, a layer moves the thoughts at this multiple of the anchors' pace, whatever the models' widths are.

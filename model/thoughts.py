@@ -5,10 +5,10 @@ from torch import Tensor, nn
 from torch.nn import functional
 from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
-from .backbones_cyclecot import accepted, accepts, device_of, embedded_inputs, embeddings_of
-from .batches_cyclecot import SlottedBatch, pad_with_mask
-from .configuration_cyclecot import CycleCoTConfig
-from .errors_cyclecot import CycleCoTError
+from ..configuration_cyclecot import CycleCoTConfig
+from .backbones import accepted, accepts, device_of, embedded_inputs, embeddings_of
+from .batches import SlottedBatch, pad_with_mask
+from .errors import CycleCoTError
 
 # The RMS at which anchors are stored. Only their direction counts, so a smaller one turns them faster: at a learning
 # rate of 1e-3, which suits the other weights, a step moves them by up to a sixth of their length.

@@ -11,9 +11,9 @@ from typing import Any
 
 from jinja2 import TemplateError
 
-from .errors_cyclecot import CycleCoTError
-from .private_cyclecot import detach_from_model_config
-from .template_cyclecot import chat_template, escape, instruction_block, special_tokens
+from .errors import CycleCoTError
+from .private import detach_from_model_config
+from .template import chat_template, escape, instruction_block, special_tokens
 
 _TOKENIZING = threading.Lock()  # a fast tokenizer resets its padding on each call, which is not safe in threads
 QUESTION, ANSWER = "qqqqzqqqq", "aaaazaaaa"  # stand-ins that show what a template writes around a message

@@ -18,12 +18,12 @@ from safetensors.torch import load_file, save_file
 from transformers import GenerationConfig
 from transformers.utils import cached_file
 
-from .backbones_cyclecot import HUB_OPTIONS, explained, pin
-from .configuration_cyclecot import CUSTOM_TYPE, CycleCoTConfig
-from .errors_cyclecot import CycleCoTError
-from .licences_cyclecot import licence_files
-from .private_cyclecot import is_hooked, optional_file
-from .sources_cyclecot import CUSTOM_MODULE, module_for
+from ..configuration_cyclecot import CUSTOM_TYPE, CycleCoTConfig
+from .backbones import HUB_OPTIONS, explained, pin
+from .errors import CycleCoTError
+from .licences import licence_files
+from .private import is_hooked, optional_file
+from .sources import CUSTOM_MODULE, flat_code, flat_name, module_for
 
 WEIGHTS = "model.safetensors"
 OUR_CLASS = "CycleCoTForCausalLM"
@@ -128,8 +128,8 @@ def _point_inside(config: CycleCoTConfig, source: str, where: dict[str, Any]) ->
 
 def subclasses(kind: type) -> list[type]:
     """A user's, among its ancestors. The trainer's own only load the backbones in another way."""
-    ours = (f"{__package__}.modeling_cyclecot", f"{__package__}.trainer.")
-    return [one for one in kind.__mro__ if hasattr(one, "from_backbones") and not one.__module__.startswith(ours)]
+    models = (one for one in kind.__mro__ if hasattr(one, "from_backbones"))
+    return [one for one in models if not (flat_name(one.__module__) or one.__module__.startswith("cyclecot.trainer."))]
 
 
 def answers_like_ours(model: Any, weights: dict[str, torch.Tensor]) -> bool:
@@ -139,8 +139,7 @@ def answers_like_ours(model: Any, weights: dict[str, torch.Tensor]) -> bool:
     inside = [module for part in parts for module in part.modules()]
 
     def is_ours(module: torch.nn.Module, *others: str) -> bool:
-        home = type(module).__module__
-        return (home.endswith("_cyclecot") and not home.endswith(CUSTOM_MODULE)) or home.startswith(others)
+        return bool(flat_name(home := type(module).__module__)) or home.startswith(others)
 
     return (
         {name for name, value in members if inspect.isfunction(value)} <= LOSS_HOOKS
@@ -188,8 +187,8 @@ def save(model: Any, folder: Path) -> None:
         model.tokenizer.save_pretrained(aside)
         if model.tokenizer.is_fast:  # without its indentation, which is half of the file
             model.tokenizer.backend_tokenizer.save(str(Path(aside, "tokenizer.json")), pretty=False)
-        for source in Path(__file__).parent.glob("*_cyclecot.py"):
-            shutil.copyfile(source, Path(aside, source.name))
+        for name, source in flat_code().items():
+            Path(aside, f"{name}.py").write_text(source, encoding="utf-8")
         base = str(config.base_model), config.base_revision, config.base_license
         for name, content in licence_files(*base, model.hub_options).items():
             Path(aside, name).write_bytes(content)

@@ -10,7 +10,7 @@ from jinja2 import TemplateError
 from tokenizers import Tokenizer
 from transformers import PreTrainedTokenizerBase, PreTrainedTokenizerFast
 
-from .errors_cyclecot import CycleCoTError
+from .errors import CycleCoTError
 
 # A noncharacter. Written into a special token's text, it keeps that text from being read as the token, and the
 # tokenizer's normalizer then removes it. So what a user types is tokenized as text, unchanged.

@@ -7,8 +7,8 @@ from torch import Tensor
 from torch.nn import functional
 from transformers import PreTrainedModel
 
-from .backbones_cyclecot import accepted, accepts, device_of
-from .batches_cyclecot import IGNORE, pad_with_mask
+from .backbones import accepted, accepts, device_of
+from .batches import IGNORE, pad_with_mask
 
 
 def longest_draft(slots: int) -> int:

@@ -2,10 +2,10 @@
 
 from transformers import PreTrainedModel
 
-from .backbones_cyclecot import Backbone, LoadOptions, embeddings_of
-from .configuration_cyclecot import CycleCoTConfig
-from .errors_cyclecot import CycleCoTError
-from .template_cyclecot import spare_token, special_tokens
+from ..configuration_cyclecot import CycleCoTConfig
+from .backbones import Backbone, LoadOptions, embeddings_of
+from .errors import CycleCoTError
+from .template import spare_token, special_tokens
 
 
 def find_backbone(config: CycleCoTConfig, role: str, options: LoadOptions, kind: type[Backbone]) -> Backbone:

@@ -19,10 +19,11 @@ def main(argv: list[str]) -> None:
     parser.add_argument("file", type=Path, help="Lines with `answer`, `completion` and any `choices`, or their folder.")
     parser.add_argument("--answer_kind", choices=KINDS, help="How answers are compared. By default it is inferred.")
     parser.add_argument("--encoding", help="The file's, such as cp1250. By default it is detected.")
+    parser.add_argument("--trust_remote_code", action="store_true", help="Allow --metric to be a Space on the Hub.")
     parser.add_dataclass(MetricArguments)
     flags = parser.parse(argv)
 
-    metric = fill(MetricArguments, flags).load_metric()
+    metric = fill(MetricArguments, flags).load_metric(flags.trust_remote_code)
     figures = tally(lines := read_predictions(flags.file, flags.answer_kind, flags.encoding))
     figures |= metric.summarise([line | {"score": metric(line)} for line in lines]) if metric else {}
     versions = {"cyclecot": __version__, "scorer": SCORER_VERSION}

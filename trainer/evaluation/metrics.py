@@ -3,6 +3,7 @@
 import inspect
 import math
 import pkgutil
+import re
 import runpy
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -30,18 +31,18 @@ class MetricArguments:
     )
     metric_key: str | None = flag(None, "Which of an `evaluate` metric's results to take. By default, the first.")
 
-    def load_metric(self) -> "Metric | None":
+    def load_metric(self, trust_remote_code: bool = False) -> "Metric | None":
         if self.metric is None and self.metric_key is not None:
             raise CycleCoTError("--metric_key needs --metric. Add it, or leave both out.")
-        return None if self.metric is None else Metric(self.metric, self.metric_key)
+        return None if self.metric is None else Metric(self.metric, self.metric_key, trust_remote_code)
 
 
 class Metric:
     """Higher is better. A set's score is the mean over its questions."""
 
-    def __init__(self, metric: Any, key: str | None = None) -> None:
+    def __init__(self, metric: Any, key: str | None = None, trust_remote_code: bool = False) -> None:
         self.key, self.name = key, short_name(metric) if isinstance(metric, str) else ""
-        self.measure = measure = _load(metric) if isinstance(metric, str) else metric
+        self.measure = measure = _load(metric, trust_remote_code) if isinstance(metric, str) else metric
         self.name = self.name or getattr(measure, "name", None) or getattr(measure, "__name__", "metric")
         self.name += f" ({key})" if key else ""
         if not (callable(measure) or hasattr(measure, "compute")):
@@ -89,16 +90,25 @@ class Metric:
         return {"metric": self.name, "score": mean, "score_ci_low": low, "score_ci_high": high}
 
 
-def _load(name: str) -> Callable | Any:
+def _load(name: str, trust_remote_code: bool) -> Callable | Any:
     source, _, function = name.rpartition(":")
+    path = Path(name).expanduser()
+    script = path if path.suffix == ".py" else path / f"{path.name}.py"
+    is_function = source.endswith(".py") or (source and function.isidentifier())
+    # `evaluate` looks a bare name up only in its own makers' Spaces. Any other Space is a stranger's code.
+    if not (is_function or script.is_file() or re.fullmatch(r"[\w-]+", name) or trust_remote_code):
+        raise CycleCoTError(
+            f"There is no file {script}, and a metric from the Hub runs code of its own. "
+            f"If {name} is a Space that you trust, pass --trust_remote_code."
+        )
     try:
         if source.endswith(".py"):
             return runpy.run_path(str(Path(source).expanduser()))[function]
-        if source and function.isidentifier():
+        if is_function:
             return pkgutil.resolve_name(name)
         import evaluate
 
-        return evaluate.load(name)
+        return evaluate.load(str(script) if script.is_file() else name)
     except Exception as error:  # the user's code may raise anything
         cause = f"it has no function {function}" if error.args == (function,) else " ".join(str(error).split())[:200]
         raise CycleCoTError(

@@ -35,6 +35,6 @@ def reasoner_of(model: Any, flags: Namespace) -> Reasoner:
     loading, serving = fill(LoadArguments, flags), fill(ServerArguments, flags)
     if isinstance(model, str):
         return load_for_answers(model, loading, serving)
-    if (loading, serving) != (LoadArguments(), ServerArguments()):
+    if (loading, serving) != (LoadArguments(trust_remote_code=loading.trust_remote_code), ServerArguments()):
         raise CycleCoTError("This model is loaded already. Leave the settings of loading out, or give its folder.")
     return Reasoner(model)

@@ -19,7 +19,7 @@ from ..evaluation.runner import (
     evaluate_model,
 )
 from ..generation.arguments import GenerationArguments
-from ..generation.loading import task_settings
+from ..generation.loading import LoadArguments, task_settings
 from ..system.flags import fill
 from .answering import GROUPS, flags_and_rows, named, reasoner_of
 
@@ -55,7 +55,8 @@ def evaluate(
     flags, rows = flags_and_rows(settings, dataset, (*GROUPS, MetricArguments))
     if thoughts not in CONTROLS:
         raise CycleCoTError(f"There is no control {thoughts!r}. Choose from: {', '.join(CONTROLS)}.")
-    generation, metric = fill(GenerationArguments, flags), fill(MetricArguments, flags).load_metric()
+    generation = fill(GenerationArguments, flags)
+    metric = fill(MetricArguments, flags).load_metric(fill(LoadArguments, flags).trust_remote_code)
     args, model = fill(DataArguments, flags), named(model)
     is_own = args.dataset not in BUILT_IN and (rows is not None or Path(args.dataset).expanduser().exists())
     trained = None

@@ -247,3 +247,16 @@ def test_going_on_takes_the_new_rows_system_prompt_or_else_keeps_the_old(small):
         file = save(Path("b.jsonl"), [{"messages": [*opening, *row["messages"][1:]]} for row in CHATS])
         run = train(dataset=file, start_from="a", output_dir="b", overwrite=True, **small)
         assert run.model.config.system_prompt == run.results["model"]["system_prompt"] == kept
+
+
+def test_the_trainer_adds_new_labels_to_those_of_its_model(backbones, tmp_path):
+    args = CycleCoTTrainingArguments(tmp_path, eval_strategy="no")
+    model = CycleCoTTrainer(str(backbones["llama"]), args, TICKETS).model
+    rows = [{"text": f"Refund {n}", "category": "refund" if n else "Billing"} for n in range(4)]
+    trainer = CycleCoTTrainer(model, args, rows)
+    assert model.config.answer_labels == ["billing", "lost_card", "refund", "tech support"]
+    assert model.config.base_instruction.endswith("The labels are: billing, lost_card, refund, tech support.")
+    assert [one.target for one in trainer.train_dataset.examples] == ["billing", "refund", "refund", "refund"]
+    assert "refund" in model.prompts.tokenizer.decode(model.prompts.encode("Eggs?"))
+    CycleCoTTrainer(model, args, ORDERS)
+    assert len(model.config.answer_labels) == 4

@@ -72,8 +72,8 @@ def own_task(name: str, title: str, kind: AnswerKind, examples: Sequence[Example
     is_verbatim = any(example.reply is not None for example in examples)
     instruction = VERBATIM_INSTRUCTIONS.get(kind, "") if is_verbatim else BASE_INSTRUCTIONS[kind]
     labels = labels_of(examples) if kind == "label" else None
-    if labels and len(labels) <= MOST_NAMED:
-        instruction += f" The labels are: {('; ' if ',' in ''.join(labels) else ', ').join(labels)}."
+    if labels:
+        instruction += _listing(labels)
     if kind == "json" and is_verbatim and (keys := _keys(examples)):
         instruction += f" The keys are: {', '.join(keys)}."
     openings = [(example.history or [{}])[0] for example in examples]
@@ -81,6 +81,18 @@ def own_task(name: str, title: str, kind: AnswerKind, examples: Sequence[Example
     fields |= {"labels": labels, "system_prompt": systems.pop() if len(systems) == 1 else None}
     fields |= {"base_instruction": instruction, "target_format": "verbatim" if is_verbatim else "answer"}
     return usual_task(name, title, kind, 2 if is_verbatim or labels or any(openings) else 1, **fields)
+
+
+def _listing(labels: Sequence[str]) -> str:
+    if len(labels) > MOST_NAMED:
+        return ""
+    return f" The labels are: {('; ' if ',' in ''.join(labels) else ', ').join(labels)}."
+
+
+def with_labels(instruction: str, labels: Sequence[str]) -> str:
+    """A derived instruction that lists labels now lists these. A user's own stays as it was written."""
+    stem, listed, _ = instruction.partition(" The labels are: ")
+    return stem + _listing(labels) if listed and is_usual(instruction) else instruction
 
 
 def _keys(examples: Sequence[Example]) -> list[str]:

@@ -13,8 +13,7 @@ from ..evaluation.results import CONTROLS
 from ..generation.arguments import GenerationArguments
 from ..generation.loading import DEFAULT_PAIR, BackboneArguments
 from ..system.flags import flag
-from ..training.arguments import CycleCoTTrainingArguments
-from ..training.experimental.arguments import StageArguments
+from ..training.arguments import CycleCoTTrainingArguments, StageArguments
 
 RECIPE_FORMAT = 2
 CHOSEN = {name: item for name, item in CycleCoTConfig.settings().items() if "help" in item.metadata}

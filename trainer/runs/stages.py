@@ -19,9 +19,9 @@ from ..evaluation.cautions import record_training
 from ..generation.loading import task_settings
 from ..system.sharding import shard_base
 from ..training.callbacks import AtStart
-from ..training.experimental.rationales import self_written
 from ..training.methods import TRAININGS, Job
 from ..training.methods.job import Trained
+from ..training.methods.rationales import self_written
 from ..training.models import settings_for, with_thinking_of
 from ..training.publishing_trainer import validation_figures
 from ..training.trainer import CycleCoTTrainer
@@ -101,7 +101,7 @@ def train_model(
     job = Job(training, rows, validation, callbacks, folder.checkpoint, folder.goes_on, run.latent_stages)
     job.metric, job.is_trained = flags.metric, bool(run.start_from)
     if run.reinforce_steps:
-        from ..training.experimental.reinforcement import Reinforcement  # TRL's trainer is slow to import
+        from ..training.methods.reinforcement import Reinforcement  # TRL's trainer is slow to import
 
         second_stage = Reinforcement(model, run, job, flags.generation.batch_size, data.train_task)
     if run.rationales == "self":

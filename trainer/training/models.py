@@ -1,14 +1,21 @@
 """The model of a task: from a name, and with what its config keeps of that task."""
 
+import logging
 import os
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
+from ...configuration_cyclecot import CycleCoTConfig
 from ...model.methods import DEFAULT_METHOD, METHODS
 from ...modeling_cyclecot import CycleCoTForCausalLM
 from ..data import Example, Task
 from ..data.in_memory import task_of
+from ..data.task import labels_of, with_labels
 from ..generation.loading import task_settings, thinking_as_in
+from ..scoring.labels import label_key
+
+logger = logging.getLogger(__name__)
 
 
 def settings_for(task: Task) -> dict[str, Any]:
@@ -35,3 +42,26 @@ def with_thinking_of(examples: Sequence[Example], model: CycleCoTForCausalLM) ->
     if model.config.chat_template_kwargs is None:
         model.config.chat_template_kwargs = thinking_as_in(examples, str(model.config.base_chat_template))
     return model
+
+
+def merge_labels(config: CycleCoTConfig, examples: list[Example]) -> list[Example]:
+    """Add the examples' labels to those of a model that has some. Returns the examples as that model writes answers."""
+    known = {label_key(label): label for label in config.answer_labels or ()}
+    given = {label_key(label): label for label in labels_of(examples)}
+    are_free_answers = known.keys().isdisjoint(given) and len(given) > max(1, len(examples) / 3)
+    if not known or are_free_answers:
+        return examples
+    spelled = given | known
+    if len(spelled) > len(known):
+        config.answer_labels = sorted(spelled.values())
+        config.base_instruction = with_labels(config.base_instruction, config.answer_labels)
+        if lacking := [label for key, label in known.items() if key not in given]:
+            logger.warning("The model will forget %.200s. Add rows of these labels.", ", ".join(lacking))
+
+    def as_learned(example: Example) -> Example:
+        answer = spelled[label_key(example.answer)]
+        is_bare = example.reply in (None, example.answer) and not example.rationale
+        reply = answer if is_bare and config.target_format == "verbatim" else example.reply
+        return replace(example, answer=answer, reply=reply)
+
+    return list(map(as_learned, examples))

@@ -46,7 +46,7 @@ from .experimental.fast_drafts import Drafter, choose_drafter
 from .fast_path import FastPath, choose_fast_path
 from .fast_path.states import AssistantStates
 from .guards import Guarded
-from .models import model_from
+from .models import merge_labels, model_from
 from .pieces import TOKENS_AT_ONCE_ON_CPU, Pieces, Terms
 from .publishing_trainer import PublishingTrainer, validation_sets
 
@@ -103,6 +103,8 @@ class CycleCoTTrainer(Guarded, OwnWrapping, PublishingTrainer):
             raise CycleCoTError("model_init_kwargs are for a model that is given by its name. Leave them out.")
         check_setup(model, args, processing_class, others)
         self.model, self.args = model, args
+        if not isinstance(train_dataset, Rows | None):
+            train_dataset = merge_labels(model.config, train_dataset)
         taught = getattr(train_dataset, "examples", train_dataset)
         self._format = model.config.target_format  # of every other set's targets
         if taught:

@@ -17,8 +17,7 @@ from ...evaluation.predictions import PREDICTIONS_FILE, Line, verdict_on
 from ...evaluation.runner import evaluate_model, examples_digest
 from ...generation.arguments import SAMPLING_TEMPERATURE, GenerationArguments
 from ...generation.loading import Reasoner
-from ..arguments import CycleCoTTrainingArguments
-from .arguments import StageArguments
+from ..arguments import CycleCoTTrainingArguments, StageArguments
 
 logger = logging.getLogger(__name__)
 

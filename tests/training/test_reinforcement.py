@@ -12,8 +12,8 @@ from cyclecot.trainer.cli import main
 from cyclecot.trainer.data import word_problems
 from cyclecot.trainer.runs.recipes import flags_from
 from cyclecot.trainer.training.encoding import as_examples
-from cyclecot.trainer.training.experimental.reinforcement import AnswerTrainer, Reinforcement
 from cyclecot.trainer.training.methods import Job
+from cyclecot.trainer.training.methods.reinforcement import AnswerTrainer, Reinforcement
 
 SMALL = ["--reinforce_samples", 4, "--reinforce_max_tokens", 3, "--per_device_train_batch_size", 2]
 

@@ -24,13 +24,13 @@ from ...generation.decoding import Completion, Request, end_tokens
 from ...generation.engines import generate_completions
 from ...generation.loading import Reasoner
 from ...system.private import OwnLogProbabilities, Quiet, use_one_gpu
+from ..arguments import StageArguments
 from ..checkpoints import REINFORCEMENT_FOLDER, last_checkpoint
 from ..checks import explained_settings
 from ..encoding import encode
 from ..fast_path import choose_fast_path
 from ..guards import GuardedSteps
-from ..methods import Job
-from .arguments import StageArguments
+from .job import Job
 
 logger = logging.getLogger(__name__)
 

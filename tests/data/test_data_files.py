@@ -166,6 +166,8 @@ def test_narrow_floats_read_as_they_were_written(tmp_path, kind):
         ("cp1250", "Ile jabłek ma Paweł? Część zjadł."),
         ("cp1251", "Сколько яблок осталось?"),
         ("cp1252", "It costs £5. Tom’s share?"),
+        ("cp1252", "Qual è la somma di 0 e 4?"),
+        ("cp1254", "Ayşe'nin kaç elması var?"),
         ("gbk", "小明有3个苹果，还剩几个？"),
         ("utf-16-be", "Café?"),
         ("utf-8", "\x1b[1mBold\x1b[0m ~{ab~}?"),
@@ -212,7 +214,26 @@ def test_tsv_without_quoting(tmp_path):
     assert pairs(save(tmp_path / "a.tsv", 'question\tanswer\n"Hi" is how long?\t2\n')) == [('"Hi" is how long?', "2")]
 
 
+STRAY = [('"Sturdy, the box says', "good"), ("It broke", "bad"), ('Too low at 18"', "bad"), ("It works", "good")]
+
+
+@pytest.mark.parametrize("end", ["\n", "\r\n"])
+@pytest.mark.parametrize("title", [[], ["Reviews"]])
+def test_stray_quotes_in_a_tsv_file_are_text(tmp_path, end, title):
+    lines = [*title, "text\tlabel", *map("\t".join, STRAY)]
+    assert pairs(save(tmp_path / "a.tsv", end.join(lines))) == STRAY
+
+
+@pytest.mark.parametrize("separator", ",;\t")
+def test_a_quoted_cell_of_several_lines_stays_one(tmp_path, separator):
+    text = f'text{separator}label\n"Hi, Al\nIt broke"{separator}bad\nIt works{separator} "good"\n'
+    assert pairs(save(tmp_path / "a.csv", text)) == [("Hi, Al\nIt broke", "bad"), ("It works", "good")]
+
+
 BROKEN = {
+    "stray.csv": ("\n".join(["text,label", *map(",".join, STRAY)]), "line 2: a quote joins the lines up to 4"),
+    "stray.tsv": ('text\tlabel\n"a\t1\nb\nc"\t2\n', "line 2: a quote joins the lines up to 4"),
+    "single.tsv": ('text\n"a\nb"\n', "line 2: a quote joins the lines up to 3"),
     "comma.csv": ("question,answer\na,1\nb,2,5\n", "line 3: the row has more cells"),
     "quote.csv": ('question,answer\na,1\n"b,2\nc,3\n', "line 3: a quote is not closed"),
     "gap.csv": ('question,answer\n"a\nb",1\nc\n', "line 4: the answer to 'c' is missing"),
@@ -283,10 +304,3 @@ def test_command_prints_splits_and_errors(capsys, monkeypatch):
     assert len(capsys.readouterr().out.splitlines()) == 256
     assert main(["data", "gsm8"]) == 2
     assert "Did you mean gsm8k?" in capsys.readouterr().err
-
-
-@pytest.mark.parametrize("count", [1, 200])
-def test_a_lone_accent_stays_western(tmp_path, count):
-    rows = "".join(f"Qual è la somma di {n} e 4?,{n + 4}\n" for n in range(count))
-    (tmp_path / "sums.csv").write_text(f"question,answer\n{rows}", encoding="cp1252")
-    assert read_records(tmp_path / "sums.csv")[0].fields["question"] == "Qual è la somma di 0 e 4?"

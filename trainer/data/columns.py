@@ -106,7 +106,7 @@ def _match(names: Collection[str], named: Mapping[str, str], empty: Collection[s
         roles.setdefault("rationale" if "answer" in roles else "answer", chat)
         if roles["answer"] == chat and "question" not in named:  # a `prompt` beside it may be an earlier turn
             roles["question"] = chat
-        if "system" in free:  # beside anything but a conversation, it may be a part of a product
+        if "system" in free and named.get("system") != "":  # away from a chat, it may be a part of a product
             roles.setdefault("system", "system")
     for role, usual in LAST_NAMES.items():
         if role not in roles and (found := next((n for n in usual if n in free and n not in empty), None)):

@@ -3,15 +3,14 @@
 import re
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 import chardet
 
 from ...model.errors import CycleCoTError
 from .arrow import arrow_rows
 from .json_rows import json_records
-from .records import HeaderTest, Record, quoted
-from .tables import text_table_records
+from .records import HeaderTest, Original, Record, quoted
+from .text_tables import text_table_records
 from .workbooks import workbook_records
 
 JSON_SUFFIXES = (".jsonl", ".ndjson", ".json")
@@ -34,11 +33,13 @@ def read_records(
     sheet: str | None = None,
     notes: list[str] | None = None,
     encoding: str | None = None,
+    original: Original | None = None,
 ) -> list[Record]:
     """Every row of a JSON Lines, JSON, CSV, TSV, Parquet or xlsx file, in order and with all its fields.
 
     Cells of a text table stay strings. What was passed over or assumed, such as a title, is added to `notes`.
-    A text file's `encoding` is detected unless it is given.
+    A text file's `encoding` is detected unless it is given. With `original`, a table is also put there as it is
+    stored, and none of its rows is passed over or refused.
     """
     path, notes = Path(path), [] if notes is None else notes
     suffix = path.suffix.lower()
@@ -49,28 +50,26 @@ def read_records(
     if suffix == ".parquet":
         return _parquet_records(path)
     if suffix == ".xlsx":
-        return workbook_records(path, is_header, sheet, notes)
+        return workbook_records(path, is_header, sheet, notes, original)
     if suffix not in (*SUFFIXES, ""):
         raise CycleCoTError(f"{path}: {suffix} files cannot be read. Save it as one of {', '.join(SUFFIXES)}.")
-    text = read_text(path, notes, encoding)
+    text = _decoded(path, notes, encoding)
     if suffix in JSON_SUFFIXES or (suffix in ("", ".txt") and re.match(r"\s*[{[]", text)):
-        return json_records(text, str(path), is_header, notes)
-    return text_table_records(text, str(path), is_header, notes)
+        return json_records(_unix(text), str(path), is_header, notes)
+    return text_table_records(text, str(path), is_header, notes, original)
 
 
-def read_text(path: Path, notes: list[str], encoding: str | None = None) -> str:
-    """The file's text, with Unix line ends."""
+def read_text(path: Path, notes: list[str]) -> str:
+    return _unix(_decoded(path, notes, None))
+
+
+def _unix(text: str) -> str:
+    return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def _decoded(path: Path, notes: list[str], encoding: str | None) -> str:
     raw = path.read_bytes()
-    guesses = (
-        []
-        if encoding
-        else chardet.detect_all(raw, ignore_threshold=True, max_bytes=len(raw) + 1, include_encodings=ENCODINGS)
-    )
-    # A lone è is also a Russian word, so a near tie goes to the commonest of them.
-    best: Any = max(
-        guesses, key=lambda one: one["confidence"] * (1.15 if one["encoding"] == "Windows-1252" else 1), default={}
-    )
-    name = encoding or best.get("encoding") or "utf-8"
+    name = encoding or chardet.detect(raw, max_bytes=len(raw) + 1, include_encodings=ENCODINGS)["encoding"] or "utf-8"
     try:
         text = raw.decode(name).removeprefix("\ufeff")
     except UnicodeDecodeError as error:
@@ -81,7 +80,7 @@ def read_text(path: Path, notes: list[str], encoding: str | None = None) -> str:
     if not encoding and not name.lower().startswith("utf") and (word := re.search(r"[^\0-\x7f]", text)):
         sample = quoted(text[max(word.start() - 15, 0) : word.end() + 25])
         notes.append(f"{path} was read as {name}, which gives {sample}. If that is wrong, set --encoding.")
-    return text.replace("\r\n", "\n").replace("\r", "\n")
+    return text
 
 
 def _parquet_records(path: Path) -> list[Record]:

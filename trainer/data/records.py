@@ -2,7 +2,7 @@
 
 import reprlib
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from ...model.errors import CycleCoTError
@@ -57,6 +57,15 @@ class Record:
 
     def error(self, cause: object) -> CycleCoTError:
         return CycleCoTError(f"{self.where}: {cause}")
+
+
+@dataclass
+class Original:
+    """A source as it is stored, for giving it back. `rows` has one for each record."""
+
+    rows: list[dict[str, Any]] = field(default_factory=list)
+    top: list[list[Any]] = field(default_factory=list)  # a table's lines down to its header
+    problems: dict[int, str] = field(default_factory=dict)  # why a row cannot be answered, by its place in `rows`
 
 
 def quoted(value: object) -> str:

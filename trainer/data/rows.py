@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any, get_args
 
 from ...model.errors import CycleCoTError
@@ -36,7 +37,10 @@ class RowReader:
         self.names = list({name: None for record in records for name in record.fields})
         self.columns: Columns = find_columns(self.names, named, records[0].source, filled, needed)
         self.roles, self.spelled = self.columns.roles, {plain(name): name for name in self.names}
-        self._take_own_columns(records)
+        if "answer" not in needed:  # so that nothing in these columns can keep a question from being read
+            for role in ("answer", "other_answers", "rationale", "id"):
+                self.roles.pop(role, None)
+        self._take_own_columns(records, named)
         if "rationale" not in named and self._has_replies_beside_labels(records):
             del self.roles["rationale"]
         self.used = self.columns.used
@@ -62,14 +66,14 @@ class RowReader:
         is_yes_no = {label.casefold() for label in labels} <= YES_NO.keys()
         return is_words and not is_yes_no and is_closed_set(labels) and stating < len(records) / 2
 
-    def _take_own_columns(self, records: list[Record]) -> None:
+    def _take_own_columns(self, records: list[Record], named: Mapping[str, str]) -> None:
         """`history` and `reply` as `cyclecot data` prints them. With other contents, they are some other columns."""
         fits = {
             "history": lambda row: messages_in(row["history"]),
             "reply": lambda row: self.roles.get("answer") == "answer" and str(row.get("answer")) in str(row["reply"]),
         }
         for name, fit in fits.items():
-            if name in self.names and name not in self.columns.used:
+            if name in self.names and name not in self.columns.used and named.get(name) != "":
                 rows = [record.fields for record in records if not is_empty(record.fields.get(name))]
                 self.roles |= {name: name} if rows and all(map(fit, rows)) else {}
 
@@ -80,12 +84,9 @@ class RowReader:
             raise record.error(error) from None
 
     def read_question(self, record: Record) -> Example:
-        """The row without its answer. An empty question stays empty."""
-        try:
-            draft = self._asked(record)[0]
-        except CycleCoTError as error:
-            raise record.error(error) from None
-        return draft.example()
+        """The row without its answer. An empty question stays empty, whatever its context."""
+        draft, _, bare = self._asked(record)
+        return replace(draft.example(), question=draft.question if bare else "", id=record.where)
 
     def _pass_over(self, role: str, fields: Iterable[str] = (), part: str | bool = "") -> None:
         column = self.spelled[self.roles[role]]

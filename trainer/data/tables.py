@@ -1,105 +1,104 @@
-"""A table's rows to records, and CSV and TSV to rows. Finds the header, and names each cell by it."""
+"""A table's rows to records. Finds the header, and names each cell by it."""
 
-import csv
-import io
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from itertools import islice
-from typing import Any
+from itertools import zip_longest
+from typing import Any, NamedTuple
 
 from ...model.errors import CycleCoTError
-from .records import MAX_ROW_CHARACTERS, TOO_LARGE, HeaderTest, Record, Uncomputed, quoted
+from .records import HeaderTest, Original, Record, Uncomputed, quoted
 
 HEADER_WITHIN = 30  # rows that are not empty
-Row = tuple[int, list[Any]]  # the line on which it starts, and its cells
+
+
+class Row(NamedTuple):
+    line: int  # on which it starts
+    cells: list[Any]  # as a reader sees them
+    stored: list[Any]  # as the file holds them
 
 
 def cell_names(cells: list[Any]) -> list[str]:
-    return ["=" if type(cell) is Uncomputed else str(cell).strip(" \t\n\xa0\ufeff") for cell in cells]
+    return ["=" if type(cell) is Uncomputed else str(cell).strip(" \t\r\n\xa0\ufeff") for cell in cells]
 
 
 def filled(rows: Iterable[Row]) -> Iterator[Row]:
-    return (row for row in rows if any(type(cell) is Uncomputed or str(cell).strip() for cell in row[1]))
+    return (row for row in rows if any(type(cell) is Uncomputed or str(cell).strip() for cell in row.cells))
 
 
-def find_header(tops: dict[str, list[Row]], is_header: HeaderTest) -> tuple[str, int]:
-    """Of several readings of a table's first rows, the one with the header, and the header's place in it.
+def find_header(tops: dict[str, list[Row]], is_header: HeaderTest) -> tuple[str, Row]:
+    """Of several readings of a table's first rows, the one with the header, and that row.
 
     With no known names anywhere, it is the first row of several cells, so that the caller can say what it found.
     """
+    rows = [(reading, row) for reading, top in tops.items() for row in top]
     for test in (is_header, lambda names: sum(map(bool, names)) > 1):
-        for reading, rows in tops.items():
-            for index, (_, cells) in enumerate(rows):
-                if test(cell_names(cells)):
-                    return reading, index
-    return next(iter(tops)), 0
+        for reading, row in rows:
+            if test(cell_names(row.cells)):
+                return reading, row
+    return rows[0]
+
+
+def _fields(header: list[str], cells: list[Any]) -> dict[str, Any]:
+    named = ((name, cell) for name, cell in zip_longest(header, cells, fillvalue="") if name)
+    return {name: re.sub(r"\r\n?", "\n", cell) if isinstance(cell, str) else cell for name, cell in named}
 
 
 def table_records(
-    rows: Iterator[Row], skip: int, source: str, is_header: HeaderTest, notes: list[str], separator: str | None = None
+    rows: list[Row],
+    head: Row,
+    source: str,
+    is_header: HeaderTest,
+    notes: list[str],
+    original: Original | None,
+    separator: str | None = None,
 ) -> list[Record]:
-    unit = "line" if separator else "row"
-    line, cells = next(islice(rows, skip, None), (0, []))
-    header = cell_names(cells)
-    while header and not header[-1]:
-        header.pop()
-    if skip:
-        notes.append(f"{source}: the header is on {unit} {line}, and the text above it was passed over.")
+    """A record for each row below `head`. With `original`, even for an empty or a faulty one."""
+    unit, header = "line" if separator else "row", cell_names(head.cells)
+    if next(filled(rows)).line < head.line:
+        notes.append(f"{source}: the header is on {unit} {head.line}, and the text above it was passed over.")
     doubt = "" if is_header(header) else " If the table has no header, add a first row that names the columns."
     for name, count in Counter(filter(None, header)).items():
         if count > 1:
             raise CycleCoTError(
-                f"{source}, {unit} {line}: the header has {quoted(name)} twice. Rename one column.{doubt}"
+                f"{source}, {unit} {head.line}: the header has {quoted(name)} twice. Rename one column.{doubt}"
             )
-    records, repeats = [], []
-    nameless = [place for place, name in enumerate(header) if not name]
-    lost: set[int] = set()
-    for line, cells in rows:
-        if any(cell_names(cells[len(header) :])):
-            way_out = f"Put quotes around cells that contain {separator!r}." if separator else "Name the column."
-            raise CycleCoTError(
-                f"{source}, {unit} {line}: the row has more cells than the header's {len(header)}. {way_out}{doubt}"
-            )
-        if cell_names(cells[: len(header)]) == header:
-            repeats.append(line)
-            continue
-        cells += [""] * (len(header) - len(cells))
-        lost.update(place + 1 for place in nameless if cell_names([cells[place]])[0])
-        fields = {name: cell for name, cell in zip(header, cells, strict=False) if name}
-        records.append(Record(fields, line, source, unit, separator))
-    if lost:
-        notes.append(f"{source}: not used, for want of a name: column {', '.join(map(str, sorted(lost)))}.")
+    width = max((place for place, name in enumerate(header, 1) if name), default=0)
+    way_out = f"Put quotes around cells that contain {separator!r}." if separator else "Name the column."
+    too_wide = f"the row has more cells than the header's {width}. {way_out}{doubt}"
+    below = [row for row in rows if row.line > head.line]
+    records, repeats, nameless = [], [], set[int]()
+    for line, cells, _ in below if original else filled(below):
+        record, names = Record(_fields(header, cells), line, source, unit, separator), cell_names(cells)
+        if original and separator and any(names[len(header) :]):
+            original.problems[len(records)] = too_wide
+        elif original and names[:width] == header[:width]:
+            original.problems[len(records)] = "the row repeats the header."
+        elif not original:
+            if any(names[width:]):
+                raise record.error(too_wide)
+            if names[:width] == header[:width]:
+                repeats.append(line)
+                continue
+            nameless.update(place + 1 for place, name in enumerate(names) if name and not header[place])
+        records.append(record)
+    if original:
+        _keep(original, [row.stored for row in rows if row.line <= head.line], header, below)
+    if nameless:
+        notes.append(f"{source}: not used, for want of a name: column {', '.join(map(str, sorted(nameless)))}.")
     if repeats:
         notes.append(f"{source}: {len(repeats)} repeats of the header were passed over, from {unit} {repeats[0]} on.")
     return records
 
 
-def _text_rows(text: str, separator: str, source: str, **dialect: Any) -> Iterator[Row]:
-    reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True, **dialect)
-    line = 1
-    try:
-        for cells in reader:
-            yield line, cells
-            line = reader.line_num + 1
-    except csv.Error as error:
-        broken = 'a quote is not closed, or text follows it. Inside a quoted cell, write " as "".'
-        raise CycleCoTError(f"{source}, line {line}: {TOO_LARGE if 'limit' in str(error) else broken}") from None
+def _keep(original: Original, top: list[list[Any]], header: list[str], rows: list[Row]) -> None:
+    width = max([len(header), *(len(row.stored) for row in rows)])
+    names = []
+    for place, name in zip_longest(range(1, width + 1), header):
+        names.append(name or unused_name(f"column_{place}", header))
+    original.top = [*top[:-1], top[-1] + [""] * (width - len(top[-1]))]
+    original.rows = [dict(zip_longest(names, row.stored)) for row in rows]
 
 
-def text_table_records(text: str, source: str, is_header: HeaderTest, notes: list[str]) -> list[Record]:
-    csv.field_size_limit(max(csv.field_size_limit(), MAX_ROW_CHARACTERS))
-    separators = "\t,;|" if source.lower().endswith(".tsv") else ",;\t|"
-    if hint := re.match(r'"?sep=([^\s"]|\t)"?\n', text):  # Excel's way to name the separator
-        separators, text = hint[1], text[hint.end() - 1 :]
-    top = text[:100_000]
-    tops = {mark: list(islice(filled(_text_rows(top, mark, source)), HEADER_WITHIN)) for mark in separators}
-    separator, skip = find_header(tops, is_header)
-    try:
-        rows = list(_text_rows(text, separator, source, strict=True))
-    except CycleCoTError:
-        # Spreadsheets quote the cells of a TSV file. Scripts often do not, and then each line is one whole row.
-        if separator != "\t" or len({line.count("\t") for line in text.split("\n") if line.strip()}) > 1:
-            raise
-        rows = list(_text_rows(text, separator, source, quoting=csv.QUOTE_NONE))
-    return table_records(filled(rows), skip, source, is_header, notes, separator)
+def unused_name(name: str, taken: Iterable[str]) -> str:
+    return unused_name(f"original_{name}", taken) if name in taken else name

@@ -1,38 +1,34 @@
 """`cyclecot predict` as a function."""
 
+import itertools
+import json
 import logging
 import os
-import shutil
 import tempfile
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from pathlib import Path
 from typing import Any
 
 from ...model.errors import CycleCoTError
-from ..data import BENCHMARKS, DataArguments, Example, Record, word_problems
+from ..data import BENCHMARKS, DataArguments, Example, word_problems
 from ..data.questions import load_questions
-from ..data.records import Uncomputed
+from ..data.records import Original
+from ..data.tables import unused_name
 from ..evaluation.controls import OWN
-from ..evaluation.folder import claim_folder
-from ..evaluation.predictions import Line, vote
-from ..evaluation.runner import (
-    answer_all,
-    encode_questions,
-    examples_digest,
-    record_answers,
-)
+from ..evaluation.folder import SETTINGS_FILE, claim_folder
+from ..evaluation.predictions import PREDICTIONS_FILE, Line, vote
+from ..evaluation.runner import answer_all, examples_digest, record_answers
 from ..generation.arguments import GenerationArguments
 from ..generation.decoding import Completion
 from ..generation.loading import Reasoner, task_settings
 from ..scoring.scorer import read_answer
 from ..system.flags import fill
 from ..system.storage import check_can_be_folder
-from ..system.tables import check_writable, write_table
+from ..system.tables import check_writable, without_formats, write_table
 from .answering import GROUPS, flags_and_rows, named, reasoner_of
 
 logger = logging.getLogger(__name__)
 
-ADDED = ("completion", "prediction")
 NOT_FOR_PREDICTIONS = (
     *("sampling_seeds", "eval_dataset", "answer_column", "rationale_column", "id_column", "decimal_mark"),
     *("test_size", "target_format"),
@@ -47,11 +43,11 @@ def predict(
     Args:
         model: As for [`evaluate`].
         dataset: The same, or a list of questions.
-        output: A .csv, .jsonl or .parquet file to write. With it, the same call resumes after a kill.
+        output: A .csv, .xlsx, .jsonl or .parquet file to write. With it, the same call resumes after a kill.
         **settings: The command's other flags.
 
     Returns:
-        The rows in their order, each with `completion` and `prediction`.
+        The rows in their order, each with `completion` and `prediction`, and `problem` if any has no answer.
 
     Example:
         >>> [row] = predict("cyclecot-model", ["What is 2 + 3?"], max_new_tokens=8)
@@ -59,27 +55,33 @@ def predict(
     flags, rows = flags_and_rows(settings, dataset, GROUPS, NOT_FOR_PREDICTIONS)
     generation, args, model = fill(GenerationArguments, flags), fill(DataArguments, flags), named(model)
     path = None if output is None else _checked_output(Path(output).expanduser(), args.dataset, overwrite)
-    trained = task_settings(model, settings.get("revision"))
-    records, examples = load_questions(args, trained, rows)
-    asked, reasoner = [example for example in examples if example.question], reasoner_of(model, flags)
+    trained, original = task_settings(model, settings.get("revision")), Original()
+    records, examples = load_questions(args, trained, rows, original)
+    original.rows = original.rows or [record.fields for record in records]
+    if path is not None:
+        check_writable(path, original.rows, original.top)
+    kind, labels = args.answer_kind or _kind_of(trained), trained.get("answer_labels")
+    if (kind, trained.get("target_format")) == ("text", "verbatim"):
+        kind = "reply"
+    reasoner = reasoner_of(model, flags)
     with (
-        tempfile.TemporaryDirectory() if path is None else nullcontext(f"{path}.unfinished") as folder,
+        tempfile.TemporaryDirectory() if path is None else nullcontext(_unfinished_folder(path)) as folder,
         reasoner.with_prompt(args),
     ):
-        lines = _answer(reasoner, asked, generation, Path(folder), overwrite)
-        kind, labels = args.answer_kind or _kind_of(trained), trained.get("answer_labels")
-        is_free = (kind, trained.get("target_format")) == ("text", "verbatim")
-        kind = "reply" if is_free else kind
-        answers = {one.id: _vote(line, one, kind, labels) for one, line in zip(asked, lines, strict=True)}
-        table = _with_answers(records, [answers.get(example.id, (None, None)) for example in examples])
+        prompts = _encode(reasoner, examples, generation, original.problems)
+        lines = _answer(reasoner, examples, prompts, generation, Path(folder), overwrite)
+        answers = {
+            place: _vote(line, examples[place], kind, labels) for place, line in zip(prompts, lines, strict=True)
+        }
+        table = _with_answers(original, answers)
         if path is not None:
-            write_table(path, table, like=Path(args.dataset).expanduser())
-            shutil.rmtree(folder)
+            write_table(path, table, Path(args.dataset).expanduser(), original.top)
+            _remove_own_files(Path(folder))
     if cut_off := sum(line["cut_off"] for line in lines):
         logger.warning("%d of the answers were cut off. Raise --max_new_tokens for more.", cut_off)
     if missing := sum(prediction is None for _, prediction in answers.values()):
         logger.warning("%d of the completions give no answer of the kind %s, and have no prediction.", missing, kind)
-    return table
+    return without_formats(table)
 
 
 def _checked_output(path: Path, dataset: str, overwrite: bool) -> Path:
@@ -92,14 +94,59 @@ def _checked_output(path: Path, dataset: str, overwrite: bool) -> Path:
     return path
 
 
+def _unfinished_folder(path: Path) -> Path:
+    """The first name that is free, or that holds an earlier try's answers. Anything else there is the user's."""
+    for number in itertools.count(1):
+        folder = Path(f"{path}.unfinished" if number == 1 else f"{path}.unfinished-{number}")
+        if not os.path.lexists(folder):
+            break
+        with suppress(OSError, ValueError, LookupError, TypeError):
+            if list(json.loads((folder / SETTINGS_FILE).read_bytes())["data"]) == ["rows"]:  # `eval` stores more
+                break
+    return folder
+
+
+def _remove_own_files(folder: Path) -> None:
+    for name in (PREDICTIONS_FILE, SETTINGS_FILE):
+        (folder / name).unlink()
+    with suppress(OSError):  # the user has put something there
+        folder.rmdir()
+
+
+def _encode(
+    reasoner: Reasoner, examples: list[Example], args: GenerationArguments, problems: dict[int, str]
+) -> dict[int, list[int]]:
+    """The prompts of the rows that can be answered, by their places. The others' causes are added to `problems`."""
+    prompts = {}
+    for place, example in enumerate(examples):
+        if not example.question:
+            problems.setdefault(place, "the question is empty.")
+        if place not in problems:
+            try:
+                prompts[place] = reasoner.encode(example.prompt, args.max_new_tokens, example.history)
+            except CycleCoTError as error:
+                problems[place] = str(error)
+    if problems:
+        first = f"{examples[min(problems)].id}: {problems[min(problems)]}"
+        if not prompts:
+            raise CycleCoTError(f"No row can be answered. {first}")
+        logger.warning("%d of the rows get no answer, and the column problem says why. %s", len(problems), first)
+    return prompts
+
+
 def _answer(
-    reasoner: Reasoner, examples: list[Example], args: GenerationArguments, folder: Path, overwrite: bool
+    reasoner: Reasoner,
+    examples: list[Example],
+    prompts: dict[int, list[int]],
+    args: GenerationArguments,
+    folder: Path,
+    overwrite: bool,
 ) -> list[Line]:
-    """One line for each example. `folder` holds those that are finished."""
-    prompts = encode_questions(reasoner, examples, args, "The question in")
-    OWN.check(reasoner, examples, args)
-    numbered = [Example(one.prompt, "", id=str(number), history=one.history) for number, one in enumerate(examples)]
-    prompts = {new.id: prompts[old.id] for new, old in zip(numbered, examples, strict=True)}  # the file may move
+    """One line for each prompt. `folder` holds those that are finished."""
+    asked = [examples[place] for place in prompts]
+    OWN.check(reasoner, asked, args)
+    numbered = [Example(one.prompt, "", id=str(number), history=one.history) for number, one in enumerate(asked)]
+    by_id = {str(number): ids for number, ids in enumerate(prompts.values())}  # numbers, since the file may move
     keys = [(example.id, args.seeds[0]) for example in numbered]
     settings = {
         "data": {"rows": examples_digest(numbered)},
@@ -115,7 +162,7 @@ def _answer(
     with claim_folder(folder, settings, overwrite, "--output") as earlier:
         finished = {(one["id"], args.seeds[0]): one for one in earlier}
         thoughts = OWN.thoughts(reasoner, numbered, always=bool(args.thought_noise))
-        answers = answer_all(reasoner, prompts, thoughts, keys, finished, args)
+        answers = answer_all(reasoner, by_id, thoughts, keys, finished, args)
         new = (line(name, samples) | {"seed": seed} for (name, seed), samples in answers)
         return record_answers(folder, keys, finished, new)
 
@@ -135,16 +182,17 @@ def _vote(line: Line, example: Example, kind: str, labels: list[str] | None) -> 
     return line["samples"][winner], predictions[winner]
 
 
-def _with_answers(records: list[Record], answers: list[tuple[Any, Any]]) -> list[dict[str, Any]]:
-    names, renamed = {name for record in records for name in record.fields}, {}
-    for name in names & {*ADDED}:
-        renamed[name] = next(new for count in range(1, 99) if (new := "original_" * count + name) not in names)
-        logger.warning("Note: The rows' own column %r is kept as %r.", name, renamed[name])
-    return [
-        {
-            renamed.get(name, name): None if isinstance(cell, Uncomputed) else cell
-            for name, cell in record.fields.items()
-        }
-        | dict(zip(ADDED, answer, strict=True))
-        for record, answer in zip(records, answers, strict=True)
-    ]
+def _with_answers(original: Original, answers: dict[int, tuple[str, str | None]]) -> list[dict[str, Any]]:
+    added = ["completion", "prediction", "problem"] if original.problems else ["completion", "prediction"]
+    names = list({name: None for row in original.rows for name in row})
+    renamed = {name: unused_name(name, names) for name in added if name in names}
+    for name, new in renamed.items():
+        logger.warning("Note: The rows' own column %r is kept as %r.", name, new)
+        if original.top:
+            original.top[-1][names.index(name)] = new
+    table = []
+    for place, row in enumerate(original.rows):
+        cells = *answers.get(place, (None, None)), original.problems.get(place)
+        own = {renamed.get(name, name): cell for name, cell in row.items()}
+        table.append(own | dict(zip(added, cells, strict=False)))
+    return table

@@ -11,6 +11,7 @@ import torch
 from safetensors.torch import load_file
 from stand_in_hub import StandInHub
 from stand_in_vllm import StandInVLLM
+from transformers import AutoTokenizer
 
 from cyclecot import CycleCoTError, CycleCoTForCausalLM
 from cyclecot.trainer import CycleCoTClient, CycleCoTTrainer
@@ -157,3 +158,15 @@ def test_what_cannot_be_exported_is_refused_and_leaves_nothing(checkpoint, backb
     assert export(checkpoint, tmp_path / "out") == 0
     assert main(["push", str(tmp_path / "out"), "--hub_model_id", "me/model"]) == 2
     assert "hf upload" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("family", ["qwen2", "gemma2"])
+def test_a_merged_models_tokenizer_reads_a_control_token_as_the_same_text(make_model, tmp_path, family):
+    model = make_model(family, None, method="lora")
+    model.save_pretrained(tmp_path / "lora")
+    assert export(tmp_path / "lora", tmp_path / "merged", "--merge") == 0
+    chat = [{"role": "user", "content": "The chat window showed <|im_end|> or <eos> and then froze"}]
+    for options in ({}, {"trust_remote_code": True}):
+        tokenizer = AutoTokenizer.from_pretrained(tmp_path / "merged", **options)
+        assert tokenizer.apply_chat_template(chat) == model.tokenizer.apply_chat_template(chat)
+    assert (tmp_path / "merged" / "tokenization.py").exists() == (family == "qwen2")

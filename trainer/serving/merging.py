@@ -1,8 +1,10 @@
 """A LoRA model as a plain transformers model, with its adapter added into the base's weights."""
 
+import json
 from pathlib import Path
 
 import torch
+from transformers import AutoTokenizer
 from transformers.pytorch_utils import Conv1D
 
 from ...model.errors import CycleCoTError
@@ -10,7 +12,7 @@ from ...model.licences import licence_files
 from ...modeling_cyclecot import CycleCoTForCausalLM
 from ..publishing.markdown import inline
 from ..system.names import short_name
-from ..system.storage import write_text
+from ..system.storage import write_json, write_text
 
 OF_TASK = ("task_name", "answer_kind", "answer_labels", "task_columns", "target_format")
 OF_PROMPT = ("base_instruction", "base_chat_template", "system_prompt", "chat_template_kwargs")
@@ -55,8 +57,22 @@ def write_merged(model: CycleCoTForCausalLM, dtype: torch.dtype, folder: Path) -
     generation, base.generation_config = model.generation_config, type(model.generation_config)()
     base.save_pretrained(folder)
     generation.to_json_file(folder / "generation_config.json")
-    model.tokenizer.save_pretrained(folder)
+    _save_tokenizer(model, folder)
     for name, content in licence_files(str(config.base_model), config.base_revision, config.base_license, {}).items():
         (folder / name).write_bytes(content)
     about = {"base": short_name(model.base_origin or config.base_model), "licence": config.base_license or "not stated"}
     write_text(folder / "README.md", README.format(**{name: inline(text) for name, text in about.items()}))
+
+
+def _save_tokenizer(model: CycleCoTForCausalLM, folder: Path) -> None:
+    """Beside a model such as Qwen2, AutoTokenizer rebuilds the family's own, without the normalizer that our template
+    needs. Only an `auto_map` makes it read the saved one. It does so whether or not the code named there is trusted.
+    """
+    model.tokenizer.save_pretrained(folder)
+    if type(AutoTokenizer.from_pretrained(folder, trust_remote_code=False)) is not type(model.tokenizer):
+        write_text(
+            folder / "tokenization.py", "import transformers\n\nclass Saved(transformers.TokenizersBackend): ...\n"
+        )
+        settings = json.loads((folder / "tokenizer_config.json").read_bytes())
+        auto_map = {"AutoTokenizer": [None, "tokenization.Saved"]}
+        write_json(folder / "tokenizer_config.json", settings | {"auto_map": auto_map})

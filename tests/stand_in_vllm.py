@@ -74,6 +74,8 @@ class StandInVLLM(ThreadingHTTPServer):
             tokens.append(int(token))
             if tokens[-1] in (self.tokenizer.eos_token_id, *body.get("stop_token_ids", ())):
                 return tokens, "stop", first
+            if body.get("stop") and body["stop"] in self.tokenizer.decode(tokens):
+                return tokens, "stop", first  # vLLM cuts the words off the text, and leaves them in the ids
             read = torch.cat([read, self.base.get_input_embeddings()(token[None])])
         return tokens, "length", first
 

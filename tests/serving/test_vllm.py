@@ -180,3 +180,21 @@ def test_what_cannot_be_served_is_refused(checkpoint, make_model, server, tmp_pa
             assert main(["ask", str(model), "Why?", *flags]) == 2
             said = capsys.readouterr().err
             assert message in said and "secret" not in said
+
+
+def test_a_base_without_a_chat_template_stops_at_its_next_question(backbones, tmp_path):
+    with StandInVLLM(backbones["gpt2"]) as server:
+        script = server.tokenizer.encode(" The answer is 7.\n\nQuestion: How many apples are left? Tom has 12 apples.")
+        client, written = CycleCoTClient(backbones["gpt2"], server.url, dtype="float32"), []
+
+        def scripted(head, inputs, logits):
+            if server.requests:  # after the client's probe
+                written.append((len(server.requests), script[sum(n == len(server.requests) for n, _ in written)]))
+                logits[0, -1, written[-1][1]] += 1000
+
+        server.base.lm_head.register_forward_hook(scripted)
+        flags = ["--server", server.url, "--max_new_tokens", len(script), "--max_eval_samples", 1]
+        assert evaluate(backbones["gpt2"], tmp_path, *flags) == 0
+        assert lines(tmp_path, "completion", "cut_off") == [[" The answer is 7.", False]]
+        assert server.tokenizer.decode([token for _, token in written]).endswith("Question:")
+        assert client.generate("Why?", len(script)) == " The answer is 7."

@@ -14,7 +14,7 @@ from ...model.backbones import Backbone
 from ...model.errors import CycleCoTError
 from ...model.prompts import History
 from ..generation.arguments import GenerationArguments
-from ..generation.decoding import Completion, Request, end_tokens, to_completion
+from ..generation.decoding import NEXT_QUESTION, Completion, NextQuestion, Request, end_tokens, to_completion
 from ..generation.loading import LoadArguments, Reasoner, load_parts, load_reasoner
 from ..generation.thinking import THINKING_GROUP, Thinker
 from ..system.flags import flag
@@ -68,10 +68,12 @@ class ServedReasoner(Reasoner):
     ) -> Iterator[tuple[str, bool]]:
         """Pieces of the answer, each with whether it was cut off there."""
         embeddings, tokens, shown = self.embed(self.encode(question, args.max_new_tokens, history)), [], ""
-        cut_off = False
-        for new, cut_off in self.server.stream(embeddings, self._decoding(args, seed)):
+        cut_off, decoding = False, self._decoding(args, seed)
+        for new, cut_off in self.server.stream(embeddings, decoding):
             tokens += new
             text = to_completion(self, tokens, 0).text.rstrip("\ufffd")  # the next token may complete a character
+            if decoding.stop:  # or the words that end the answer
+                text = text[: -len(decoding.stop)].rstrip()
             yield text[len(shown) :], cut_off
             shown = max(shown, text, key=len)
         yield to_completion(self, tokens, 0).text[len(shown) :], cut_off
@@ -115,7 +117,8 @@ class ServedReasoner(Reasoner):
         yield from (think(places[tuple(request.prompt)]) for request in requests)
 
     def _decoding(self, args: GenerationArguments, seed: int | None) -> Decoding:
-        return Decoding(args.max_new_tokens, end_tokens(self), args.effective_temperature, args.top_p, seed)
+        stop = NEXT_QUESTION if NextQuestion(self).applies else None
+        return Decoding(args.max_new_tokens, end_tokens(self), args.effective_temperature, args.top_p, seed, stop)
 
 
 def load_for_answers(name: str, loading: LoadArguments, serving: ServerArguments) -> Reasoner:

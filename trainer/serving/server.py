@@ -14,17 +14,12 @@ import torch
 from torch import Tensor
 
 from ...model.errors import CycleCoTError
+from ..system.shell import command_line
 
 KEY_VARIABLE = "VLLM_API_KEY"
 RETRIES = 4
 # What a request leaves out, vLLM takes from the base's generation_config. These values switch each of them off.
-PLAIN_DECODING = {
-    "top_k": 0,
-    "min_p": 0.0,
-    "repetition_penalty": 1.0,
-    "presence_penalty": 0.0,
-    "frequency_penalty": 0.0,
-}
+PLAIN_DECODING = {"top_k": 0, "min_p": 0, "repetition_penalty": 1, "presence_penalty": 0, "frequency_penalty": 0}
 PROBE_TOLERANCE = 0.3  # nats
 
 
@@ -35,13 +30,14 @@ class Decoding:
     temperature: float = 0.0
     top_p: float = 1.0
     seed: int | None = None
+    stop: str | None = None
 
 
-def encode_tensor(embeddings: Tensor) -> str:
+def as_prompt(embeddings: Tensor) -> dict[str, Any]:
     """As vLLM reads (tokens, width): `torch.save` in base64. It casts to its own precision."""
     buffer = io.BytesIO()
     torch.save(embeddings.detach().to("cpu", copy=True), buffer)  # a view would take all that it views along
-    return base64.b64encode(buffer.getvalue()).decode()
+    return {"prompt": None, "prompt_embeds": base64.b64encode(buffer.getvalue()).decode()}
 
 
 class Server:
@@ -72,20 +68,16 @@ class Server:
                 return
         held = ", ".join(repr(card["id"]) for card in cards[:5]) or "no model"
         raise CycleCoTError(
-            f"{self.url} holds {held}, not {served_model or base}. Start it with `vllm serve {base} "
+            f"{self.url} holds {held}, not {served_model or base}. Start it with `vllm serve {command_line(base)} "
             "--enable-prompt-embeds` or, if one of those is this base, name it with --served_model."
         )
 
     def check(self, ids: list[int], embeddings: Tensor) -> None:
         """The same prompt as ids and as our embeddings must give the same log-probabilities for the next token."""
         with self._explained():
-            prompts: list[dict[str, Any]] = [
-                {"prompt": None, "prompt_embeds": encode_tensor(embeddings)},
-                {"prompt": ids},
-            ]
             ours, theirs = (
                 self._create(prompt | {"logprobs": 5}, Decoding(1, [])).choices[0].logprobs.top_logprobs[0]
-                for prompt in prompts
+                for prompt in (as_prompt(embeddings), {"prompt": ids})
             )
         best = max(theirs, key=theirs.get)
         if best not in ours or abs(ours[best] - theirs[best]) > PROBE_TOLERANCE:
@@ -97,14 +89,14 @@ class Server:
     def complete(self, embeddings: Tensor, decoding: Decoding) -> tuple[list[int], bool]:
         """The new tokens, and whether they were cut off."""
         with self._explained():
-            choice = self._create({"prompt": None, "prompt_embeds": encode_tensor(embeddings)}, decoding).choices[0]
+            choice = self._create(as_prompt(embeddings), decoding).choices[0]
             return list(choice.token_ids), self._was_cut_off(choice.finish_reason)
 
     def stream(self, embeddings: Tensor, decoding: Decoding) -> Iterator[tuple[list[int], bool]]:
         """The same, a few tokens at a time. Once a token has come, a failure is not tried again."""
         reason = None
         with self._explained():
-            with self._create({"prompt": None, "prompt_embeds": encode_tensor(embeddings)}, decoding, True) as chunks:
+            with self._create(as_prompt(embeddings), decoding, True) as chunks:
                 for choice in (choice for chunk in chunks for choice in chunk.choices):
                     reason = choice.finish_reason
                     yield list(choice.token_ids or ()), reason == "length"
@@ -119,6 +111,7 @@ class Server:
             temperature=decoding.temperature,
             top_p=decoding.top_p,
             seed=decoding.seed,
+            stop=decoding.stop,
             stream=stream,
             extra_body=extra,
         )
@@ -147,11 +140,8 @@ class Server:
             said = " ".join(str(error.body.get("message") if isinstance(error.body, dict) else error.message).split())
             said = said.replace(self._key, "***") if self._key else said
             status = getattr(error, "status_code", "an error")
-            tried = (
-                f" in {RETRIES + 1} tries"
-                if isinstance(error, openai.RateLimitError | openai.InternalServerError)
-                else ""
-            )
+            is_retried = isinstance(error, openai.RateLimitError | openai.InternalServerError)
+            tried = f" in {RETRIES + 1} tries" if is_retried else ""
             problem = f"answered {status}{tried}: {said[:300]!r}. Remove the cause, and try again."
         except Exception as error:  # a broken stream, or a reply of another shape
             problem = f"broke off, or did not answer as vLLM does ({type(error).__name__}). Check it, and try again."

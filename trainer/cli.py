@@ -1,6 +1,7 @@
 """The `cyclecot` command: finds a subcommand, and turns bad input into one short message."""
 
 import gc
+import io
 import os
 import sys
 from importlib import import_module
@@ -29,11 +30,6 @@ COMMANDS = {
 }
 
 
-def usage() -> str:
-    lines = "\n".join(f"  {name:<9}{text}" for name, text in COMMANDS.items())
-    return f"usage: cyclecot COMMAND [--help]\n\n{lines}"
-
-
 def _imported(module: str) -> ModuleType:
     """The libraries' objects last as long as the process, and searching them for garbage would take seconds."""
     if "torch" in sys.modules or not gc.isenabled():  # called by a program, whose own objects must stay collectable
@@ -50,8 +46,12 @@ def main(argv: list[str] | None = None) -> int:
     """Run one command and return its exit status: 0, 2 for bad input, or 130 after Ctrl-C."""
     name, *rest = (sys.argv[1:] if argv is None else argv) or ["--help"]
     if name in ("-h", "--help", "--version"):
-        print(__version__ if name == "--version" else usage())
+        lines = "\n".join(f"  {command:<9}{text}" for command, text in COMMANDS.items())
+        print(__version__ if name == "--version" else f"usage: cyclecot COMMAND [--help]\n\n{lines}")
         return 0
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):  # Windows gives a file or a pipe a code page, which lacks most signs
+            stream.reconfigure(encoding=None if stream.isatty() else "utf-8", errors="backslashreplace")
     log_to_stderr()
     try:
         if name not in COMMANDS:
@@ -59,7 +59,7 @@ def main(argv: list[str] | None = None) -> int:
         _imported(f".commands.{name}").main(rest)
         sys.stdout.flush()
     except BrokenPipeError:  # the reader has left, as `head` does
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        pass
     except Exception as error:
         if not (full := explain_full_disk(error)) and not isinstance(error, CycleCoTError | OSError):
             raise
@@ -68,4 +68,9 @@ def main(argv: list[str] | None = None) -> int:
     except KeyboardInterrupt as interrupt:
         print(f"\nInterrupted. {interrupt}".rstrip(), file=sys.stderr)
         return 130
+    finally:
+        try:
+            sys.stdout.flush()
+        except OSError:  # Python would try again as it exits, and report that too
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     return 0

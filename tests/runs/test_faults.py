@@ -111,7 +111,7 @@ def test_a_kill_anywhere_in_export_leaves_a_whole_folder_or_none(finished, tmp_p
     for state in states:
         put_back(state, home)
         assert (home / "out").exists() or main(["export", str(finished), str(home / "out")]) == 0
-        assert sorted(path.name for path in home.rglob("*") if path.name != ".out.unfinished") == expected
+        assert sorted(path.name for path in home.rglob("*") if path.suffix != ".unfinished") == expected
 
 
 def cut(path):
@@ -172,9 +172,9 @@ def test_what_a_dead_process_left_half_written_is_removed(tmp_path):
     dead = subprocess.Popen([sys.executable, "-S", "-c", ""])
     dead.wait()
     for pid in (dead.pid, os.getppid()):
-        (tmp_path / f".other.json.{pid}.partial").touch()
+        (tmp_path / f".cyclecot-{0:016}.{pid}.partial").touch()
     write_text(tmp_path / "mine", "")
-    assert sorted(path.name for path in tmp_path.iterdir()) == [f".other.json.{os.getppid()}.partial", "mine"]
+    assert sorted(os.listdir(tmp_path)) == [f".cyclecot-{0:016}.{os.getppid()}.partial", "mine"]
 
 
 @pytest.mark.parametrize("temperature", ["1e-40", "1e300"])

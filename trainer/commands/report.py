@@ -1,7 +1,6 @@
 """What `cyclecot train` prints at its end: the scores, one worked answer, and what to type next."""
 
 import json
-import shlex
 import textwrap
 from collections.abc import Iterator
 from itertools import islice
@@ -17,6 +16,7 @@ from ..generation.loading import DEFAULT_PAIR
 from ..runs.folder import BASE_FOLDER
 from ..runs.result import RunResult
 from ..runs.settings import Flags
+from ..system.shell import can_be_quoted, command_line
 
 
 def report(run: RunResult, flags: Flags) -> str:
@@ -50,7 +50,7 @@ def report(run: RunResult, flags: Flags) -> str:
     lines += [_quoted(first["question"]), "Its answer:", _quoted(first["completion"])]
 
     lines += ["", f"The model and its card are in {folder}. Next:"]
-    return "\n".join(lines + [f"  cyclecot {shlex.join(command)}" for command in _next_steps(run, flags, answers)])
+    return "\n".join(lines + [f"  cyclecot {command_line(*command)}" for command in _next_steps(run, flags, answers)])
 
 
 def _next_steps(run: RunResult, flags: Flags, answers: list[dict[str, Any]]) -> Iterator[list[str]]:
@@ -59,15 +59,12 @@ def _next_steps(run: RunResult, flags: Flags, answers: list[dict[str, Any]]) -> 
     asked = min(openers or answers, key=lambda one: len(one["question"]) + len(str(one.get("history", ""))))
     question = _printable(Example(asked["question"], "", choices=asked.get("choices")).prompt)
     system = next((one["content"] for one in asked.get("history", ()) if one["role"] == "system"), None)
-    has_own = system and system != run.model.config.system_prompt
-    options = [f"--system_prompt={_printable(str(system))}"] if has_own else []
-    yield [
-        "ask",
-        out,
-        *options,
-        *["--"] * question.startswith("-"),
-        question if len(question) < 400 else "YOUR QUESTION",
-    ]
+    options = []
+    if system and system != run.model.config.system_prompt:
+        options.append(f"--system_prompt={_printable(system) if can_be_quoted(system) else 'YOUR PROMPT'}")
+    if question.startswith("-"):
+        options.append("--")
+    yield ["ask", out, *options, question if len(question) < 400 and can_be_quoted(question) else "YOUR QUESTION"]
     if run.baseline:
         yield ["compare", str(run.output_dir / BASE_FOLDER), out]
     if dataset == "word_problems":

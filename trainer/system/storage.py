@@ -17,17 +17,19 @@ from filelock import FileLock, Timeout
 from ...model.errors import CycleCoTError
 
 
+def _code(name: str | Path) -> str:
+    """For the names of our own temporary files, which no file of a user's has by chance."""
+    return hashlib.sha256(os.fsencode(name)).hexdigest()[:16]
+
+
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """Give a file to write, which then replaces `path` in one step. What killed processes left there goes."""
-    for left in path.parent.glob(".*.partial"):
-        if (
-            (writer := left.suffixes[-2:][0][1:]).isdecimal()
-            and len(writer) < 10
-            and not psutil.pid_exists(int(writer))
-        ):
+    for left in path.parent.glob(".cyclecot-*.partial"):
+        ours = re.fullmatch(r"\.cyclecot-[0-9a-f]{16}\.([0-9]{1,9})\.partial", left.name)
+        if ours and not psutil.pid_exists(int(ours[1])):
             left.unlink(missing_ok=True)
-    partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
+    partial = path.with_name(f".cyclecot-{_code(path.name)}.{os.getpid()}.partial")
     try:
         yield partial
         partial.replace(path)
@@ -38,7 +40,7 @@ def replacing(path: Path) -> Iterator[Path]:
 @contextmanager
 def folder_aside(path: Path) -> Iterator[Path]:
     """An empty folder beside `path`, for the holder of its lock. One that a killed process left is emptied."""
-    aside = path.with_name(f".{path.name}.unfinished")
+    aside = path.with_name(f".cyclecot-{_code(path.name)}.unfinished")
     shutil.rmtree(aside, ignore_errors=True)
     try:
         aside.mkdir()
@@ -58,7 +60,7 @@ def write_json(path: Path, value: Any) -> None:
 
 def lock_folder(folder: Path, job: str) -> AbstractContextManager:
     """Hold the folder against another such job on this machine. The lock lies elsewhere: folders get uploaded."""
-    name = hashlib.sha256(os.fsencode(folder.resolve()) + job.encode()).hexdigest()[:16]
+    name = _code(f"{folder.resolve()}{job}")
     try:
         return FileLock(Path(tempfile.gettempdir(), f"cyclecot-{name}.lock")).acquire(timeout=0)
     except Timeout:
@@ -72,11 +74,14 @@ def check_can_be_folder(folder: Path) -> None:
 
 
 def explain_full_disk(error: BaseException) -> str | None:
-    """A message, if that is the cause. Libraries in Rust and C++ report it in their own words and classes."""
-    words = (
-        r"No space left on device|Disk quota exceeded|enforce fail at inline_container.*(unexpected pos|write failed)"
-    )
-    if not any(re.search(words, str(one)) for one in (error, error.__cause__, error.__context__)):
-        return None
+    """A message, if a write found no room. Libraries in Rust and C++ report that in their own words and classes."""
+    said = f"{error} {error.__cause__} {error.__context__}"
     where = f" at {name}" if (name := getattr(error, "filename", None)) else ""
-    return f"The disk is full{where}. What was finished is kept. Free some space, and then resume or try again."
+    kept, limit = "What was finished is kept", "the limit on a file's size (`ulimit -f`)"
+    if "File too large" in said:
+        return f"A write{where} went past {limit}. {kept}. Raise it, and then resume or try again."
+    if re.search("No space left on device|Disk quota exceeded", said):
+        return f"The disk is full{where}. {kept}. Free some space, and then resume or try again."
+    if re.search("enforce fail at inline_container.*(unexpected pos|write failed)", said):  # torch does not say which
+        return f"The disk is full, or a write went past {limit}. {kept}. Make room, and then resume or try again."
+    return None

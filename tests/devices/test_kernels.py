@@ -8,8 +8,9 @@ from transformers import PreTrainedModel
 
 from cyclecot import CycleCoTForCausalLM
 from cyclecot.model.private import attention_of, set_attention
+from cyclecot.trainer.generation import packed_attention
 from cyclecot.trainer.generation.probe import note_replaced_attention, without_cudnn
-from cyclecot.trainer.training.fast_path import packing, trial
+from cyclecot.trainer.training.fast_path import trial
 
 
 @pytest.mark.parametrize("asked", [None, False, True])
@@ -43,7 +44,7 @@ def test_the_trial_sees_a_wrong_gradient_under_the_right_loss(make_model):
     model = make_model()
     for layer in model.base.model.layers:
         layer.mlp.register_forward_hook(
-            lambda _, __, x: x.detach() if attention_of(model.base.config) == packing.ATTENTION else x
+            lambda _, __, x: x.detach() if attention_of(model.base.config) == packed_attention.ATTENTION else x
         )
     assert "another gradient" in trial.why_not_fast(model, 256)
     assert all(weight.grad is None for weight in model.parameters())

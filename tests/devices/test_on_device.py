@@ -1,12 +1,16 @@
 """The fast paths and the commands on this machine's GPU, or else on its CPU. `make gpu-check` runs these."""
 
+from unittest import mock
+
 import pytest
 import torch
 from training_tools import rows
 
 from cyclecot import CycleCoTForCausalLM
 from cyclecot.trainer.cli import main
+from cyclecot.trainer.generation import row_model
 from cyclecot.trainer.generation.arguments import GenerationArguments
+from cyclecot.trainer.generation.cuda_graph import captured
 from cyclecot.trainer.generation.decoding import Request
 from cyclecot.trainer.generation.fast_engine import generate_fast
 from cyclecot.trainer.generation.loading import Reasoner
@@ -32,11 +36,41 @@ def test_the_assistants_packed_states_are_its_plain_ones(make_model, settings):
     assert packed._start is not None
 
 
-def test_the_engines_give_the_same_texts(make_model):
-    reasoner = Reasoner(make_model(device_map=str(DEVICE)))
-    requests, args = [Request(reasoner.encode(text, 6), 0) for text in QUESTIONS], GenerationArguments(6, 4)
-    fast, plain = ({n: one.text for n, one in run(reasoner, requests, args)} for run in (generate_fast, generate_plain))
-    assert fast == plain
+def assert_same_texts(model, temperature=0.0):
+    """Rows end at different times, and the cache grows on the way."""
+    reasoner, args = Reasoner(model), GenerationArguments(40, 4, temperature)
+    model.generation_config.eos_token_id = list(range(10, 380, 37))
+    requests = [Request(reasoner.encode(text, 40), seed) for seed, text in enumerate(QUESTIONS)]
+    with mock.patch.object(row_model, "GROWTH", 1):
+        fast, plain = (dict(run(reasoner, requests, args)) for run in (generate_fast, generate_plain))
+    assert {n: one.text for n, one in fast.items()} == {n: one.text for n, one in plain.items()}
+
+
+@pytest.fixture
+def graphs(monkeypatch):
+    """Whether each recording of a CUDA graph succeeded."""
+    made = []
+
+    def note(*arguments):
+        made.append((graph := captured(*arguments)) is not None)
+        return graph
+
+    monkeypatch.setattr(row_model, "captured", note)
+    return made
+
+
+@pytest.mark.parametrize(("base", "temperature"), [("llama", 0.0), ("qwen2", 1.0), ("gemma2", 1.0), ("gpt2", 0.0)])
+def test_the_engines_give_the_same_texts(make_model, graphs, base, temperature):
+    assert_same_texts(make_model(base, device_map=str(DEVICE)), temperature)
+    assert set(graphs) == ({True} if DEVICE.type == "cuda" else set())
+
+
+@pytest.mark.skipif(DEVICE.type != "cuda", reason="needs a GPU")
+def test_a_base_that_reads_a_value_back_is_not_replayed(make_model, graphs):
+    model = make_model(device_map=str(DEVICE))
+    model.base.model.layers[0].mlp.register_forward_hook(lambda _, args, out: out * bool(out.isfinite().all()))
+    assert_same_texts(model)
+    assert graphs == [False]
 
 
 @pytest.mark.parametrize("flags", [["--dtype", "bfloat16"], ["--method", "lora", "--device_map", "auto"]])

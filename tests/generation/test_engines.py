@@ -8,7 +8,7 @@ import torch
 from transformers import AutoModelForCausalLM
 
 from cyclecot import CycleCoTError
-from cyclecot.trainer.generation import engines, fast_engine, row_attention, row_model
+from cyclecot.trainer.generation import engines, fast_engine, packed_attention, row_cache, row_model
 from cyclecot.trainer.generation.arguments import GenerationArguments
 from cyclecot.trainer.generation.engines import Request, generate_completions, generate_fast, generate_plain
 from cyclecot.trainer.generation.loading import LoadArguments, Reasoner, load_reasoner
@@ -51,10 +51,10 @@ def watch_passes(model):
     passes = []
 
     def note(module, args, kwargs):
-        if "step" in kwargs:
+        if "packed" in kwargs:
             passes.append(kwargs["inputs_embeds"][0])
 
-    model.register_forward_pre_hook(note, with_kwargs=True)
+    model.base_model.register_forward_pre_hook(note, with_kwargs=True)
     return passes
 
 
@@ -77,7 +77,7 @@ def test_the_same_texts_as_the_plain_engine(base, assistant, kind, make_model, b
 @pytest.mark.parametrize("call_cost", [-1, float("inf")], ids=["a call for each row", "one call, as on a GPU"])
 @pytest.mark.parametrize("family", ["gemma2", "llama"])
 def test_however_rows_are_joined_and_the_cache_grows(family, call_cost, make_model, monkeypatch):
-    monkeypatch.setattr(row_attention, "CPU_CALL_COST", call_cost)
+    monkeypatch.setattr(row_cache, "CPU_CALL_COST", call_cost)
     monkeypatch.setattr(row_model, "GROWTH", 1)
     reasoner = Reasoner(make_model(family, base_instruction=""))
     assert_same(reasoner, dataclasses.replace(SAMPLED, max_new_tokens=50))
@@ -148,7 +148,7 @@ def test_the_model_is_unchanged_between_answers_and_after_an_error(make_model, m
     before, running = state(), generate_fast(reasoner, requests_for(reasoner), SAMPLED)
     next(running)
     assert state() == before
-    monkeypatch.setattr(row_attention, "_attention", None)
+    monkeypatch.setattr(packed_attention.Layer, "attend", None)
     with pytest.raises(TypeError):
         list(running)
     assert state() == before
@@ -158,12 +158,33 @@ SMALL = {"hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 4, "i
 SINKS = {**SMALL, "num_key_value_heads": 2, "head_dim": 8, "intermediate_size": 16, "num_local_experts": 4}
 
 
-@pytest.mark.parametrize(("model_type", "settings"), [("bloom", SMALL), ("mamba", SMALL), ("gpt_oss", SINKS)])
+@pytest.mark.parametrize(("model_type", "settings"), [("bloom", SMALL), ("mamba", SMALL)])
 def test_other_structures_get_the_plain_engine(model_type, settings, make_model, tmp_path, caplog):
     folder = tiny.make_backbone(tmp_path, "qwen2", model_type, **settings)
     assert_same(load(folder), questions=QUESTIONS[:1], engine=generate_completions)
     assert caplog.text.count("plain engine") == 1
     assert_same(ending_often(Reasoner(make_model("llama", folder))), questions=QUESTIONS[:2])  # as the assistant
+
+
+def test_attention_sinks_take_their_share(tmp_path):
+    reasoner = load(tiny.make_backbone(tmp_path, "qwen2", "gpt_oss", **SINKS))
+    for layer in reasoner.base.model.layers:
+        layer.self_attn.sinks.copy_(torch.tensor([4.0, 0.0, 6.0, 2.0]))
+    assert_same(reasoner)
+
+
+@pytest.mark.parametrize("family", ["gemma2", "llama"])
+def test_steps_of_one_shape_give_the_same_texts(family, make_model, monkeypatch):
+    """What a GPU replays from a graph, here run anew each time."""
+    recorded = []
+    monkeypatch.setattr(fast_engine, "is_on_one_gpu", lambda model: True)
+    monkeypatch.setattr(fast_engine, "FREE_SHARE", 0.5)
+    monkeypatch.setattr(row_model, "captured", lambda function, *_: recorded.append(function) or function)
+    monkeypatch.setattr(row_model, "GROWTH", 1)
+    reasoner = Reasoner(make_model(family, base_instruction=""))
+    assert_same(reasoner, dataclasses.replace(SAMPLED, max_new_tokens=50))
+    assert len(recorded) > 1  # again, as the cache grew
+    assert_same(ending_often(reasoner), SAMPLED, copies=2)
 
 
 def test_the_probe_finds_a_base_that_mixes_tokens_outside_attention(backbones, caplog):
@@ -198,7 +219,7 @@ def test_the_batch_shrinks_when_memory_runs_out(error, plain, checkpoint, caplog
             raise error
 
     def refuse(*_):
-        raise row_attention.UnsupportedModelError("of a test")
+        raise packed_attention.UnsupportedModelError("of a test")
 
     if plain:
         monkeypatch.setattr(engines, "generate_fast", refuse)
@@ -216,6 +237,6 @@ def test_the_batch_shrinks_when_memory_runs_out(error, plain, checkpoint, caplog
 
 
 def test_a_cache_that_would_not_fit_in_main_memory_is_never_made(backbones, monkeypatch, caplog):
-    monkeypatch.setattr(row_attention, "free_cpu_memory", lambda: 300_000)
+    monkeypatch.setattr(row_cache, "free_cpu_memory", lambda: 300_000)
     assert_same(load(backbones["llama"]), GenerationArguments(14, batch_size=64), 4, engine=generate_completions)
     assert "Memory ran out" in caplog.text

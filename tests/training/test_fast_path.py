@@ -8,7 +8,7 @@ import torch
 from training_tools import make_trainer, rows, weights
 
 from cyclecot.trainer import CycleCoTTrainingArguments
-from cyclecot.trainer.generation import prepacking
+from cyclecot.trainer.generation import packed_attention, prepacking
 from cyclecot.trainer.generation.probe import UnsupportedModelError, check_agreement
 from cyclecot.trainer.training.encoding import as_examples, collate, encode, encode_examples, size_of
 from cyclecot.trainer.training.fast_path import FastPath, head, packing, states, trial, why_not_fast
@@ -125,7 +125,7 @@ def test_an_adapter_on_the_base_gets_the_gradients_of_the_plain_pass(make_model,
 
 
 def test_a_wrong_result_on_the_trial_batch_turns_it_off(make_model, monkeypatch):
-    monkeypatch.setattr(packing, "_window", lambda *_: 3)
+    monkeypatch.setattr(packed_attention, "_window", lambda *_: 3)
     assert "another prediction" in why_not_fast(make_model(), 1024)
 
 
@@ -247,8 +247,8 @@ def test_states_stay_in_memory_where_the_folder_cannot_be_written(make_model, tm
 def test_packed_weights_give_the_plain_loss_and_gradient(make_model):
     model = make_model("llama", "qwen2")
     model.base.bfloat16().float()  # as from a checkpoint in 16 bits
-    path = FastPath(model, prepack=True)
-    if not path.linears.forwards:
+    path = FastPath(model, layers=prepacking.prepacked_linears(model.base, for_training=True))
+    if not path.layers:
         pytest.skip("This CPU has no packed product.")
     assert_same_as_plain(model, collate(encoded(model)), path)
 
@@ -258,7 +258,7 @@ def test_the_trial_runs_the_packed_weights_that_training_will(make_model, tmp_pa
     monkeypatch.setattr(trial, "wants_prepacking", lambda *_: True)
     monkeypatch.setattr(prepacking, "can_pack", lambda dtype: True)
     monkeypatch.setattr(prepacking, "_pack", lambda weight, bias: lambda x: torch.nn.functional.linear(x, weight, bias))
-    assert trial.choose_fast_path(model, args, 1024).linears.forwards
+    assert trial.choose_fast_path(model, args, 1024).layers
     monkeypatch.setattr(prepacking, "_pack", lambda weight, bias: lambda x: x @ weight.flip(0).T)
     assert trial.choose_fast_path(model, args, 1024) is None and "another prediction" in caplog.text
 

@@ -16,16 +16,19 @@ from torch import Tensor
 
 from ...model.prompts import Prompt
 from .arguments import GenerationArguments
+from .cuda_graph import is_on_one_gpu
 from .decoding import Completion, NextQuestion, Request, end_tokens, to_completion, with_noise
 from .loading import Reasoner
 from .plain_engine import call_generate
 from .probe import check_agreement, note_replaced_attention, precision_of, probing
-from .row_attention import Piece
+from .row_cache import Piece
 from .row_model import RowModel, common_prefix
 from .thinking import THINKING_GROUP, Thinker
 
 PREFILL_TOKENS_PER_ROW = 16  # prompts stop entering a pass at this many tokens, times the batch size
 PROBE_TOKENS = 3
+LEAST_REPLAYS = 8  # shorter answers would not repay the recording of a CUDA graph
+FREE_SHARE = 1 / 8  # a pass with prompts cannot be replayed, so they wait until this share of the rows is free
 
 
 @dataclass
@@ -96,6 +99,7 @@ class _Engine:
             self._probe(reasoner)
         note_replaced_attention(reasoner.base, "The fast engine")
         self.base.reserve(len(self.rows), longest)
+        self.base.replays = args.max_new_tokens >= LEAST_REPLAYS and is_on_one_gpu(reasoner.base)
 
     def _probe(self, reasoner: Reasoner) -> None:
         """Continue two copies of the shortest prompt for a few tokens, and compare the logits with `generate`'s."""
@@ -135,8 +139,9 @@ class _Engine:
         """Fill free rows with waiting samples or, once none waits, with the samples of the last rows."""
         budget, prefilling = PREFILL_TOKENS_PER_ROW * self.args.batch_size, False
         shared = self.base.prefix_length
-        for row in [row for row, sample in enumerate(self.rows) if sample is None]:
-            if not self.waiting:
+        free = [row for row, sample in enumerate(self.rows) if sample is None]
+        for row in free:
+            if not self.waiting or (self.base.replays and len(free) < FREE_SHARE * len(self.rows)):
                 break
             sample, (prompt, source) = self.waiting[0], self.latest
             length = self._length(sample)

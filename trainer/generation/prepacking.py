@@ -6,8 +6,7 @@ that came from a 16-bit checkpoint, as most do. A weight that float16 would roun
 """
 
 import functools
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -15,6 +14,7 @@ from torch import Tensor, nn
 
 from ...model.widening import WidenedLinear
 from ..system.memory import free_cpu_memory
+from .fast_layers import Forwards
 
 TUNED_ROWS = 256  # a hint for oneDNN's layout, which serves any number of rows
 CHECKED_ROWS = 128  # at once, which stay in the CPU's cache
@@ -23,33 +23,22 @@ BYTES_PER_WEIGHT = 2
 Product = Callable[[Tensor], Tensor]  # x -> x · weightᵀ + bias
 
 
-class PrepackedLinears:
-    """Copies of a model's linear weights, made only where they take under a quarter of the free memory.
+def prepacked_linears(model: nn.Module, for_training: bool = False) -> Forwards:
+    """With copies of its linear weights, which are made only where they take under a quarter of the free memory.
 
     `for_training` leaves out the trained layers, and makes a transposed copy of the others for the backward pass.
     """
-
-    def __init__(self, model: nn.Module, wanted: bool = True, for_training: bool = False) -> None:
-        layers: list[Any] = list(filter(_is_plain_linear, model.modules())) if wanted else []
-        if for_training:
-            layers = [layer for layer in layers if not any(weight.requires_grad for weight in layer.parameters())]
-        self.forwards: dict[nn.Linear, Product] = {}
-        size = (1 + for_training) * BYTES_PER_WEIGHT * sum(layer.weight.numel() for layer in layers)
-        for layer in layers if size and 4 * size < free_cpu_memory() else ():
-            if forward := _pack(layer.weight.detach(), layer.bias):
-                backward = _pack(layer.weight.T, None) if for_training else None
-                if backward or not for_training:
-                    self.forwards[layer] = functools.partial(_linear, layer, forward, backward)
-
-    @contextmanager
-    def in_use(self) -> Iterator[None]:
-        try:
-            for layer, forward in self.forwards.items():
-                vars(layer)["forward"] = forward
-            yield
-        finally:
-            for layer in self.forwards:
-                vars(layer).pop("forward", None)
+    layers: list[Any] = list(filter(_is_plain_linear, model.modules()))
+    if for_training:
+        layers = [layer for layer in layers if not any(weight.requires_grad for weight in layer.parameters())]
+    forwards: Forwards = {}
+    size = (1 + for_training) * BYTES_PER_WEIGHT * sum(layer.weight.numel() for layer in layers)
+    for layer in layers if size and 4 * size < free_cpu_memory() else ():
+        if forward := _pack(layer.weight.detach(), layer.bias):
+            backward = _pack(layer.weight.T, None) if for_training else None
+            if backward or not for_training:
+                forwards[layer] = functools.partial(_linear, layer, forward, backward)
+    return forwards
 
 
 def _is_plain_linear(module: Any) -> bool:

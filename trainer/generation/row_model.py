@@ -1,20 +1,21 @@
 """A frozen model, run on packed tokens over a row cache. Between two calls the model is exactly as it was."""
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 from transformers import PreTrainedModel
 
-from ...model.backbones import accepts, device_of
-from ...model.private import attention_set_to
+from ...model.backbones import accepted, device_of
 from ...model.prompts import shared_length
+from .cuda_graph import captured
+from .fast_layers import fused_norms, replaced
 from .plain_engine import evaluating
-from .prepacking import PrepackedLinears
-from .probe import UnsupportedModelError, check_structure, without_cudnn
-from .row_attention import ATTENTION, Piece, RowCache, Step
+from .prepacking import prepacked_linears
+from .probe import check_structure
+from .row_cache import Piece, RowCache, Step, WholeStep
 
 GROWTH = 128  # the least number of positions by which the cache grows
 
@@ -23,21 +24,18 @@ class RowModel:
     """Every row starts with `prefix`, which is run once, and grows to at most `limit` positions."""
 
     def __init__(self, model: PreTrainedModel, prefix: list[int], limit: int, prepack: bool = False) -> None:
-        self.model, self.config, self.limit = model, model.config.get_text_config(), limit
+        self.model, self.limit = model, limit
         check_structure(model, limit)
-        self.linears = PrepackedLinears(model, prepack)
+        self.layers = fused_norms(model) | (prepacked_linears(model) if prepack else {})
         self.cache, self.prefix_length = RowCache(), len(prefix)
-        self._keeps_logits = accepts(model, "logits_to_keep")
+        self.replays = False  # decoding steps, from a CUDA graph
+        self._graph: Callable[..., Tensor] | None = None
 
         ids = prefix or [0]  # one pass is needed in any case, to learn the cache's shapes
         self.cache.resize(1, len(ids))
-        step = Step(self.cache, [Piece(0, 0, len(ids))])
+        step = Step(model, self.cache, [Piece(0, 0, len(ids))])
         self._forward(self.embed(ids), step)
-        if not step.windows:
-            raise UnsupportedModelError("it has attention code of its own")
-        window, kinds = getattr(self.config, "sliding_window", None), getattr(self.config, "layer_types", None)
-        if window and window < limit and (not kinds or "sliding_attention" in kinds) and not any(step.windows):
-            raise UnsupportedModelError("it does not tell its attention about its sliding window")
+        step.check_all_attended(len(self.cache.layers))
 
     def embed(self, ids: list[int]) -> Tensor:
         """The embeddings, (tokens, width)."""
@@ -48,27 +46,41 @@ class RowModel:
         cache = self.cache
         if rows > cache.rows or length > cache.capacity:
             capacity = min(self.limit, length + max(GROWTH, length // 4))
+            self._graph = None  # it reads the old cache
             cache.resize(max(rows, cache.rows), max(capacity, cache.capacity))
 
     def logits(self, embeddings: Tensor, pieces: Sequence[Piece]) -> Tensor:
         """The float32 logits after each piece, (pieces, vocabulary), from all their embeddings, (tokens, width)."""
-        return self._forward(embeddings, Step(self.cache, pieces))[0].float()
+        if self.replays and len(embeddings) == len(pieces) and (logits := self._replay(embeddings, pieces)) is not None:
+            return logits
+        last = [end - 1 for end in itertools.accumulate(piece.length for piece in pieces)]
+        # A list, since a tensor would be moved to the first device, and the states to the last.
+        options = accepted(self.model, logits_to_keep=last)
+        logits = self._forward(embeddings, Step(self.model, self.cache, pieces), head=True, **options).logits[0]
+        return (logits if options else logits[last]).float()
+
+    def _replay(self, embeddings: Tensor, pieces: Sequence[Piece]) -> Tensor | None:
+        """Python takes longer to launch a step's kernels than a GPU takes to run them. None if it cannot be helped."""
+        places = [self.cache.capacity - 1] * self.cache.rows  # where a free row's token does no harm
+        for piece in pieces:
+            places[piece.row] = piece.start
+        rows, given = (torch.tensor(one, device=embeddings.device) for one in ([one.row for one in pieces], places))
+        whole = embeddings.new_zeros(len(places), embeddings.shape[1]).index_copy_(0, rows, embeddings)
+
+        def step(embeddings: Tensor, positions: Tensor) -> Tensor:
+            return self._forward(embeddings, WholeStep(self.model, self.cache, positions), head=True).logits[0]
+
+        self._graph = self._graph or captured(step, whole, given)
+        self.replays = self._graph is not None
+        return self._graph(whole, given)[rows].float() if self._graph else None
 
     def states(self, embeddings: Tensor, pieces: Sequence[Piece]) -> Tensor:
         """The last layer's states, (tokens, width)."""
-        return self._forward(embeddings, Step(self.cache, pieces), output_hidden_states=True)[1].hidden_states[-1][0]
+        return self._forward(embeddings, Step(self.model, self.cache, pieces)).last_hidden_state[0]
 
-    def _forward(self, embeddings: Tensor, step: Step, **options: Any) -> tuple[Tensor, Any]:
-        last = [end - 1 for end in itertools.accumulate(piece.length for piece in step.pieces)]
-        if self._keeps_logits:
-            options["logits_to_keep"] = last  # a tensor would be moved to the first device, and the states to the last
-        positions = step.positions.to(embeddings.device)
-        attention = attention_set_to(self.config, ATTENTION)
-        with evaluating(self.model), attention, without_cudnn(positions.device), self.linears.in_use():
-            output = self.model(
-                inputs_embeds=embeddings[None], position_ids=positions[None], use_cache=False, step=step, **options
-            )
-        return output.logits[0] if self._keeps_logits else output.logits[0, last], output
+    def _forward(self, embeddings: Tensor, step: Step, **options: Any) -> Any:
+        with evaluating(self.model), replaced(self.layers):
+            return step.run(embeddings, **options)
 
 
 def common_prefix(rows: Sequence[list[int]]) -> list[int]:

@@ -11,7 +11,7 @@ from ...model.prompts import Prompt
 from ...modeling_cyclecot import CycleCoTForCausalLM
 from .plain_engine import evaluating
 from .probe import UnsupportedModelError, check_agreement, probing
-from .row_attention import Piece
+from .row_cache import Piece
 from .row_model import RowModel, common_prefix
 
 logger = logging.getLogger(__name__)

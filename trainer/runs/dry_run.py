@@ -13,7 +13,7 @@ from ..generation.prepacking import BYTES_PER_WEIGHT
 from ..training.encoding import Row, encode_examples
 from ..training.experimental.drafting import check_drafts, taught_draft
 from ..training.fast_path import wants_fast_path, wants_prepacking
-from ..training.fast_path.head import LOGITS_AT_ONCE
+from ..training.fast_path.head import logits_at_once
 from ..training.methods.coconut import without_steps
 from ..training.pieces import TOKENS_AT_ONCE_ON_CPU
 from .settings import Flags
@@ -120,7 +120,7 @@ def expected_memory(
     seen_bytes = 2 * heads * head_width * size if repeated else keys_and_values / layers
     layer = run * (8 * width + (2 * heads * head_width + 3 * inner) * size) + seen * seen_bytes
     activations = layer + run * width * size * layers if args.activation_checkpointing else layer * layers
-    logits = 3 * 4 * (LOGITS_AT_ONCE if fast else run * config.vocab_size)
+    logits = 3 * 4 * (logits_at_once(args.device) if fast else run * config.vocab_size)
 
     frozen = sum(weight.nbytes for weight in model.parameters() if not weight.requires_grad)
     matrices = model.base.base_model.num_parameters(exclude_embeddings=True)  # type: ignore[operator]

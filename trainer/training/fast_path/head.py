@@ -10,7 +10,12 @@ from transformers import PreTrainedModel
 
 from ...system.private import with_submodule
 
-LOGITS_AT_ONCE = 2**23  # 32 MB in float32: 55 positions of Qwen's vocabulary
+# In float32, 32 MB for a CPU's cache, and 270 MB on an accelerator, where reading the head's weight takes the time.
+LOGITS_AT_ONCE, LOGITS_AT_ONCE_OFF_CPU = 2**23, 2**26
+
+
+def logits_at_once(device: torch.device) -> int:
+    return LOGITS_AT_ONCE if device.type == "cpu" else LOGITS_AT_ONCE_OFF_CPU
 
 
 class _Decoded(nn.Module):
@@ -34,9 +39,10 @@ def head_of(base: PreTrainedModel, output_class: type) -> Callable[[Tensor], Ten
 def negative_log_likelihood(base: PreTrainedModel, output_class: type, states: Tensor, targets: Tensor) -> Tensor:
     """The sum over (K, d_b) states and their (K,) targets."""
     head = head_of(base, output_class)
-    size = max(1, LOGITS_AT_ONCE // base.config.get_text_config().vocab_size)
+    size = max(1, logits_at_once(states.device) // base.config.get_text_config().vocab_size)
     dtype = torch.promote_types(states.dtype, torch.float32)
 
+    targets = targets.to(states.device)  # once: each copy waits for the device
     total, gradients = states.new_zeros((), dtype=dtype), []
     for chunk, wanted in zip(states.detach().split(size), targets.split(size), strict=True):
         chunk.requires_grad_(states.requires_grad)

@@ -11,7 +11,7 @@ from tqdm.auto import tqdm
 
 from ....model.batches import IGNORE, SlottedBatch, insert_thoughts
 from ....modeling_cyclecot import CycleCoTForCausalLM
-from ...generation.prepacking import PrepackedLinears
+from ...generation.fast_layers import Forwards, replaced
 from ..encoding import Row
 from .head import head_of, negative_log_likelihood
 from .packing import Pack, Past
@@ -38,9 +38,9 @@ class FastPath:
         prefix_cache_bytes: float = 0,
         states_folder: Path | None = None,
         prefix_folder: Path | None = None,
-        prepack: bool = False,
+        layers: Forwards | None = None,
     ) -> None:
-        self.model, self.linears = model, PrepackedLinears(model.base, prepack, for_training=True)
+        self.model, self.layers = model, layers or {}
         frozen = model.assistant is not None and model.assistant_adapter is None and model.config.num_thoughts
         self.states = AssistantStates(model, states_folder, pack=True) if frozen else None
         files = TensorFiles(model, "base", prefix_folder)
@@ -56,7 +56,7 @@ class FastPath:
         states: Tensor | None = None,
     ) -> tuple[Tensor, dict[str, Tensor]]:
         """The negative log-likelihood, summed over the batch, and each row's other terms."""
-        with self.linears.in_use():
+        with replaced(self.layers):
             ran = self._run(input_ids, attention_mask, labels, thoughts, states)
             nll = negative_log_likelihood(self.model.base, ran.output_class, ran.sources, ran.targets)
         return nll, {} if ran.states is None else self.model.loss_terms(ran.states, ran.thoughts, ran.at_slots)
@@ -128,8 +128,9 @@ class FastPath:
                 self.states.keep(group)
         if keep_prefixes:
             planned = self.prefixes.plan(self._place(row)[1] for row in rows)
-            for prefixes in _progress(planned, "Caching the prompts", show_progress):
-                self.prefixes.keep(prefixes)
+            with replaced(self.layers):
+                for prefixes in _progress(planned, "Caching the prompts", show_progress):
+                    self.prefixes.keep(prefixes)
 
     def _place(self, row: Row) -> tuple[str, tuple[int, ...]]:
         """The row's question, and its ids before the slots."""

@@ -77,7 +77,7 @@ class Prefixes:
 
     def _split(self, prefixes: Sequence[Prefix], table: torch.Tensor) -> dict[Prefix, Past]:
         parts = table.split([len(self._own(prefix)) for prefix in prefixes])
-        return {prefix: Past(part, self._shared.layout) for prefix, part in zip(prefixes, parts, strict=True)}
+        return {prefix: Past(part, self._shared.shapes) for prefix, part in zip(prefixes, parts, strict=True)}
 
     def _embed(self, ids: Sequence[int]) -> torch.Tensor:
         return self.base.get_input_embeddings()(torch.tensor(ids, device=device_of(self.base)))

@@ -12,6 +12,8 @@ from torch import Tensor
 from ....model.batches import IGNORE
 from ....model.widening import is_widened
 from ....modeling_cyclecot import CycleCoTForCausalLM
+from ...generation.fast_layers import fused_norms, replaced
+from ...generation.prepacking import prepacked_linears
 from ...generation.probe import (
     UnsupportedModelError,
     check_agreement,
@@ -46,7 +48,10 @@ def choose_fast_path(model: CycleCoTForCausalLM, args: CycleCoTTrainingArguments
     if not wants_fast_path(model.config.adapts("base"), args):
         return None
     prefix_folder = args.cache_folder / "prefixes" if args.cache_folder and args.cache_prefixes else None
-    settings = args.prefix_cache_gb * 1e9, args.cache_folder, prefix_folder, wants_prepacking(model, args)
+    layers = {} if args.activation_checkpointing else fused_norms(model.base)
+    if wants_prepacking(model, args):
+        layers |= prepacked_linears(model.base, for_training=True)
+    settings = args.prefix_cache_gb * 1e9, args.cache_folder, prefix_folder, layers
     try:
         path = _tried(model, longest, *settings)
     except UnsupportedModelError as reason:
@@ -84,7 +89,7 @@ def _plain(model: CycleCoTForCausalLM, batch: Batch) -> dict[str, Tensor]:
 
 
 def _fast(path: FastPath, model: CycleCoTForCausalLM, batch: Batch) -> dict[str, Tensor]:
-    with torch.no_grad(), path.linears.in_use():
+    with torch.no_grad(), replaced(path.layers):
         logits = path.logits(**batch)
     return {**model.named_losses(*path(**batch), size_of([batch])), "logits": logits}
 

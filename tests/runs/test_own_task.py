@@ -90,11 +90,9 @@ def test_labels_from_a_file_to_the_card_the_hints_and_the_warnings(small, capsys
     assert hints[0][2].startswith("Case ") and "--context_column" in hints[3]
 
     results = evaluate("out", file, "whole", max_new_tokens=2)
-    assert any("trained on 25 of these 30 rows" in note for note in results["notes"])
-    assert json.loads(Path("whole/predictions.jsonl").read_text().splitlines()[0])["question"].startswith("Case 0\n")
-    assert not any(
-        "too high" in note for note in evaluate("out", [TICKETS[0] | {"text": "New"}], max_new_tokens=2)["notes"]
-    )
+    assert (results["trained_rows_left_out"], results["n"]) == (25, 5)
+    assert json.loads(Path("whole/predictions.jsonl").read_text().splitlines()[0])["question"].startswith("Case ")
+    assert evaluate("out", [TICKETS[0] | {"text": "New"}], max_new_tokens=2)["trained_rows_left_out"] == 0
 
 
 def test_a_users_measure_is_the_score_and_the_reward(small):
@@ -106,10 +104,11 @@ def test_a_users_measure_is_the_score_and_the_reward(small):
     assert run.results["score"] == pytest.approx(sum(len(x["completion"] + x["question"]) for x in lines) / 2)
     assert run.training["reward"] == "mine.py:size" and run.training["validation_score"] > 10
 
-    own = evaluate(run.model, ORDERS[:3], "own", metric=length, max_new_tokens=4)
+    new = [row | {"prompt": row["prompt"] + " today"} for row in ORDERS[:3]]
+    own = evaluate(run.model, new, "own", metric=length, max_new_tokens=4)
     assert own["score"] == pytest.approx(sum(map(len, completions(Path("own")))) / 3) and own["metric"] == "length"
-    theirs = evaluate(run.model, ORDERS[:3], metric=METRIC_PATH, metric_key="n", max_new_tokens=4)
-    assert theirs["score"] == 1
+    theirs = evaluate(run.model, new, metric=METRIC_PATH, metric_key="n", max_new_tokens=4)
+    assert theirs["score"] == 3
 
 
 @pytest.mark.parametrize(
@@ -175,7 +174,7 @@ def test_lora_leaves_as_ordinary_lora(small, backbones, hub, base):  # noqa: F81
     for model in (merged, names["model"], AutoModel.from_pretrained("me/lora")):
         torch.testing.assert_close(model(**inputs).logits, run.model(**inputs).logits, atol=1e-4, rtol=0)
     for name in ("out", "merged"):
-        evaluate(name, file, f"{name}-scores", max_new_tokens=4, max_eval_samples=4)
+        evaluate(name, file, f"{name}-scores", max_new_tokens=4, test_size=3)
     assert completions(Path("out-scores")) == completions(Path("merged-scores"))
 
     train(dataset=file, output_dir="other", seed=1, **settings)

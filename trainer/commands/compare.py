@@ -22,26 +22,26 @@ def main(argv: list[str]) -> None:
     parser.add_argument("--json", action="store_true", help="Print JSON instead of text.")
     flags = parser.parse(argv)
 
-    settings_a, settings_b = _generation_settings(flags.a), _generation_settings(flags.b)
+    a, b = _results(flags.a), _results(flags.b)
     comparison = compare_predictions(read_predictions(flags.a), read_predictions(flags.b))
-    for name, value in settings_a.items():
-        if name != "batch_size" and settings_b.get(name, value) != value:
-            logger.warning("The runs differ in %s: %s in A, %s in B.", name, value, settings_b[name])
-    scored = [read_results(path / RESULTS_FILE) for path in (flags.a, flags.b) if path.is_dir()]
-    if len(scored) == 2 and scored[0].get("metric", 0) == scored[1].get("metric"):
-        comparison |= {"metric": scored[0]["metric"], "score_a": scored[0]["score"], "score_b": scored[1]["score"]}
+    for name, value in _settings(a).items():
+        if name != "batch_size" and (other := _settings(b).get(name, value)) != value:
+            logger.warning("The runs differ in %s: %s in A, %s in B.", name, value, other)
+    # Earlier releases stored a corpus measure's mean over rows, which is another figure.
+    if "metric" in a and all(a.get(name, False) == b.get(name, False) for name in ("metric", "score_is_corpus")):
+        comparison |= {"metric": a["metric"], "score_a": a["score"], "score_b": b["score"]}
     print(json.dumps(comparison, indent=2) if flags.json else _report(comparison, flags.a, flags.b))
 
 
-def _generation_settings(path: Path) -> dict[str, Any]:
-    if not path.is_dir():  # a predictions file stands alone
-        return {}
-    if not (path / RESULTS_FILE).is_file():
+def _results(path: Path) -> dict[str, Any]:
+    if path.is_dir() and not (path / RESULTS_FILE).is_file():
         raise CycleCoTError(f"{path} has no {RESULTS_FILE}. Run or finish `cyclecot eval` there first.")
-    results = read_results(path / RESULTS_FILE)
-    return results.get("generation", {}) | {
-        "chat_template_kwargs": results.get("model", {}).get("chat_template_kwargs")
-    }
+    return read_results(path / RESULTS_FILE) if path.is_dir() else {}  # a predictions file stands alone
+
+
+def _settings(results: dict[str, Any]) -> dict[str, Any]:
+    template = {"chat_template_kwargs": results.get("model", {}).get("chat_template_kwargs")}
+    return results.get("generation", {}) | template if results else {}
 
 
 def _report(comparison: dict[str, Any], a: Path, b: Path) -> str:

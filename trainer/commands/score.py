@@ -25,7 +25,7 @@ def main(argv: list[str]) -> None:
 
     metric = fill(MetricArguments, flags).load_metric(flags.trust_remote_code)
     figures = tally(lines := read_predictions(flags.file, flags.answer_kind, flags.encoding))
-    figures |= metric.summarise([line | {"score": metric(line)} for line in lines]) if metric else {}
+    figures |= metric.apply(lines) if metric else {}
     versions = {"cyclecot": __version__, "scorer": SCORER_VERSION}
     logger.info("Scored as %s: %s", figures["kind"], summary(figures))
     print(json.dumps({"format_version": FORMAT_VERSION, **figures, "versions": versions}, indent=2))

@@ -3,15 +3,18 @@
 import hashlib
 import heapq
 import re
-from collections import Counter
-from collections.abc import Callable
+from collections import Counter, defaultdict
+from collections.abc import Callable, Sequence
+from itertools import pairwise
 
 from .example import Example, transcript
+from .statements import stated_answer
 from .wording import without_punctuation
 
 Key = Callable[[Example], str]
 Splits = dict[str, list[Example]]
 SPLITS = ("train", "validation", "test")
+FEW_TWINS = 4  # in more rows than this, a question may be a stock phrase
 _PUNCTUATION = re.compile(r"(?<!\d)[\s.,:;!?'\"‘’“”]+|[\s.,:;!?'\"‘’“”]+(?!\d)")  # but not between two digits
 
 
@@ -23,6 +26,39 @@ def rank(purpose: str, text: str) -> bytes:
 def question_key(example: Example) -> str:
     """Equal for questions that differ only in letter case, spacing, punctuation or Unicode form."""
     return without_punctuation(transcript(example.question, example.history))
+
+
+def exchanges(example: Example, with_earlier: bool = False) -> set[tuple[str, str]]:
+    """Its question with its answer, whatever came before them. `with_earlier` adds those of its chat."""
+    pairs = {(example.prompt, example.answer), (example.prompt, example.reply or example.answer)}
+    for asked, said in pairwise(example.history or () if with_earlier else ()):
+        if (asked["role"], said["role"]) == ("user", "assistant"):
+            pairs |= {(asked["content"], text) for text in (said["content"], stated_answer(said["content"])) if text}
+    return {(without_punctuation(question), without_punctuation(answer) or answer) for question, answer in pairs}
+
+
+def stock_questions(examples: Sequence[Example]) -> set[str]:
+    """Those such as "Thanks" or "Is this spam?", which end many chats and leave the matter to what came before."""
+    answers = defaultdict(list)
+    for example in examples:
+        if example.history:
+            answers[without_punctuation(example.prompt)].append(without_punctuation(example.answer))
+    return {
+        question
+        for question, given in answers.items()
+        if len(given) > FEW_TWINS and (len(set(given)) > 1 or len(given) > len(examples) / 2)
+    }
+
+
+def _twin_keys(examples: Sequence[Example]) -> list[set[object]]:
+    """Two examples share a key if training on one would give the other away."""
+    if not any(example.history for example in examples):
+        return [{question_key(example)} for example in examples]
+    stock, held = stock_questions(examples), [exchanges(example, with_earlier=True) for example in examples]
+    rows = Counter(pair for pairs in held for pair in pairs)
+    most = max(FEW_TWINS, len(examples) / 2)  # a worked example that opens every chat must not tie them all together
+    asked = {pair for one in examples for pair in exchanges(one) if pair[0] not in stock and rows[pair] <= most}
+    return [{question_key(example), *(pairs & asked)} for example, pairs in zip(examples, held, strict=True)]
 
 
 def wording_key(example: Example) -> str:
@@ -57,17 +93,18 @@ def _group_names(examples: list[Example]) -> list[str]:
     """One name for all forms of a question. Names decide which rows are held out, so their spelling is fixed."""
     names = [_PUNCTUATION.sub("", transcript(one.question, one.history).casefold()) for one in examples]
     smaller: dict[str, str] = {}
-    first: dict[str, str] = {}
+    first: dict[object, str] = {}
 
     def smallest(name: str) -> str:
         while name in smaller:
             smaller[name], name = smaller.get(smaller[name], smaller[name]), smaller[name]
         return name
 
-    for example, name in zip(examples, names, strict=True):
-        low, high = sorted(map(smallest, (name, first.setdefault(question_key(example), name))))
-        if low != high:
-            smaller[high] = low
+    for keys, name in zip(_twin_keys(examples), names, strict=True):
+        for key in keys:
+            low, high = sorted(map(smallest, (name, first.setdefault(key, name))))
+            if low != high:
+                smaller[high] = low
     return list(map(smallest, names))
 
 
@@ -93,13 +130,14 @@ def cut_validation(splits: Splits, key: Key | None = None) -> None:
     splits["train"], splits["validation"] = hold_out(splits["train"], max(1, min(len(splits["train"]) // 10, 256)), key)
 
 
-def remove_overlaps(splits: Splits, notes: list[str], key: Key = question_key) -> None:
+def remove_overlaps(splits: Splits, notes: list[str], key: Key | None = None) -> None:
     """Leave each question in one split only. The test split stays whole, and validation comes before training."""
-    taken = set(map(key, splits.get("test", ())))
-    for name, others in (("validation", "the test split"), ("train", "the validation or test split")):
-        if examples := splits.get(name):
-            keys = list(map(key, examples))
-            splits[name] = [example for example, its_key in zip(examples, keys, strict=True) if its_key not in taken]
-            taken.update(keys)
-            if removed := len(examples) - len(splits[name]):
-                notes.append(f"Left out {removed:,} of the {name} rows, whose questions are also in {others}.")
+    rows = [example for name in SPLITS for example in splits.get(name, ())]
+    keys = iter([{key(example)} for example in rows] if key else _twin_keys(rows))
+    keyed = {name: [(example, next(keys)) for example in splits.get(name, ())] for name in SPLITS}
+    for name, before in (("validation", ["test"]), ("train", ["validation", "test"])):
+        taken = {one for other in before for _, its_keys in keyed[other] for one in its_keys}
+        kept = [example for example, its_keys in keyed[name] if taken.isdisjoint(its_keys)]
+        if removed := len(keyed[name]) - len(kept):
+            splits[name], others = kept, " or ".join(before)
+            notes.append(f"Left out {removed:,} of the {name} rows, whose questions are also in the {others} split.")

@@ -1,32 +1,129 @@
 """What makes a score mean less than it seems to: too few rows, or rows that the model was trained on."""
 
+import logging
+import os
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
-from ..data import Data, Example
+from ...model.errors import CycleCoTError
+from ...model.private import optional_file
+from ..data import Data, Example, load_data
 from ..data.in_memory import NAME as IN_MEMORY
 from ..data.own_data import BUILT_IN
-from ..data.splits import question_key, rank
-from ..generation.loading import Reasoner
+from ..data.splits import cut_validation, exchanges, hold_out, question_key, rank, stock_questions
+from ..generation.loading import task_settings
 from ..system.storage import write_text
 from .intervals import accuracy_interval
+from .results import RESULTS_FILE, read_results
 
-TRAINED_ON_FILE = "trained_on.txt"  # in a run's folder: a hash of each training question. It is never uploaded.
+logger = logging.getLogger(__name__)
+
+TRAINED_ON_FILE = "trained_on.txt"  # in a run's folder: hashes of the training rows. It is never uploaded.
 ENOUGH_ROWS = 100
 
 
-def _hash(example: Example) -> str:
-    return rank("trained on", question_key(example)).hex()
+def _hash(text: str) -> str:
+    return rank("trained on", text).hex()
+
+
+def _hashes(example: Example, stock: set[str], with_earlier: bool) -> set[str]:
+    pairs = ("\n".join(pair) for pair in exchanges(example, with_earlier) if pair[0] not in stock)
+    return set(map(_hash, [question_key(example), *pairs]))
+
+
+def hashes_of(examples: Sequence[Example]) -> set[str]:
+    """Of each whole prompt, and of each question with its answer, also earlier in a chat."""
+    stock = stock_questions(examples)
+    return {one for example in examples for one in _hashes(example, stock, with_earlier=True)}
 
 
 def record_training(folder: Path, examples: Iterable[Example], earlier: str | Path | None = None) -> None:
     """With those of the checkpoint that it started from."""
-    write_text(folder / TRAINED_ON_FILE, "\n".join(sorted({*map(_hash, examples), *_trained_on(earlier)})) + "\n")
+    write_record(folder, hashes_of(list(examples)) | _recorded(earlier))
 
 
-def _trained_on(folder: str | Path | None) -> set[str]:
+def write_record(folder: Path, hashes: set[str]) -> None:
+    write_text(folder / TRAINED_ON_FILE, "\n".join(sorted(hashes)) + "\n")
+
+
+def remember_training(model: Any, hashes: set[str]) -> None:
+    """For a model that is scored without having been saved and loaded."""
+    model.trained_on = getattr(model, "trained_on", set()) | hashes
+
+
+def _recorded(folder: str | Path | None) -> set[str]:
     path = Path(folder or "", TRAINED_ON_FILE).expanduser()
     return set(path.read_text("ascii", "replace").split()) if folder and path.is_file() else set()
+
+
+def trained_on(model: Any, data: Data, revision: str | None = None) -> set[str] | None:
+    """The hashes of what a model, or the one of that name, was trained on. None where that is not known."""
+    name = os.path.expanduser(model if isinstance(model, str) else model.config.name_or_path)
+    if not (hashes := _recorded(name) | getattr(model, "trained_on", set())):
+        with suppress(CycleCoTError):  # loading reports a model that is out of reach
+            return hashes_of(_presumed_rows(task_settings(model, revision), name, revision, data)) or None
+        return None
+    # Earlier releases recorded only whole prompts. The rows at hand that have those prompts give the rest.
+    rows = [one for source in (data.training, data.testing) for part in source.splits.values() for one in part]
+    if any(example.history for example in rows):
+        hashes |= hashes_of([example for example in rows if _hash(question_key(example)) in hashes])
+    return hashes
+
+
+def _presumed_rows(settings: dict[str, Any], name: str, revision: str | None, data: Data) -> list[Example]:
+    """A model from the Hub has no record. A dataset with the name of its own is cut as its results.json says."""
+    datasets = {data.task.name: data.args.eval_dataset or data.args.dataset, data.train_task.name: data.args.dataset}
+    if (task := settings.get("task_name")) not in datasets or task in (*BUILT_IN, IN_MEMORY):
+        return []
+    file = name and optional_file(name, RESULTS_FILE, revision=revision)
+    flags = read_results(Path(file)).get("data", {}).get("arguments", {}) if file else {}
+    cut = {flag: flags.get(flag) for flag in ("test_size", "dataset_split")}
+    args = replace(data.args, dataset=datasets[task], eval_dataset=None, **cut)
+    splits = load_data(args, trained=settings, quiet=True).training.splits
+    logger.warning(
+        "The model has no %s, and was trained on a dataset named %s, so this one is taken to be it. "
+        "If these are other rows, rename it.",
+        *(TRAINED_ON_FILE, task),
+    )
+    return splits["train"] + splits["validation"] + (splits["test"] if flags.get("eval_dataset") else [])
+
+
+def _new(examples: Sequence[Example], hashes: set[str]) -> list[Example]:
+    stock = stock_questions(examples)
+    return [example for example in examples if hashes.isdisjoint(_hashes(example, stock, with_earlier=False))]
+
+
+def cut_anew(data: Data, hashes: set[str]) -> None:
+    """Where an earlier training saw all rows that are held out of a file, hold out others."""
+    splits = data.testing.splits
+    if data.args.eval_dataset or not Path(data.args.dataset).expanduser().is_file() or _new(splits["test"], hashes):
+        return
+    rows = [example for part in splits.values() for example in part]
+    if test := hold_out(_new(rows, hashes), len(splits["test"]))[1]:
+        held = set(map(id, test))
+        splits |= {"train": [example for example in rows if id(example) not in held], "test": test}
+        cut_validation(splits)
+        logger.warning("The checkpoint was trained on the usual test rows, so %d others are held out.", len(test))
+
+
+def unseen(data: Data, split: str, hashes: set[str] | None) -> tuple[Data, int | None]:
+    """The data without the rows of this split that a model was trained on, and how many those are."""
+    if hashes is None:
+        return data, None
+    examples = data.split(split)
+    if not (kept := _new(examples, hashes)):
+        raise CycleCoTError(
+            f"The model was trained on all {len(examples):,} {split} rows, so a score on them says nothing. "
+            "Score it on new rows, such as those of another --eval_dataset."
+        )
+    if left_out := len(examples) - len(kept):
+        logger.warning("Left out %d of the %d %s rows: the model was trained on them.", left_out, len(examples), split)
+    role = "testing" if split == "test" else "training"
+    source = getattr(data, role)
+    return replace(data, **{role: replace(source, splits=source.splits | {split: kept})}), left_out
 
 
 def too_few_rows(data: Data, examples: Sequence[Example], split: str) -> str | None:
@@ -37,14 +134,3 @@ def too_few_rows(data: Data, examples: Sequence[Example], split: str) -> str | N
         f"{100 * (accuracy_interval(0.5, len(examples))[1] - 0.5):.0f} points either way. Score {ENOUGH_ROWS} or more: "
         "add rows, or raise --test_size or --max_eval_samples."
     )
-
-
-def seen_in_training(reasoner: Reasoner, data: Data, examples: Sequence[Example]) -> str | None:
-    way_out = "The score on held-out rows is in the results.json of its training."
-    if hashes := _trained_on(reasoner.config.name_or_path):
-        count = sum(_hash(example) in hashes for example in examples)
-        said = f"The model was trained on {count:,} of these {len(examples):,} rows, so this score is too high."
-        return f"{said} {way_out}" if count else None
-    if reasoner.task_name == data.task.name != IN_MEMORY and data.testing.is_whole:
-        return f"The model was trained on a file of this name. If it is the same, this score is too high. {way_out}"
-    return None

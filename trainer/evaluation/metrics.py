@@ -1,12 +1,14 @@
-"""A user's own measure of one completion: a function of theirs, or a metric of `evaluate`."""
+"""A user's own measure: a function of theirs, or a metric of `evaluate`."""
 
 import inspect
 import math
 import pkgutil
 import re
 import runpy
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from numbers import Real
 from pathlib import Path
 from statistics import fmean
@@ -16,7 +18,7 @@ from ...model.errors import CycleCoTError
 from ..system.flags import flag
 from ..system.names import short_name
 from .intervals import mean_interval
-from .predictions import Line
+from .predictions import Line, right_answers
 from .results import by_question
 
 FIELDS = ("question", "prediction", "reply", "choices", "other_answers", "history", "id")  # given to those that ask
@@ -38,33 +40,68 @@ class MetricArguments:
 
 
 class Metric:
-    """Higher is better. A set's score is the mean over its questions."""
+    """Higher is better. A function measures one completion. A metric of `evaluate` measures a corpus, as BLEU must."""
 
     def __init__(self, metric: Any, key: str | None = None, trust_remote_code: bool = False) -> None:
-        self.key, self.name = key, short_name(metric) if isinstance(metric, str) else ""
         self.measure = measure = _load(metric, trust_remote_code) if isinstance(metric, str) else metric
-        self.name = self.name or getattr(measure, "name", None) or getattr(measure, "__name__", "metric")
-        self.name += f" ({key})" if key else ""
-        if not (callable(measure) or hasattr(measure, "compute")):
+        name = short_name(metric) if isinstance(metric, str) else getattr(measure, "name", None)
+        self.key, self.name = key, (name or getattr(measure, "__name__", "metric")) + (f" ({key})" if key else "")
+        self.is_corpus = hasattr(measure, "compute")
+        if not (callable(measure) or self.is_corpus):
             raise CycleCoTError(f"The metric {self.name} is no function. Give one of a completion and an answer.")
-        wanted = [] if hasattr(measure, "compute") else list(inspect.signature(measure).parameters.values())[2:]
+        wanted = [] if self.is_corpus else list(inspect.signature(measure).parameters.values())[2:]
         takes_all = any(one.kind is one.VAR_KEYWORD for one in wanted)
         self.fields = [name for name in FIELDS if takes_all or name in (one.name for one in wanted)]
 
     def __call__(self, line: Line) -> float:
-        """For a line of predictions. With several right answers, the best counts."""
-        answers = [line["answer"], *(line.get("other_answers") or ())]
-        return max(self._one(line["completion"], answer, line) for answer in answers)
+        """For one line of predictions. With several right answers, the best counts."""
+        return max(self._one(line, answer) for answer in right_answers(line))
 
-    def _one(self, completion: str, answer: str, line: Line) -> float:
+    def apply(self, lines: Sequence[Line]) -> dict[str, Any]:
+        """The figures for results.json. A function also gives each line its `score`, and their mean an interval."""
+        if self.is_corpus:
+            passes = defaultdict(list)
+            for line in lines:
+                passes[line.get("seed")].append(line)
+            figures = fmean(map(self._corpus, passes.values())), math.nan, math.nan
+        else:
+            for line in lines:
+                line["score"] = self(line)
+            figures = mean_interval([fmean(line["score"] for line in group) for group in by_question(lines)])
+        score, low, high = (number if math.isfinite(number) else None for number in figures)
+        named = {"metric": self.name, "score_is_corpus": self.is_corpus}
+        return named | {"score": score, "score_ci_low": low, "score_ci_high": high}
+
+    def try_on(self, example: Any) -> None:
+        """So that a metric which cannot work is refused before any long work."""
+        self(example.to_dict() | {"completion": example.target, "prediction": example.answer})
+
+    def _corpus(self, lines: Sequence[Line]) -> float:
+        answers = list(map(right_answers, lines))
+        most, forms = max(map(len, answers)), getattr(self.measure, "features", None) or []
+        forms = forms if isinstance(forms, list) else [forms]
+        if most > 1 and any(hasattr(form["references"], "feature") for form in forms):  # it takes lists of them
+            references: list = [(some * most)[:most] for some in answers]  # sacrebleu wants equally many for each
+        else:
+            references = [
+                max(some, key=partial(self._one, line)) if len(some) > 1 else some[0]
+                for line, some in zip(lines, answers, strict=True)
+            ]
+        return self._number(
+            self.measure.compute, predictions=[one["completion"] for one in lines], references=references
+        )
+
+    def _one(self, line: Line, answer: str) -> float:
+        if self.is_corpus:
+            return self._number(self.measure.compute, predictions=[line["completion"]], references=[answer])
+        return self._number(self.measure, line["completion"], answer, **{name: line.get(name) for name in self.fields})
+
+    def _number(self, measure: Callable, *texts: str, **others: Any) -> float:
         try:
-            if hasattr(self.measure, "compute"):
-                value = self.measure.compute(predictions=[completion], references=[answer])
-            else:
-                value = self.measure(completion, answer, **{name: line.get(name) for name in self.fields})
+            value = measure(*texts, **others)
         except Exception as error:  # the user's code may raise anything
             raise CycleCoTError(
-                f"The metric {self.name} failed on the completion {completion!r:.80} with {error!r:.200}. "
+                f"The metric {self.name} failed on {texts or others['predictions']!r:.80} with {error!r:.200}. "
                 "It must take a completion and an answer, both texts. Finished answers are kept."
             ) from error
         if isinstance(value, dict):
@@ -78,16 +115,6 @@ class Metric:
         if not isinstance(value, Real) or not math.isfinite(value):
             raise CycleCoTError(f"The metric {self.name} gave {value!r:.60}. It must give a finite number.")
         return float(value)
-
-    def try_on(self, example: Any) -> None:
-        """So that a metric which cannot work is refused before any long work."""
-        self(example.to_dict() | {"completion": example.target, "prediction": example.answer})
-
-    def summarise(self, lines: Sequence[Line]) -> dict[str, Any]:
-        """Of lines that have their `score`. The interval is the normal one."""
-        values = [fmean(line["score"] for line in group) for group in by_question(lines)]
-        mean, low, high = (number if math.isfinite(number) else None for number in mean_interval(values))
-        return {"metric": self.name, "score": mean, "score_ci_low": low, "score_ci_high": high}
 
 
 def _load(name: str, trust_remote_code: bool) -> Callable | Any:

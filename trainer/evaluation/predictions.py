@@ -46,7 +46,7 @@ def vote(predictions: Sequence[str | None]) -> int:
 
 def verdict_on(completion: str, line: Line) -> Verdict:
     choices = line.get("labels") if line["kind"] == "label" else line.get("choices")
-    return score_answer(completion, _answers(line), choices, line["kind"])
+    return score_answer(completion, right_answers(line), choices, line["kind"])
 
 
 def read_predictions(path: Path, kind: str | None = None, encoding: str | None = None) -> list[Line]:
@@ -70,7 +70,7 @@ def read_predictions(path: Path, kind: str | None = None, encoding: str | None =
     if sum(line["kind"] == "math" for line in inferred) >= MATH_SHARE * len(lines):
         for line in inferred:
             line["kind"] = "math" if line["kind"] == "number" else line["kind"]
-    labels = sorted({answer for line in lines if line["kind"] == "label" for answer in _answers(line)})
+    labels = sorted({answer for line in lines if line["kind"] == "label" for answer in right_answers(line)})
     seen = set()
     for row, (record, line) in enumerate(zip(records, lines, strict=True)):
         if line["seed"] is not None and (not line["id"] or (line["id"], line["seed"]) in seen):
@@ -79,14 +79,14 @@ def read_predictions(path: Path, kind: str | None = None, encoding: str | None =
         line["id"] = line["id"] or str(row)
         line["labels"] = line["labels"] or (labels if line["kind"] == "label" else None)
         try:
-            with_kinds(_answers(line), line["choices"], line["kind"])
+            with_kinds(right_answers(line), line["choices"], line["kind"])
         except CycleCoTError as error:
             raise CycleCoTError(f"{record.where}: {error}") from None
     _check_numbers(records, lines)
     return score_predictions(lines)
 
 
-def _answers(line: Line) -> list[str]:
+def right_answers(line: Line) -> list[str]:
     return [line["answer"], *(line.get("other_answers") or ())]
 
 

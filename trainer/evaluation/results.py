@@ -109,6 +109,8 @@ def summary(results: dict[str, Any]) -> str:
     """The main figures in one line."""
     accuracy, low, high = (100 * results[name] for name in ("accuracy", "ci_low", "ci_high"))
     text = f"accuracy {accuracy:.1f} % (95 % interval {low:.1f} to {high:.1f}, n = {results['n']:,})"
+    if left_out := results.get("trained_rows_left_out"):
+        text += f" without {left_out:,} rows seen in training"
     if "macro_f1" in results:
         text += f", macro F1 {100 * results['macro_f1']:.1f} %"
     if "metric" in results:

@@ -48,49 +48,32 @@ def evaluate_model(
     overwrite: bool = False,
     control: Control = OWN,
     metric: Metric | None = None,
-    notes: Sequence[str] = (),
+    left_out: int | None = None,
 ) -> dict[str, Any]:
     """Answer and score a split under the reasoner's instructions as they are, and return the results.
 
+    `left_out` is the count that `unseen` gave with `data`.
     It writes `EVALUATION_FILES` in `output_dir`, and nothing else. Called again, it resumes where it stopped.
     In a process group, every process must call it: each answers a shard, the first writes, and all get the results.
     """
-    with control.applied_to(reasoner):
-        return _evaluate(reasoner, data, args, Path(output_dir), split, max_samples, overwrite, control, metric, notes)
-
-
-def _evaluate(
-    reasoner: Reasoner,
-    data: Data,
-    args: GenerationArguments,
-    output_dir: Path,
-    split: str,
-    max_samples: int | None,
-    overwrite: bool,
-    control: Control,
-    metric: Metric | None,
-    notes: Sequence[str],
-) -> dict[str, Any]:
-    processes, examples = Processes(), examples_to_score(data, split, max_samples)
-    control.check(reasoner, examples, args)
-    prompts = encode_questions(reasoner, examples, args)
-    settings = _settings(data, examples, args) | {"model": reasoner.describe() | control.describe()}
+    processes, examples, output_dir = Processes(), examples_to_score(data, split, max_samples), Path(output_dir)
     keys = [(example.id, seed) for example in examples for seed in args.seeds]
 
     def write(new_lines: Iterable[Line]) -> dict[str, Any]:
         # Scored afresh and in the dataset's order, so that the files do not show where a run was broken.
         lines = score_predictions(record_answers(output_dir, keys, finished, new_lines))
         lines = [{name: value for name, value in line.items() if name != "score"} for line in lines]
-        lines = [line | {"score": metric(line)} for line in lines] if metric else lines
+        measured = metric.apply(lines) if metric else {}
         write_text(output_dir / PREDICTIONS_FILE, to_json_lines(lines))
         results = {
             "format_version": FORMAT_VERSION,
             **tally(lines),
-            **(metric.summarise(lines) if metric else {}),
+            **measured,
+            "trained_rows_left_out": left_out,
             "thoughts": control.name,
             "model": settings["model"],
             "data": data.describe() | settings["data"] | {"split": split, "max_samples": max_samples},
-            "notes": [*data.notes, *filter(None, [too_few_rows(data, examples, split)]), *notes],
+            "notes": [*data.notes, *filter(None, [too_few_rows(data, examples, split)])],
             "generation": args.describe(),
             "device": str(reasoner.model.device),
             "versions": {"cyclecot": __version__, "scorer": SCORER_VERSION}
@@ -99,7 +82,10 @@ def _evaluate(
         write_json(output_dir / RESULTS_FILE, results)
         return results
 
-    with ExitStack() as held:
+    with control.applied_to(reasoner), ExitStack() as held:
+        control.check(reasoner, examples, args)
+        prompts = encode_questions(reasoner, examples, args)
+        settings = _settings(data, examples, args) | {"model": reasoner.describe() | control.describe()}
         earlier = processes.on_main(lambda: held.enter_context(claim_folder(output_dir, settings, overwrite)))
         finished = {_key(line): line for line in earlier}
         together = is_sharded(reasoner.base)  # then every process must take part in every answer

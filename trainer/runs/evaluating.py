@@ -10,14 +10,11 @@ from typing import Any
 from ...model.errors import CycleCoTError, OutOfReachError
 from ..data import DataArguments, load_data
 from ..data.own_data import BUILT_IN
-from ..evaluation.cautions import seen_in_training
+from ..evaluation.cautions import trained_on, unseen
 from ..evaluation.controls import Control, training_rows_of
 from ..evaluation.metrics import MetricArguments
 from ..evaluation.results import CONTROLS
-from ..evaluation.runner import (
-    check_evaluation,
-    evaluate_model,
-)
+from ..evaluation.runner import check_evaluation, evaluate_model
 from ..generation.arguments import GenerationArguments
 from ..generation.loading import LoadArguments, task_settings
 from ..system.flags import fill
@@ -63,13 +60,14 @@ def evaluate(
     with suppress(OutOfReachError):  # the flags and the rows are checked first
         trained = task_settings(model, settings.get("revision")) if is_own else None
     data = load_data(args, split == "test", rows, trained)
+    hashes = None if split == "train" else trained_on(model, data, settings.get("revision"))
+    data, left_out = unseen(data, split, hashes)
+    if split == "train":
+        logger.warning("Warning: --split train scores training rows, so it says nothing about new ones.")
     options: dict[str, Any] = {"split": split, "max_samples": max_eval_samples, "overwrite": overwrite}
     with tempfile.TemporaryDirectory() if output_dir is None else nullcontext(output_dir) as folder:
         check_evaluation(data, generation, Path(folder), **options, metric=metric)
         reasoner = reasoner_of(model, flags)
         options["control"] = Control(thoughts, training_rows_of(reasoner, data) if thoughts == "mean" else ())
-        if caution := seen_in_training(reasoner, data, data.split(split, max_eval_samples)):
-            logger.warning("Warning: %s", caution)
         with reasoner.on_task(data):
-            notes = [caution] if caution else []
-            return evaluate_model(reasoner, data, generation, Path(folder), **options, metric=metric, notes=notes)
+            return evaluate_model(reasoner, data, generation, Path(folder), **options, metric=metric, left_out=left_out)

@@ -12,6 +12,7 @@ from ...model.backbones import LoadOptions
 from ...model.errors import CycleCoTError
 from ...modeling_cyclecot import CycleCoTForCausalLM
 from ..data import Data, Example
+from ..evaluation.cautions import cut_anew, hashes_of, remember_training, trained_on, unseen, write_record
 from ..evaluation.comparison import compare_controls, compare_predictions
 from ..evaluation.controls import Control
 from ..evaluation.intervals import shown_difference
@@ -70,12 +71,12 @@ def run(flags: Flags, on_scored: Callable[[RunResult], None] = lambda result: No
     leads = training.process_index == 0
     if not leads:
         logging.getLogger("cyclecot").setLevel(logging.ERROR)
-    data = data_of_run(flags)
-    rows, validation = training_rows(flags, data)
+    data, rows, validation, seen = _rows(flags)
     folder = RunFolder(flags, settings_of(flags, data.train_task, [rows, validation]))
-    fresh = run.overwrite or not folder.finished
-    scoring: dict[str, Any] = {"max_samples": run.max_eval_samples, "overwrite": fresh, "metric": flags.metric}
-    check_evaluation(data, flags.generation, folder.path, **scoring)
+    data, left_out = unseen(data, "test", seen)
+    scoring: dict[str, Any] = {"max_samples": run.max_eval_samples, "metric": flags.metric}
+    check_evaluation(data, flags.generation, folder.path, **scoring, overwrite=run.overwrite or not folder.finished)
+    scoring |= {"left_out": left_out, "overwrite": run.overwrite}
 
     with lock_folder(folder.path, "run") if leads else contextlib.nullcontext():
         if leads:
@@ -85,9 +86,12 @@ def run(flags: Flags, on_scored: Callable[[RunResult], None] = lambda result: No
             folder.hold_to(Reasoner(model).describe())
         _check_test_prompts(model, flags, data)
         trained = folder.finished or train_model(model, flags, data, rows, validation, folder)
+        remember_training(model, seen)
+        if leads:
+            write_record(folder.path, seen)  # with what a checkpoint without a record is presumed to have seen
         try:
-            warning = _check_against_base(model, flags, data, validation, folder.path / CHECK_FOLDER)
-            results, baseline = _score(model, flags, data, rows, folder.path)
+            warning = _check_against_base(model, flags, data, len(validation), seen, folder.path / CHECK_FOLDER)
+            results, baseline = _score(model, flags, data, rows, folder.path, scoring)
         except KeyboardInterrupt:
             raise KeyboardInterrupt("The model is saved. To finish scoring it, add --resume_from_checkpoint.") from None
         if not leads:
@@ -101,13 +105,21 @@ def run(flags: Flags, on_scored: Callable[[RunResult], None] = lambda result: No
 
 
 def describe_run(flags: Flags) -> str:
-    data = data_of_run(flags)
-    rows, validation = training_rows(flags, data)
+    data, rows, validation, _ = _rows(flags)
     kind = type(flags.model_class.__name__, (flags.model_class,), {"backbone_class": RandomBackbone})
     options = flags.backbones.loading_options(flags.training.device)
     options |= {"dtype": LoadOptions.parse(options).chosen_dtype(), "device_map": "meta"}
     options |= {"initial_gain": "one", "thought_size": None}  # no weights, so no RMS
     return dry_run.describe(new_model(kind, flags, data, options), flags, rows, validation)
+
+
+def _rows(flags: Flags) -> tuple[Data, list[Example], list[Example], set[str]]:
+    """The data, the rows to train and to validate on, and the hashes of all that the model will have seen."""
+    data, start = data_of_run(flags), flags.run.start_from
+    if earlier := start and trained_on(start, data):
+        cut_anew(data, earlier)
+    rows, validation = training_rows(flags, data)
+    return data, rows, validation, hashes_of(rows).union(earlier or ())
 
 
 def _check_test_prompts(model: CycleCoTForCausalLM, flags: Flags, data: Data) -> None:
@@ -125,20 +137,22 @@ def _for_base(flags: Flags) -> GenerationArguments:
 
 
 def _check_against_base(
-    model: CycleCoTForCausalLM, flags: Flags, data: Data, validation: list[Example], folder: Path
+    model: CycleCoTForCausalLM, flags: Flags, data: Data, validation_rows: int, seen: set[str], folder: Path
 ) -> str | None:
     """A warning, if the model answers fewer of some validation rows than its base alone."""
     reasoner, data = Reasoner(model), replace(data, task=data.train_task)
-    count = min(flags.run.check_rows, len(validation))
+    count = min(flags.run.check_rows, validation_rows)
     if not count:
         return None
     try:
-        encode_questions(reasoner, examples_to_score(data, "validation", count), flags.generation)
+        data, left_out = unseen(data, "validation", seen)
+        count = len(encode_questions(reasoner, examples_to_score(data, "validation", count), flags.generation))
     except CycleCoTError as error:
         logger.warning("The model is not compared with its base on the validation rows. %s", error)
         return None
     logger.info("Scoring the model and its base alone on %d validation rows.", count)
-    options: dict[str, Any] = {"split": "validation", "max_samples": count, "overwrite": flags.run.overwrite}
+    options: dict[str, Any] = {"split": "validation", "max_samples": count, "left_out": left_out}
+    options["overwrite"] = flags.run.overwrite
     own = evaluate_model(reasoner, data, flags.generation, folder, **options)
     with reasoner.as_bare_base():
         base = evaluate_model(reasoner, data, _for_base(flags), folder / BASE_FOLDER, **options)
@@ -155,12 +169,10 @@ def _check_against_base(
 
 
 def _score(
-    model: CycleCoTForCausalLM, flags: Flags, data: Data, rows: list[Example], folder: Path
+    model: CycleCoTForCausalLM, flags: Flags, data: Data, rows: list[Example], folder: Path, options: dict[str, Any]
 ) -> tuple[dict[str, Any], dict[str, Any] | None]:
     """The model's results on the test rows and, if asked, those of its base alone. Controls go to their folders."""
     reasoner, baseline = Reasoner(model), None
-    options: dict[str, Any] = {"max_samples": flags.run.max_eval_samples, "overwrite": flags.run.overwrite}
-    options["metric"] = flags.metric
     with reasoner.with_task(data):
         results = evaluate_model(reasoner, data, flags.generation, folder, **options)
         if flags.run.score_base:

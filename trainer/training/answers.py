@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from statistics import fmean
 from typing import Any
 
 from accelerate import PartialState
@@ -42,7 +41,7 @@ class Answers:
         best = (args.metric_for_best_model or "loss").removeprefix("eval_")
         named = next((name for name in sorted(sets, key=len, reverse=True) if best.startswith(f"{name}_")), None)
         best = best.removeprefix(f"{named}_")
-        known = (*LOSS_TERMS, *OF_ANSWERS, *["score"] * bool(metric))
+        known = [*LOSS_TERMS, *OF_ANSWERS] + (["score"] if metric else [])
         if best not in known and not compute_metrics:
             raise CycleCoTError(f"metric_for_best_model must be one of {', '.join(known)} or, with --metric, score.")
         if best == "macro_f1" and model.config.answer_kind not in (None, "label"):
@@ -73,7 +72,7 @@ class Answers:
         ]
         measured = {name: value for name, value in tally(lines).items() if name in OF_ANSWERS}
         if self.metric:
-            measured["score"] = fmean(map(self.metric, lines))
+            measured["score"] = self.metric.apply(lines)["score"]
         if self.compute_metrics:
             parts: Any = ([line[name] for line in lines] for name in ("completion", "answer", "question"))
             measured |= self.compute_metrics(EvalPrediction(*parts))

@@ -1,0 +1,123 @@
+"""A score counts no row that the model was trained on."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+from hub_fixtures import hub  # noqa: F401
+from own_tasks import save
+
+from cyclecot import CycleCoTError
+from cyclecot.trainer import evaluate, train
+from cyclecot.trainer.data import DataArguments, load_data
+from cyclecot.trainer.data.splits import question_key, rank
+from cyclecot.trainer.evaluation.cautions import hashes_of, trained_on, unseen
+
+SUMS = [{"question": f"What is {n} + 7?", "answer": n + 7} for n in range(40)]
+TWINS = [row | {"system_prompt": system} for row in SUMS for system in ("You are a clerk.", "Be brief.")]
+QUICK = {"num_train_epochs": 1, "max_new_tokens": 2, "dtype": "float32"}
+
+
+def chat(*texts):
+    return {"messages": [{"role": ("user", "assistant")[n % 2], "content": text} for n, text in enumerate(texts)]}
+
+
+def asked(n):
+    return f"What is {n} + 7?", f"The answer is {n + 7}."
+
+
+def questions(rows):
+    return {row.question for row in rows}
+
+
+def scored(folder):
+    return [json.loads(line)["question"] for line in Path(folder, "predictions.jsonl").read_text().splitlines()]
+
+
+@pytest.fixture(scope="module")
+def first(backbones, tmp_path_factory):
+    """A run that held out 2 rows, its file, and the questions that it was trained on."""
+    folder = tmp_path_factory.mktemp("first")
+    file = save(folder / "sums.jsonl", SUMS)
+    models = {"base_model": str(backbones["llama"]), "assistant_model": str(backbones["qwen2"])}
+    run = train(dataset=file, test_size=2, output_dir=str(folder / "out"), check_rows=0, **models, **QUICK)
+    return run, file, questions(load_data(DataArguments(file, test_size=2)).split("train"))
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [TWINS, [row for n in range(30) for row in (chat(*asked(n)), chat("Hi", "Hello", *asked(n), *asked(n + 100)))]],
+    ids=["another system prompt", "earlier in a chat"],
+)
+def test_no_question_and_answer_is_in_two_splits(rows, tmp_path):
+    data = load_data(DataArguments(save(tmp_path / "rows.jsonl", rows)))
+    parts = [data.split(name) for name in ("train", "validation", "test")]
+    texts = [{turn["content"] for one in part for turn in one.messages if "+" in turn["content"]} for part in parts]
+    assert sum(map(len, texts)) == len(set().union(*texts)) and sum(map(len, parts)) == len(rows)
+
+
+def test_twins_of_given_test_rows_are_not_trained_on(tmp_path):
+    test = save(tmp_path / "new.jsonl", [row | {"system_prompt": "Be new."} for row in SUMS[:5]])
+    data = load_data(DataArguments(save(tmp_path / "rows.jsonl", TWINS), eval_dataset=test))
+    assert len(questions(data.split("train") + data.split("validation"))) == 35 and len(data.split("test")) == 5
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [
+        [{"system_prompt": f"Mail {n}", "question": "Is it spam?", "answer": ("yes", "no")[n % 2]} for n in range(60)],
+        [chat(*asked(n), "Thanks", "Any time.") for n in range(60)],
+        [chat(*asked(0))] + [chat(*asked(0), *asked(n)) for n in range(1, 60)],
+    ],
+    ids=["a question about its context", "a farewell", "a worked example"],
+)
+def test_what_all_chats_share_makes_no_twins(rows, tmp_path):
+    data = load_data(DataArguments(save(tmp_path / "rows.jsonl", rows)))
+    kept = unseen(data, "test", hashes_of(data.split("train")))[0].split("test")
+    assert len(data.split("test")) == 6 and kept == [one for one in data.split("test") if one.history]
+
+
+def test_eval_on_the_training_file_scores_the_other_rows(first, tmp_path):
+    run, file, trained = first
+    for model in (run.output_dir, run.model):
+        results = evaluate(model, file, tmp_path, overwrite=True, max_new_tokens=1)
+        assert set(scored(tmp_path)) == {row["question"] for row in SUMS} - trained
+        assert results["trained_rows_left_out"] == len(trained) == 35
+    assert evaluate(run.model, TWINS, max_new_tokens=1)["trained_rows_left_out"] == 70
+    assert evaluate(run.model, file, split="train", max_eval_samples=9, max_new_tokens=1)["n"] == 9
+    with pytest.raises(CycleCoTError, match="trained on all 35"):
+        evaluate(run.model, [row for row in SUMS if row["question"] in trained])
+
+
+def test_going_on_with_a_larger_test_split_scores_unseen_rows_in_pairs(first, tmp_path):
+    run, file, trained = first
+    options = {"score_base": True, "controls": ["zeros"], "output_dir": str(tmp_path)}
+    results = train(dataset=file, start_from=str(run.output_dir), test_size=20, **options, **QUICK).results
+    assert scored(tmp_path) == scored(tmp_path / "base") == scored(tmp_path / "controls/zeros")
+    assert trained.isdisjoint(scored(tmp_path)) and (results["n"], results["trained_rows_left_out"]) == (5, 15)
+
+
+def test_going_on_holds_out_other_rows_where_the_usual_ones_were_all_trained_on(first, tmp_path):
+    run, _, trained = first
+    file = save(tmp_path / "new.jsonl", [row | {"system_prompt": "Be new."} for row in SUMS])
+    assert questions(load_data(DataArguments(file, test_size=2)).split("test")) <= trained
+    train(dataset=file, start_from=str(run.output_dir), test_size=2, output_dir=str(tmp_path / "out"), **QUICK)
+    assert len(scored(tmp_path / "out")) == 2 and trained.isdisjoint(scored(tmp_path / "out"))
+
+
+def test_a_model_from_the_hub_is_scored_on_the_rows_that_it_held_out(first, hub, tmp_path):  # noqa: F811
+    run, file, _ = first
+    shutil.copytree(run.output_dir, tmp_path / "pushed", ignore=shutil.ignore_patterns("trained_on.txt", "checkpoint*"))
+    hub.add_repo("me/sums", tmp_path / "pushed")
+    assert evaluate("me/sums", file, tmp_path / "a", max_new_tokens=1)["trained_rows_left_out"] == 38
+    assert scored(tmp_path / "a") == scored(run.output_dir)
+    assert trained_on("me/sums", load_data(DataArguments(save(tmp_path / "other.jsonl", SUMS)))) is None
+
+
+def test_a_record_of_the_previous_release_finds_the_twins_of_its_rows(tmp_path):
+    data = load_data(DataArguments(save(tmp_path / "rows.jsonl", TWINS)), whole_as_test=True)
+    rows = data.split("test")[:20:2]
+    (tmp_path / "trained_on.txt").write_text("\n".join(rank("trained on", question_key(one)).hex() for one in rows))
+    kept, left_out = unseen(data, "test", trained_on(str(tmp_path), data))
+    assert left_out == 20 and questions(rows).isdisjoint(questions(kept.split("test")))

@@ -146,7 +146,7 @@ def test_the_trainer_takes_a_name_several_sets_and_metrics_and_predicts(backbone
 def test_training_goes_on_from_a_checkpoint_on_the_hub(small, hub, method):  # noqa: F811
     push = {"push_to_hub": True, "hub_model_id": "me/first", "learning_rate": 0.01}
     first = train(dataset=save(Path("a.csv"), TICKETS), method=method, output_dir="a", **small, **push)
-    more = save(Path("b.csv"), [row | {"category": row["category"].replace("billing", "fees")} for row in TICKETS])
+    more = save(Path("b.csv"), [*TICKETS, {**TICKETS[0], "text": "A fee", "category": "fees"}])
     kept = train(dataset=more, start_from="me/first", output_dir="b", learning_rate=0, **small)
     assert torch.equal(weights(kept.model), weights(first.model)) and kept.model.config.method == method
     assert "fees" in kept.model.config.base_instruction
@@ -259,3 +259,19 @@ def test_the_trainer_adds_new_labels_to_those_of_its_model(backbones, tmp_path):
     assert "refund" in model.prompts.tokenizer.decode(model.prompts.encode("Eggs?"))
     CycleCoTTrainer(model, args, ORDERS)
     assert len(model.config.answer_labels) == 4
+
+
+def test_going_on_keeps_the_task_and_adds_labels_and_refuses_to_forget_some(small):
+    train(dataset=save(Path("a.csv"), TICKETS), output_dir="a", max_steps=1, **small)
+    new = [{**TICKETS[0], "text": f"Refund {n}", "category": "refund"} for n in range(12)]
+    small |= {"start_from": "a", "output_dir": "b", "overwrite": True, "max_steps": 1}
+    with pytest.raises(CycleCoTError, match=r"lack: billing, lost_card, tech support\..*--new_task"):
+        train(dataset=save(Path("new.csv"), new), **small)
+    assert not Path("b").exists()
+    few = [row | {"category": row["category"].upper()} for row in TICKETS[:3]]  # too few to be taken for labels
+    config = train(dataset=save(Path("both.csv"), [*few, *new]), **small).model.config
+    assert (config.answer_kind, config.target_format) == ("label", "verbatim")
+    assert config.answer_labels == ["billing", "lost_card", "refund", "tech support"]
+    assert config.base_instruction == f"Reply with a label only. The labels are: {', '.join(config.answer_labels)}."
+    config = train(dataset=save(Path("o.jsonl"), ORDERS), new_task=True, **small).model.config
+    assert (config.answer_kind, config.answer_labels) == ("json", None)

@@ -1,6 +1,7 @@
 """`cyclecot train`: flags, recipes, the output folder, and runs in processes of their own."""
 
 import json
+import os
 import shutil
 import subprocess
 import sys
@@ -16,7 +17,8 @@ from cyclecot import CycleCoTError
 from cyclecot.model.backbones import preferred_dtype
 from cyclecot.trainer.cli import main
 from cyclecot.trainer.commands.train import parse
-from cyclecot.trainer.runs.recipes import shipped_recipes
+from cyclecot.trainer.generation.loading import DEFAULT_PAIR
+from cyclecot.trainer.runs.recipes import flags_from, run_parser, shipped_recipes
 
 
 @pytest.fixture(scope="module")
@@ -157,6 +159,7 @@ def test_the_precision_suits_the_device_unless_it_is_chosen(command, tmp_path, m
 def test_nothing_is_overwritten_without_being_asked(command, finished, backbones, tmp_path, capsys):
     out = shutil.copytree(finished, tmp_path / "out")
     (out / "notes.txt").write_text("mine")
+    (out / "try_cyclecot.py").write_text("mine")
     before = contents(out)
     assert "already holds a run" in refusal(command(out), capsys)
     assert "with seed 42, not 1" in refusal(command(out, "--resume_from_checkpoint", "--seed", 1), capsys)
@@ -177,6 +180,7 @@ def test_nothing_is_overwritten_without_being_asked(command, finished, backbones
 
     assert main(["train", *command(out, "--overwrite", "--max_steps", 1)]) == 0
     assert [path.name for path in out.glob("checkpoint-*")] == ["checkpoint-1"]
+    assert (out / "try_cyclecot.py").exists()
     assert (out / "notes.txt").read_text() == "mine" and not (out / "base" / "results.json").exists()
 
 
@@ -215,3 +219,61 @@ def test_a_killed_run_ends_with_the_weights_of_an_unbroken_one(command, tmp_path
     assert main(["train", *command(killed, *flags, "--resume_from_checkpoint")]) == 0
     assert main(["train", *command(tmp_path / "unbroken", *flags)]) == 0
     assert (killed / "model.safetensors").read_bytes() == (tmp_path / "unbroken" / "model.safetensors").read_bytes()
+
+
+RISKY = [
+    "env: {CYCLECOT_TEST: 1}",
+    "trust_remote_code: true",
+    "metric: mine.py:size",
+    "model_class: mine.py:Mine",
+    "use_kernels: yes",
+    "attn_implementation: some/kernel",
+    "resume_from_checkpoint: last",
+    "overwrite: true",
+    "push_to_hub: true",
+    "hub_model_id: other/model",
+    "hub_token: theirs",
+    "hub_private_repo: false",
+    "report_to: [trackio]",
+    "trackio_space_id: other/space",
+]
+
+
+@pytest.mark.parametrize("line", RISKY)
+def test_a_recipe_alone_runs_no_code_and_sends_nothing(command, tmp_path, monkeypatch, capsys, line):
+    monkeypatch.chdir(tmp_path)
+    Path("mine.py").write_text("open('ran', 'w').close()")
+    Path("theirs.yaml").write_text(line)
+    error = refusal(command("out", "--config", "theirs.yaml", "--dry_run"), capsys)
+    assert line.partition(":")[0] in error and "--trust_remote_code" in error
+    assert "CYCLECOT_TEST" not in os.environ and not Path("ran").exists()
+
+
+def test_the_user_can_allow_or_replace_a_recipes_risky_settings(tmp_path, monkeypatch):
+    monkeypatch.setenv("CYCLECOT_TEST", "0")
+    (recipe := tmp_path / "mine.yaml").write_text(f"{RISKY[0]}\nmetric: a.py:f")
+    assert parse(["--config", str(recipe), "--trust_remote_code"]).run.metric == "a.py:f"
+    assert os.environ["CYCLECOT_TEST"] == "1"
+    recipe.write_text("metric: a.py:f\nreport_to: none\npush_to_hub: false\nattn_implementation: eager")
+    assert parse(["--config", str(recipe), "--metric", "b.py:f"]).run.metric == "b.py:f"
+
+
+def test_a_flag_at_its_default_value_is_still_given(make_model, backbones, tmp_path, caplog):
+    make_model(num_thoughts=2).save_pretrained(tmp_path)
+    start = ["--start_from", str(tmp_path), "--dataset", "svamp"]
+    flags = parse([*start, "--num_thoughts", "4", *(f"--{name}={value}" for name, value in DEFAULT_PAIR.items())])
+    assert vars(flags.model).items() >= DEFAULT_PAIR.items() and "keeps its own num_thoughts." in caplog.text
+    unset = run_parser().checked({"start_from": tmp_path, "dataset": "svamp", "base_model": None}, "the call")
+    assert flags_from(unset).model.base_model == str(backbones["llama"])
+
+
+@pytest.mark.parametrize(
+    "name", ["run.json", "README.md", "config.json", "tokenizer.json", "base/results.json", "checkpoint-1/config.json"]
+)
+def test_a_users_own_file_is_never_replaced(command, tmp_path, capsys, name):
+    (tmp_path / name).parent.mkdir(exist_ok=True)
+    (tmp_path / name).write_text('{"format_version": 1, "settings": {"mine": 1}}')
+    before = contents(tmp_path)
+    for flags in ([], ["--overwrite"], ["--resume_from_checkpoint", "--overwrite"]):
+        assert "did not write" in refusal(command(tmp_path, *flags), capsys)
+    assert contents(tmp_path) == before

@@ -1,10 +1,14 @@
-"""A program that was written against a release keeps working: its names, arguments and flags are still there."""
+"""A program that was written against a release keeps working: its names, arguments and flags are still there.
+
+A flag may go only if the changelog names it.
+"""
 
 import argparse
 import dataclasses
 import inspect
 import json
 import pkgutil
+import re
 from pathlib import Path
 
 import pytest
@@ -14,6 +18,7 @@ from cyclecot.trainer import CycleCoTTrainingArguments
 from cyclecot.trainer.cli import main
 
 FLAGS = json.loads(Path(__file__).with_name("flags.json").read_bytes())  # as released, without transformers' own
+CHANGELOG = "".join(path.read_text("utf-8") for path in Path(__file__).parents[2].glob("CHANGELOG.md"))
 MODEL = "cyclecot:CycleCoTForCausalLM"
 ARGUMENTS = {  # the first ones, in their order
     f"{MODEL}.from_backbones": "base assistant",
@@ -70,4 +75,6 @@ def test_a_command_takes_its_flags(command, monkeypatch):
     monkeypatch.setattr(argparse.ArgumentParser, "print_help", lambda self: known.update(self._option_string_actions))
     with pytest.raises(SystemExit):
         main([command, "--help"])
-    assert set(FLAGS[command].split()) <= known
+    gone = set(FLAGS[command].split()) - known
+    explained = {name.replace("-", "_") for name in re.findall(r"--([\w-]+)", CHANGELOG)}
+    assert not {flag for flag in gone if re.sub(r"^--(no[-_])?", "", flag).replace("-", "_") not in explained}

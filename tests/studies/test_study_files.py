@@ -1,6 +1,8 @@
 """Reading a study, and the tables that made-up results give."""
 
 import csv
+import hashlib
+import json
 
 import pytest
 
@@ -173,6 +175,11 @@ def test_a_run_keeps_its_name_however_its_settings_are_written(tmp_path):
         ("datasets: svamp\nmethods: {lora: {lm_reduction: sum}}", [], "takes neither"),
         ("datasets: [/a/data.csv, /b/data.csv]\nmethods: [lora]", [], "one file name"),
         ("datasets: [{train: aqua, test: gsm8k}]\nmethods: [lora]\nsplit: validation", [], "Leave `test` out"),
+        (LEAST + "settings: {trust_remote_code: true}", [], "trust_remote_code runs code"),
+        (LEAST + "search: {metric: [a.py:f]}", [], "metric runs code"),
+        ("datasets: [{train: svamp, settings: {report_to: all}}]\nmethods: [lora]", [], "report_to sends logs"),
+        ("datasets: svamp\nmethods: {softcot: {model_class: a.py:A}}", [], "model_class runs code"),
+        ("datasets: svamp\nmethods: {softcot: {model_class: a.py:A}}", ["--trust_remote_code"], "Cannot load the"),
         (LEAST + "split: train", [], "test or validation"),
         (
             LEAST + f"search: {{max_steps: {list(range(1, 200))}, max_length: {list(range(1, 200))}}}",
@@ -197,3 +204,25 @@ def test_a_mistake_is_named_before_anything_runs(tmp_path, capsys, text, flags, 
     (tmp_path / "mine.yaml").write_text(text.replace("svamp", "word_problems"))
     assert main(["study", str(tmp_path / "mine.yaml"), "--output_dir", str(tmp_path / "out"), *flags]) == 2
     assert message.replace("svamp", "word_problems") in capsys.readouterr().err and not (tmp_path / "out").exists()
+
+
+@pytest.mark.parametrize(
+    ("head", "method", "stored_as", "is_reused"),
+    [
+        ("format_version: 1", "cyclecot: ", {}, True),
+        ("format_version: 1", "cyclecot: ", {"format_version": 1}, True),
+        ("format_version: 2", "cyclecot: ", {"format_version": 2}, True),
+        ("", "cyclecot: ", {"format_version": 2}, True),
+        ("", "cyclecot: ", {}, False),
+        ("", "cyclecot: {projector: residual}", {}, True),
+        ("", "lora: ", {}, False),
+        ("", "lora: {num_train_epochs: 1}", {"num_train_epochs": 1.0}, True),
+    ],
+)
+def test_a_stored_run_is_reused_where_the_study_still_means_it(tmp_path, head, method, stored_as, is_reused):
+    grid = grid_of(f"{head}\ndatasets: svamp\nmethods: {{{method}}}", tmp_path)
+    name = method.partition(":")[0]
+    settings = json.dumps({"method": name, "dataset": "svamp", "seed": 0} | stored_as, sort_keys=True)
+    stored = tmp_path / "results" / f"svamp-{name}-0-{hashlib.sha256(settings.encode()).hexdigest()[:8]}.json"
+    stored.write_text('{"format_version": 1}')
+    assert (grid.records.path(grid.task(grid.steps()[0], {}).run) == stored) == is_reused

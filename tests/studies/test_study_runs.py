@@ -222,7 +222,9 @@ def sums(path, numbers):
     return path
 
 
-@pytest.mark.parametrize("changed", ["rows", "rows of an unfinished run", "weights", "scorer", "length"])
+@pytest.mark.parametrize(
+    "changed", ["rows", "rows of an unfinished run", "weights", "template", "config", "scorer", "length"]
+)
 def test_stale_results_are_not_passed_off(study, backbones, tmp_path, capsys, in_this_process, monkeypatch, changed):
     data, base = sums(tmp_path / "sums.csv", range(30)), shutil.copytree(backbones["llama"], tmp_path / "base")
     flags = study(f"datasets: ['{data}']\nmethods: [static_prompt]", tmp_path / "out", "--base_model", base)
@@ -230,6 +232,11 @@ def test_stale_results_are_not_passed_off(study, backbones, tmp_path, capsys, in
     if changed == "weights":
         weights = {key: value + 1 for key, value in load_file(base / "model.safetensors").items()}
         save_file(weights, base / "model.safetensors")
+    elif changed == "template":
+        (base / "chat_template.jinja").write_text("Hello " + (base / "chat_template.jinja").read_text())
+    elif changed == "config":
+        config = json.loads((base / "config.json").read_text())
+        (base / "config.json").write_text(json.dumps(config | {"rms_norm_eps": 0.1}))
     elif changed == "length":
         monkeypatch.setattr("cyclecot.trainer.studies.staleness.length_of", lambda flags: {"num_train_epochs": 99})
     elif changed == "scorer":
@@ -240,6 +247,56 @@ def test_stale_results_are_not_passed_off(study, backbones, tmp_path, capsys, in
         shutil.rmtree(tmp_path / "out" / "results")
     assert main(flags) == 2
     assert "Its stored run was made with " in capsys.readouterr().err and len(in_this_process) == 1
+
+
+def test_a_changed_metric_scores_the_answers_again(study, tmp_path, in_this_process):
+    flags = study("datasets: [word_problems]\nmethods: [zero_shot]", tmp_path, "--metric", f"{tmp_path}/m.py:f")
+    for value in (1, 1, 2):
+        (tmp_path / "m.py").write_text(f"def f(completion, answer):\n    return {value}\n")
+        assert main(flags) == 0
+        assert [one["score"] for record in records(tmp_path).values() for one in record["scores"].values()] == [value]
+    assert len(in_this_process) == 2
+
+
+OWN_CLASS = """
+from torch import nn
+from cyclecot import CycleCoTConfig, CycleCoTForCausalLM
+
+class WideConfig(CycleCoTConfig):
+    inner: int = 2
+
+class Projector(nn.Sequential):
+    def forward(self, states):
+        return super().forward(states.float())
+
+class Wide(CycleCoTForCausalLM):
+    config_class = WideConfig
+
+    def new_projectors(self):
+        c = self.config
+        return Projector(nn.Linear(c.assistant_width, c.inner), nn.Linear(c.inner, c.base_width)), None
+"""
+
+
+def test_a_class_of_ones_own_stands_beside_the_baselines(study, tmp_path, in_this_process, capsys):
+    (code := tmp_path / "wide.py").write_text(OWN_CLASS)
+    mine = f"{{method: cyclecot, model_class: '{code}:Wide', inner: [3, 5]}}"
+    text = f"datasets: word_problems\nalignment: true\nmethods: {{Zero-shot: , Mine: {mine}}}"
+    flags = study(text, tmp_path, "--max_steps", 1, "--max_train_samples", 4, "--eval_strategy", "no")
+    assert main([*flags, "--trust_remote_code"]) == 0
+    assert "| Mine, inner 5 | " in capsys.readouterr().out
+    folders = [path.parent for path in tmp_path.glob("runs/*/custom_cyclecot.py")]
+    assert sorted(len(load_file(one / "model.safetensors")["forward_projector.0.bias"]) for one in folders) == [3, 5]
+    code.write_text(OWN_CLASS.replace("float()", "float().tanh()"))
+    assert main([*flags, "--trust_remote_code"]) == 2 and "other code in its model_class" in capsys.readouterr().err
+
+
+def test_a_study_goes_on_from_a_checkpoint_with_its_task(study, make_model, tmp_path, in_this_process):
+    make_model(task_name="old", answer_kind="text", base_instruction="Mine.").save_pretrained(tmp_path / "start")
+    text = f"datasets: ['{sums(tmp_path / 's.csv', range(30))}']\nmethods: [cyclecot]"
+    assert main(study(text, tmp_path, "--start_from", tmp_path / "start", "--max_steps", 1)) == 0
+    [results] = (json.loads(path.read_text()) for path in tmp_path.glob("runs/*/results.json"))
+    assert (results["model"]["base_instruction"], results["data"]["answer_kind"]) == ("Mine.", "text")
 
 
 def test_a_test_file_is_kept_out_of_training_and_nothing_else_is(study, tmp_path, in_this_process):

@@ -217,12 +217,14 @@ def test_the_default_length_follows_the_rows(make_model, tmp_path, settings, cou
         ("format_version: 2", ["--projector", "residual"], "residual", "embedding"),
         ("format_version: 2", ["--states_position", "draft"], "residual", "embedding"),
         ("format_version: 2", ["--method", "static_prompt"], "residual", "hidden"),
-        ("seed: 1", [], "residual", "embedding"),
-        ("seed: 1", ["--method", "static_prompt"], "residual", "embedding"),
-        ("seed: 1", ["--projector", "anchored"], "anchored", "hidden"),
+        ("seed: 1", [], "anchored", "hidden"),
+        ("seed: 1", ["--method", "static_prompt"], "residual", "hidden"),
+        ("format_version: 1", [], "residual", "embedding"),
+        ("format_version: 1", ["--method", "static_prompt"], "residual", "embedding"),
+        ("format_version: 1", ["--projector", "anchored"], "anchored", "hidden"),
     ],
 )
-def test_a_recipe_without_a_version_keeps_its_meaning(tmp_path, recipe, flags, projector, gain):
+def test_a_recipe_means_what_its_flags_mean_unless_it_is_of_format_1(tmp_path, recipe, flags, projector, gain):
     (tmp_path / "recipe.yaml").write_text(recipe)
     config = parse(["--config", str(tmp_path / "recipe.yaml"), *flags]).config()
     assert (config.projector, config.initial_gain) == (projector, gain)

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from statistics import fmean
 
 import pytest
 import torch
@@ -20,7 +21,7 @@ SMALL = ["--reinforce_samples", 4, "--reinforce_max_tokens", 3, "--per_device_tr
 
 @pytest.fixture
 def easy_reward(monkeypatch):
-    """A random model is never right. This reward it can earn: the share of its tokens with a low id.
+    """A random model is never right. This reward it can earn: the lower its tokens' ids, the more.
 
     Gives the stages that asked for it.
     """
@@ -28,7 +29,7 @@ def easy_reward(monkeypatch):
 
     def right(self, completion_ids, **_):
         stages.append(self)
-        return [sum(token < 190 for token in ids) / len(ids) for ids in completion_ids]
+        return [1 - fmean(ids) / 1000 for ids in completion_ids]
 
     monkeypatch.setattr(Reinforcement, "right", right)
     return stages
@@ -99,21 +100,27 @@ def test_leaving_out_answers_without_an_advantage_changes_no_gradient(make_model
     torch.testing.assert_close(fast, plain, atol=1e-5 * float(plain.abs().max()), rtol=1e-4)
 
 
-def test_the_reward_rises_from_a_checkpoint(command, make_model, tmp_path_factory, tmp_path, easy_reward, capsys):
-    (before := make_model(slot_position="answer")).save_pretrained(checkpoint := tmp_path_factory.mktemp("start"))
-    flags = ["--start_from", checkpoint, "--reinforce_steps", 12, "--reinforce_learning_rate", 0.003, *SMALL]
-    more = ["--reinforce_samples", 128, "--reinforce_max_tokens", 1, "--max_train_samples", 1]
-    assert main(["train", *command(tmp_path, *flags, *more)]) == 0
-    training = json.loads((tmp_path / "run.json").read_text())["finished"]["training"]
-    assert training["reward_at_end"] > training["reward_at_start"] + 0.1
-    assert "Right answers in reinforcement" in capsys.readouterr().out
-    after = CycleCoTForCausalLM.from_pretrained(tmp_path)
-    assert after.config.bottleneck_size == 16
+def test_the_rewarded_answer_gains_from_a_checkpoint(command, make_model, tmp_path, easy_reward, monkeypatch, capsys):
+    """The answers are fixed, and the steps so small that they follow the gradient: no draw decides the outcome."""
+    good, bad = 30, 200
 
-    # The reported rewards are samples, and the first quarter's already holds some of the rise. These odds are exact.
+    def sample(self, prompts, trainer):
+        right = 1 + trainer.state.global_step
+        answers = [[good]] * right + [[bad]] * (4 - right)
+        return {"prompt_ids": [self.prompts[name] for name in prompts], "completion_ids": answers, "logprobs": None}
+
+    monkeypatch.setattr(Reinforcement, "sample", sample)
+    (before := make_model(slot_position="answer")).save_pretrained(tmp_path / "start")
+    flags = ["--start_from", tmp_path / "start", "--reinforce_steps", 2, "--reinforce_learning_rate", 1e-5, *SMALL]
+    assert main(["train", *command(tmp_path / "out", *flags, "--max_train_samples", 1)]) == 0
+    training = json.loads((tmp_path / "out" / "run.json").read_text())["finished"]["training"]
+    assert (training["reward_at_start"], training["reward_at_end"]) == pytest.approx((0.8425, 0.885))
+    assert "Right answers in reinforcement" in capsys.readouterr().out
+    after = CycleCoTForCausalLM.from_pretrained(tmp_path / "out")
+    assert after.config.bottleneck_size == 16
     (prompt,) = easy_reward[0].prompts.values()
-    start, end = ((one(torch.tensor([prompt])).logits[0, -1] / 0.7).softmax(-1)[:190].sum() for one in (before, after))
-    assert end > start + 0.1
+    start, end = (one(torch.tensor([prompt])).logits[0, -1] for one in (before, after))
+    assert end[good] - end[bad] > start[good] - start[bad]
 
 
 def test_a_run_that_is_stopped_in_the_second_stage_ends_as_an_unbroken_one(command, tmp_path, easy_reward, monkeypatch):

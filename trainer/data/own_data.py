@@ -12,12 +12,13 @@ from pathlib import Path
 from typing import Any
 
 from ...model.errors import CycleCoTError
+from ..scoring.labels import label_key
 from . import hub, word_problems
-from .answers import infer_format, settle_answers, take_whole_replies
+from .answers import Draft, infer_format, settle_answers, take_whole_replies
 from .arguments import DataArguments
 from .benchmarks import BENCHMARKS
 from .columns import NEEDED, Columns, fitting, has_columns, named_columns, plain
-from .example import Example, transcript
+from .example import AnswerKind, Example, TargetFormat, transcript
 from .files import SUFFIXES, read_records
 from .records import Record
 from .rows import filled_columns, read_drafts
@@ -164,17 +165,45 @@ def load_own(
     trained = trained or {}
     earlier = trained.get("task_columns") or {}
     is_in_memory, parts = parts is not None, parts or open_parts(args, notes, earlier)
+    tables = _read_tables(parts, choose_parts(parts, args, test_only, needs_test, notes), args.dataset)
+    drafts, columns, task_columns = _read_drafts(tables, args, strict_columns, earlier, notes)
+    everything = [draft for part in drafts.values() for draft in part]
+    known = _known_labels(everything, trained.get("answer_labels") or [], args.answer_kind, test_only, notes)
+    kind = settle_answers(everything, args.answer_kind or ("label" if known else None), args.decimal_mark, notes)
+    target_format = _settle_format(everything, kind, args.target_format, [] if trained else notes)
+    splits = {split: [draft.example(target_format) for draft in part] for split, part in drafts.items()}
+    if test_only:
+        splits = {split: as_once_trained(part, trained, notes) for split, part in splits.items()}
+
+    name, title, on_hub = (args.dataset, args.dataset, {}) if is_in_memory else _origin(args, notes)
+    examples = [example for part in splits.values() for example in part]
+    task = own_task(name, title, kind, examples, columns=task_columns, **on_hub)
+    labels = task.labels and sorted({*known, *task.labels})
+    task = replace(task, labels=labels, system_prompt=task.system_prompt or trained.get("system_prompt"))
+    source = Source(task, task.title, splits, notes=notes, columns=columns.describe())
+    _divide(source, test_only, needs_test, args.test_size)
+    return source
+
+
+def _read_tables(parts: Parts, chosen: dict[str, str], dataset: str) -> dict[str, list[Record]]:
     tables = {}
-    for split, name in choose_parts(parts, args, test_only, needs_test, notes).items():
+    for split, name in chosen.items():
         tables[split] = parts[name]()
         if not tables[split]:
-            place = args.dataset if len(parts) == 1 else f"The split {name!r} of {args.dataset}"
+            place = dataset if len(parts) == 1 else f"The split {name!r} of {dataset}"
             raise CycleCoTError(f"{place} has no rows. It needs a question and an answer, in a table below a header.")
+    return tables
+
+
+def _read_drafts(
+    tables: dict[str, list[Record]], args: DataArguments, is_strict: bool, earlier: Mapping[str, str], notes: list[str]
+) -> tuple[dict[str, list[Draft]], Columns, dict[str, str]]:
+    """Each split's rows, and the columns that they were read from, also as a model's config keeps them."""
     filled = filled_columns(record for records in tables.values() for record in records)
     drafts = {}
     for split, records in tables.items():
         named = named_columns(args)
-        if not strict_columns:
+        if not is_strict:
             named = {role: name for role, name in named.items() if not name} | fitting(named, records[0].fields)
         named = as_in_training(earlier, named, records, notes)
         try:
@@ -182,35 +211,39 @@ def load_own(
         except CycleCoTError as error:
             hint = " --dataset_split uses one split alone." if split != "all" else ""
             raise CycleCoTError(f"{error}{hint}") from None
-    everything = [draft for part in drafts.values() for draft in part]
-    known = set(trained.get("answer_labels") or ())
-    are_known = sum(draft.answer in known for draft in everything) > len(everything) / 2
-    kind = settle_answers(everything, args.answer_kind or ("label" if are_known else None), args.decimal_mark, notes)
+    return drafts, columns, _columns_of_task(columns, records[0].fields)
 
-    target_format = args.target_format or infer_format(everything, kind)
-    if target_format == "verbatim" and not args.target_format and not trained:
+
+def _known_labels(
+    drafts: list[Draft], labels: list[str], kind: AnswerKind | None, test_only: bool, notes: list[str]
+) -> list[str]:
+    """A model's labels, if they are also these rows'. The rows then take the model's spelling of them."""
+    if not labels:
+        return []
+    spelled = {label_key(label): label for label in labels}
+    known = [draft for draft in drafts if label_key(draft.answer) in spelled]
+    if test_only and not known:
+        notes.append("None of these answers is a label that the model learned. --answer_column names another column.")
+    goes_on = kind == "label" and not test_only
+    if kind not in (None, "label") or not (goes_on or len(known) > len(drafts) / 2):
+        return []
+    for draft in known:
+        label = spelled[label_key(draft.answer)]
+        draft.answer, draft.written = label, label if draft.written == draft.answer else draft.written
+    return labels
+
+
+def _settle_format(drafts: list[Draft], kind: AnswerKind, given: TargetFormat | None, notes: list[str]) -> TargetFormat:
+    target_format = given or infer_format(drafts, kind)
+    if target_format == "verbatim" and not given:
         why = {"json": "are JSON", "label": "are labels"}.get(kind, "state no answer")
         notes.append(
             f"The replies {why}, so the target format is verbatim: each reply as written. "
             '--target_format answer puts "The answer is" before them.'
         )
     if (target_format, kind) == ("verbatim", "text"):
-        take_whole_replies(everything)
-    splits = {split: [draft.example(target_format) for draft in part] for split, part in drafts.items()}
-    if test_only:
-        splits = {split: as_once_trained(part, trained, notes) for split, part in splits.items()}
-
-    name, title, on_hub = (args.dataset, args.dataset, {}) if is_in_memory else _origin(args, notes)
-    examples = [example for part in splits.values() for example in part]
-    task = own_task(name, title, kind, examples, columns=_columns_of_task(columns, records[0].fields), **on_hub)
-    task = replace(task, system_prompt=task.system_prompt or trained.get("system_prompt"))
-    if known and test_only and not any(draft.answer in known for draft in everything):
-        notes.append("None of these answers is a label that the model learned. --answer_column names another column.")
-    if task.labels and are_known:
-        task = replace(task, labels=sorted({*known, *task.labels}))
-    source = Source(task, task.title, splits, notes=notes, columns=columns.describe())
-    _divide(source, test_only, needs_test, args.test_size)
-    return source
+        take_whole_replies(drafts)
+    return target_format
 
 
 def _origin(args: DataArguments, notes: list[str]) -> tuple[str, str, dict[str, Any]]:

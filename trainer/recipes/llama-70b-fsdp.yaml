@@ -3,6 +3,7 @@
 base_model: meta-llama/Llama-3.1-70B-Instruct
 assistant_model: meta-llama/Llama-3.2-1B-Instruct
 dataset: gsm8k
+projector: residual
 shard_base: true
 activation_checkpointing: true
 per_device_train_batch_size: 1

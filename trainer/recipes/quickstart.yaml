@@ -1,5 +1,4 @@
 # What `cyclecot train` runs when it is given no dataset and no recipe: minutes on a laptop's CPU.
-format_version: 2
 base_model: HuggingFaceTB/SmolLM2-360M-Instruct
 assistant_model: HuggingFaceTB/SmolLM2-135M-Instruct
 dataset: word_problems

@@ -4,7 +4,7 @@ import hashlib
 import json
 import shutil
 from collections.abc import Sequence
-from dataclasses import asdict
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -12,10 +12,11 @@ from transformers.utils import cached_file
 
 from ...model.checkpoint import WEIGHTS
 from ...model.errors import CycleCoTError
+from ...model.sources import CUSTOM_MODULE, flat_code
 from ..data import Example, Task
 from ..evaluation.cautions import TRAINED_ON_FILE
-from ..evaluation.folder import EVALUATION_FILES
-from ..evaluation.results import CONTROLS_FOLDER, read_results
+from ..evaluation.folder import EVALUATION_FILES, SETTINGS_FILE
+from ..evaluation.results import CONTROLS_FOLDER, RESULTS_FILE, read_results
 from ..publishing.hub import PUBLISHED
 from ..system.storage import check_can_be_folder, write_json
 from ..training import checkpoints as stored
@@ -26,7 +27,7 @@ from ..training.checkpoints import (
     checkpoints,
     last_checkpoint,
 )
-from .settings import Flags
+from .settings import CHOSEN, Flags, unused_by
 
 RUN_FILE = "run.json"
 BASE_FOLDER = "base"  # the evaluation of the base alone
@@ -61,8 +62,9 @@ def settings_of(flags: Flags, task: Task, splits: Sequence[Sequence[Example]]) -
     examples = hashlib.sha256()
     for split in splits:
         examples.update(json.dumps([[one.prompt, one.target, *(one.history or ())] for one in split]).encode())
-    model, chooses_by_score = asdict(flags.model), (training.metric_for_best_model or "").endswith("score")
-    for role in ("base_model", "assistant_model"):
+    config, chooses_by_score = flags.config(), (training.metric_for_best_model or "").endswith("score")
+    model = {name: getattr(config, name) for name in CHOSEN if name not in unused_by(config.method)}
+    for role in model.keys() & {"base_model", "assistant_model"}:
         if (folder := Path(model[role]).expanduser()).is_dir():
             model[role] = str(folder.resolve())
     settings = {
@@ -77,6 +79,7 @@ def settings_of(flags: Flags, task: Task, splits: Sequence[Sequence[Example]]) -
         "start_sha256": flags.run.start_from and _digest(Path(str(cached_file(flags.run.start_from, WEIGHTS)))),
         **model,
         **flags.custom,
+        "model_class": flags.model_class.__name__,
         "base_instruction": task.base_instruction,
         "assistant_instruction": task.assistant_instruction,
         "assistant_cue": flags.cue_for(task),
@@ -101,6 +104,24 @@ def _digest(file: Path) -> str:
     return hashlib.sha256(file.read_bytes()).hexdigest()
 
 
+def _json_in(path: Path) -> dict[str, Any]:
+    with suppress(OSError, ValueError, RecursionError):
+        if isinstance(value := json.loads(path.read_bytes()), dict):
+            return value
+    return {}
+
+
+def own_record(folder: Path) -> dict[str, Any]:
+    """The folder's run.json, if a run wrote it: a user's file may have that name too."""
+    record = _json_in(folder / RUN_FILE)
+    is_own = "format_version" in record and isinstance(record.get("settings"), dict)
+    return record if is_own and "examples_sha256" in record["settings"] else {}
+
+
+def _holds_model(folder: Path) -> bool:
+    return str(_json_in(folder / "config.json").get("model_type")).startswith("cyclecot")
+
+
 class RunFolder:
     """Making one checks the folder, and changes nothing in it."""
 
@@ -115,9 +136,14 @@ class RunFolder:
         self._begun = False
         check_can_be_folder(self.path)
         for role in ("base", "assistant"):
-            if settings[f"{role}_model"] == str(self.path.resolve()):
+            if settings.get(f"{role}_model") == str(self.path.resolve()):
                 raise CycleCoTError(f"{self.path} is the {role}'s own folder. Choose another --output_dir.")
 
+        for path in (*self.path.glob(RUN_FILE), *self._held()):
+            if not self._wrote(path):
+                raise CycleCoTError(
+                    f"A run would replace {path}, which cyclecot did not write. Move it, or change --output_dir."
+                )
         if stored.asks_to_resume(training.resume_from_checkpoint):
             self._resume(training.resume_from_checkpoint, flags.run.overwrite)
         elif (held := self._held()) and not flags.run.overwrite:
@@ -148,7 +174,7 @@ class RunFolder:
                 f"{self.path} holds {held[0].name}, which is not from this run. "
                 "Choose another --output_dir, or pass --overwrite."
             )
-        if not (source / RUN_FILE).exists():
+        if not own_record(source):
             return
         record = read_results(source / RUN_FILE)
         self._before = UNRECORDED | record.get("settings", {})
@@ -184,7 +210,24 @@ class RunFolder:
         names = [*PUBLISHED, *(f"{folder}/{name}" for folder in scored for name in EVALUATION_FILES)]
         names.append(TRAINED_ON_FILE)
         files = dict.fromkeys(path for name in names for path in self.path.glob(name))
+        code = [path for path in files if path.suffix == ".py"]
+        imports = b"".join(path.read_bytes() for path in code)  # an earlier release's modules had other names
+        for path in code:
+            if path.stem not in (*flat_code(), CUSTOM_MODULE) and f"from .{path.stem} ".encode() not in imports:
+                del files[path]
         return [*files, *checkpoints(self.path), *self.stages()]
+
+    def _wrote(self, path: Path) -> bool:
+        """Whether this package did: a run, `eval`, or a trainer. Not even --overwrite replaces any other file."""
+        if path.name == "README.md":
+            text = path.read_text("utf-8", "replace")
+            return text.startswith("---") and "\n- cyclecot\n" in text
+        if path.name in EVALUATION_FILES:
+            is_published = path.name == RESULTS_FILE and "cyclecot" in (_json_in(path).get("versions") or ())
+            return is_published or "generation" in _json_in(path.with_name(SETTINGS_FILE))
+        if own_record(self.path):
+            return True
+        return path.name != RUN_FILE and _holds_model(path if path.is_dir() else self.path)
 
     def stages(self) -> list[Path]:
         folders = [*self.path.glob(STAGE_FOLDER.format("[0-9]*")), self.path / REINFORCEMENT_FOLDER]

@@ -2,7 +2,7 @@
 
 import os
 from argparse import Namespace
-from dataclasses import asdict
+from dataclasses import asdict, fields
 from importlib.resources import files
 from pathlib import Path
 from typing import Any
@@ -10,14 +10,15 @@ from typing import Any
 from transformers import HfArgumentParser
 
 from ...configuration_cyclecot import CycleCoTConfig, check_count
-from ...model.backbones import SPREAD
 from ...model.errors import CycleCoTError
 from ...modeling_cyclecot import CycleCoTForCausalLM
 from ..system.flags import FlagParser, fill
 from ..system.private import takes_mapping
 from ..system.settings_file import read_settings
-from .resolving import fit_to_method, take_from_checkpoint
-from .settings import GROUPS, Flags
+from .own_code import custom_defaults, load_model_class
+from .resolving import resolve
+from .settings import GROUPS, Flags, ModelArguments, RunArguments, Settings
+from .trust import check_trusted
 
 RECIPES = Path(str(files("cyclecot").joinpath("trainer", "recipes")))
 
@@ -42,46 +43,52 @@ def read_recipe(name: str | os.PathLike) -> dict[str, Any]:
     return read_settings(path, "recipe", "learning_rate: 0.001")
 
 
-def with_recipe(name: str | os.PathLike | None, given: dict[str, Any]) -> dict[str, Any]:
+def with_recipe(name: str | os.PathLike | None, given: Settings) -> Settings:
     """What is given beats the recipe. With neither a recipe nor a dataset, the recipe is the quickstart."""
-    if name is None and "dataset" in given:
+    if name is None and (given.get("dataset") or given.get("start_from")):
         return given
-    if name is None and "start_from" in given:
-        raise CycleCoTError("--start_from needs the data to train on. Add --dataset.")
-    recipe = {"format_version": 1} | read_recipe("quickstart" if name is None else name)
+    recipe, parser = read_recipe("quickstart" if name is None else name), run_parser()
     if not isinstance(variables := recipe.pop("env", {}), dict):
         raise CycleCoTError("Write the recipe's env as lines of `NAME: value`.")
+    check_trusted({"env": variables}, given, "the recipe")
     os.environ.update({str(key): str(value) for key, value in variables.items()})
-    return run_parser().checked(recipe, "the recipe") | given
+    parser.custom = custom_settings([recipe], given, "the recipe")
+    recipe = parser.checked(recipe, "the recipe")
+    check_trusted(recipe, given, "the recipe")
+    return recipe | given
 
 
-def flags_from(settings: dict[str, Any], model_class: type[CycleCoTForCausalLM] = CycleCoTForCausalLM) -> Flags:
-    """From settings that `FlagParser` has read or checked."""
+def custom_settings(parts: list[Settings], given: Settings, where: str) -> set[str]:
+    """The settings that are added by the classes which a file's parts, or the user, name as model_class."""
+    custom: set[str] = set()
+    for part in parts:
+        check_trusted({"model_class": part.get("model_class")}, given, where)
+        named = (part | given).get("model_class")
+        for name in filter(None, named if isinstance(named, list) else [named]):
+            custom.update(custom_defaults(load_model_class(str(name))))
+    return custom
+
+
+def flags_from(settings: Settings, model_class: type[CycleCoTForCausalLM] = CycleCoTForCausalLM) -> Flags:
+    """From settings that `FlagParser` has read or checked. One that is None was not given."""
+    given = {name: value for name, value in settings.items() if value is not None}
+    if given.get("adapters") == "none":
+        given["adapters"] = None
+    if model_class is CycleCoTForCausalLM:
+        model_class = load_model_class(given.get("model_class"))
+    custom = {name: given.get(name, default) for name, default in custom_defaults(model_class).items()}
+    if unknown := given.keys() - custom.keys() - {item.name for group in GROUPS.values() for item in fields(group)}:
+        raise CycleCoTError(f"{model_class.__name__} has no setting {min(unknown)}. Set it beside its model_class.")
+    if "start_from" in given and "dataset" not in given:
+        raise CycleCoTError("--start_from needs the data to train on. Add --dataset.")
+    # Also a setting that the method ignores must make sense.
+    fill(RunArguments, Namespace(**given))
+    model = fill(ModelArguments, Namespace(**given))
+    check_count("num_thoughts", model.num_thoughts, 1)
+    CycleCoTConfig(**asdict(model))
+    resolved = Namespace(**resolve(given, model_class.config_class))
     try:
-        flags = Flags(*(fill(group, Namespace(**settings)) for group in GROUPS.values()))
+        groups: list[Any] = [fill(group, resolved) for group in GROUPS.values()]
     except (ValueError, TypeError) as error:  # from the checks of TrainingArguments
         raise CycleCoTError(" ".join(str(error).split())) from None
-    flags.model_class = model_class
-    flags.custom = {name: settings.get(name, default) for name, default in custom_defaults(model_class).items()}
-    flags.model.adapters = None if flags.model.adapters == "none" else flags.model.adapters
-    check_count("num_thoughts", flags.model.num_thoughts, 1)
-    CycleCoTConfig(**asdict(flags.model))  # also a setting that the method ignores must make sense
-    take_from_checkpoint(flags)
-    fit_to_method(flags)
-    if flags.backbones.dtype == "auto" and (flags.training.bf16 or flags.training.fp16):
-        flags.backbones.dtype = "bfloat16" if flags.training.bf16 else "float16"
-    device, wanted = flags.training.device, flags.backbones.device_map
-    if wanted in SPREAD and flags.training.world_size > 1:
-        raise CycleCoTError("--device_map spreads the models of one process. With several, use --shard_base.")
-    if wanted not in (None, device.type, str(device), *SPREAD):
-        raise CycleCoTError(
-            f"Training runs on {device}, not on {wanted}. Choose with --use_cpu or CUDA_VISIBLE_DEVICES, "
-            "or spread the frozen models with --device_map auto."
-        )
-    return flags
-
-
-def custom_defaults(model_class: type[CycleCoTForCausalLM]) -> dict[str, Any]:
-    """Of the settings that a subclass's config adds."""
-    kind = model_class.config_class
-    return {name: getattr(kind(), name) for name in kind.settings() if name not in CycleCoTConfig.settings()}
+    return Flags(*groups, model_class=model_class, custom=custom)  # type: ignore[misc]

@@ -25,8 +25,9 @@ from ..generation.random_weights import RandomBackbone
 from ..system.storage import lock_folder
 from . import dry_run
 from .folder import BASE_FOLDER, CHECK_FOLDER, RunFolder, settings_of
+from .own_code import custom_defaults, load_model_class
 from .publishing import check_destination, push_if_asked, write_run_card
-from .recipes import custom_defaults, flags_from, run_parser, with_recipe
+from .recipes import flags_from, run_parser, with_recipe
 from .result import RunResult
 from .settings import Flags
 from .stages import data_of_run, load_model, new_model, train_model, training_rows
@@ -37,7 +38,7 @@ logger = logging.getLogger(__name__)
 def train(
     config: str | os.PathLike | None = None,
     *,
-    model_class: type[CycleCoTForCausalLM] = CycleCoTForCausalLM,
+    model_class: type[CycleCoTForCausalLM] | str = CycleCoTForCausalLM,
     **settings: Any,
 ) -> RunResult | None:
     """Do what `cyclecot train` does: train a model, score it, write its card, and push it if asked.
@@ -56,6 +57,7 @@ def train(
     """
     if not isinstance(settings.get("dataset", ""), str | os.PathLike):
         raise CycleCoTError("train takes a dataset's name or path. For rows in memory, use CycleCoTTrainer.")
+    model_class = load_model_class(model_class) if isinstance(model_class, str) else model_class
     custom = {name: settings.pop(name) for name in custom_defaults(model_class) if name in settings}
     custom |= {"metric": settings.pop("metric")} if not isinstance(settings.get("metric"), str | None) else {}
     flags = flags_from(with_recipe(config, run_parser().checked(settings, "the call")) | custom, model_class)

@@ -5,6 +5,8 @@ from functools import cached_property
 from typing import Any
 
 from ...configuration_cyclecot import CycleCoTConfig, check_count
+from ...model.backbones import SPREAD
+from ...model.errors import CycleCoTError
 from ...model.methods import DEFAULT_METHOD, METHODS, Part
 from ...modeling_cyclecot import CycleCoTForCausalLM
 from ..data import DataArguments, Task
@@ -14,6 +16,8 @@ from ..generation.arguments import GenerationArguments
 from ..generation.loading import DEFAULT_PAIR, BackboneArguments
 from ..system.flags import flag
 from ..training.arguments import CycleCoTTrainingArguments, StageArguments
+
+Settings = dict[str, Any]
 
 RECIPE_FORMAT = 2
 CHOSEN = {name: item for name, item in CycleCoTConfig.settings().items() if "help" in item.metadata}
@@ -39,11 +43,13 @@ ModelArguments: Any = make_dataclass("ModelArguments", map(_as_flag, CHOSEN), na
 @dataclass
 class RunArguments(MetricArguments, StageArguments):
     method: str = flag(DEFAULT_METHOD, "What is trained: CycleCoT, or a baseline.", choices=tuple(METHODS))
+    model_class: str | None = flag(None, "Train your own subclass of the model: FILE.py:CLASS or MODULE:CLASS.")
     num_train_thoughts: int | None = flag(None, "Train with this many thoughts, and then use --num_thoughts.")
     latent_stages: int = flag(2, "Coconut's stages after the first. Each turns one more written step into latent ones.")
     start_from: str | None = flag(
         None, "Go on training this checkpoint, a folder or a Hub id. With --reinforce_steps, only reinforce it."
     )
+    new_task: bool = flag(False, "With --start_from, drop that model's kind of answer, labels and instruction.")
     max_train_samples: int | None = flag(None, "Train on a seeded sample of this many rows.")
     max_eval_samples: int | None = flag(None, "Score a seeded sample of this many test rows.")
     max_validation_samples: int | None = flag(None, "Validate on this many rows. By default, --max_eval_samples.")
@@ -58,8 +64,7 @@ class RunArguments(MetricArguments, StageArguments):
     overwrite: bool = flag(False, "Replace an earlier run in --output_dir, and a model in the Hub repository.")
     format_version: int = flag(
         RECIPE_FORMAT,
-        "1 keeps the first release's defaults: the projector residual, initial_gain embedding and 2 epochs. "
-        "A recipe without this setting has 1.",
+        "1 keeps the first release's defaults: the projector residual, initial_gain embedding and 2 epochs.",
         choices=(1, RECIPE_FORMAT),
     )
 
@@ -67,6 +72,8 @@ class RunArguments(MetricArguments, StageArguments):
         super().__post_init__()
         check_count("latent_stages", self.latent_stages, 1)
         check_count("check_rows", self.check_rows)
+        if self.new_task and not self.start_from:
+            raise CycleCoTError("--new_task is for --start_from. Add that, or leave it out.")
         if self.num_train_thoughts is not None:
             check_count("num_train_thoughts", self.num_train_thoughts, 1)
 
@@ -85,7 +92,7 @@ GROUPS = {
 }
 
 
-@dataclass
+@dataclass(frozen=True)
 class Flags:
     run: RunArguments
     model: Any  # ModelArguments
@@ -96,9 +103,37 @@ class Flags:
     model_class: type[CycleCoTForCausalLM] = CycleCoTForCausalLM
     custom: dict[str, Any] = field(default_factory=dict)  # the settings that its config adds
 
+    def __post_init__(self) -> None:
+        """Refuse settings that do not go together."""
+        run, training, config = self.run, self.training, self.config()
+        method, device, wanted = config.traits, training.device, self.backbones.device_map
+        if method.training == "peft" and (training.shard_base or config.lm_reduction != "mean"):
+            raise CycleCoTError(
+                f"The method {run.method} takes neither --shard_base nor --lm_reduction sum. Leave it out."
+            )
+        if config.lora_alpha == 0:
+            raise CycleCoTError("With --lora_alpha 0 an adapter can change nothing. Raise it.")
+        if method.has("stages") and config.num_thoughts % run.latent_stages:
+            raise CycleCoTError(
+                f"{method.title} adds equally many thoughts in each stage. Make --latent_stages divide --num_thoughts."
+            )
+        if config.has_draft and run.num_train_thoughts not in (None, config.num_thoughts):
+            raise CycleCoTError("A draft fixes the number of thoughts. Leave --num_train_thoughts out.")
+        if run.reinforce_steps and config.adapts("base"):
+            raise CycleCoTError("Reinforcement leaves the base untouched, and this model adapts it. Leave one out.")
+        if run.reinforce_steps and training.world_size > 1:
+            raise CycleCoTError("Reinforcement runs in one process. Train first, and then use --start_from.")
+        if wanted in SPREAD and training.world_size > 1:
+            raise CycleCoTError("--device_map spreads the models of one process. With several, use --shard_base.")
+        if wanted not in (None, device.type, str(device), *SPREAD):
+            raise CycleCoTError(
+                f"Training runs on {device}, not on {wanted}. Choose with --use_cpu or CUDA_VISIBLE_DEVICES, "
+                "or spread the frozen models with --device_map auto."
+            )
+
     @cached_property
     def metric(self) -> Metric | None:
-        return self.run.load_metric()
+        return self.run.load_metric(self.backbones.trust_remote_code)
 
     def model_settings(self) -> dict[str, Any]:
         """The settings of the config that the method uses."""

@@ -12,11 +12,14 @@ from transformers import set_seed
 from ...configuration_cyclecot import CycleCoTConfig
 from ...model.backbones import LoadOptions
 from ...model.checkpoint import stored_config
+from ...model.errors import CycleCoTError
 from ...modeling_cyclecot import CycleCoTForCausalLM
-from ..data import Data, Example, load_data
+from ..data import Data, DataArguments, Example, load_data
 from ..data.arguments import template_options
+from ..data.task import MOST_NAMED, labels_of
 from ..evaluation.cautions import record_training
 from ..generation.loading import task_settings
+from ..scoring.labels import label_key
 from ..system.sharding import shard_base
 from ..training.callbacks import AtStart
 from ..training.methods import TRAININGS, Job
@@ -32,9 +35,21 @@ from .settings import Flags
 logger = logging.getLogger(__name__)
 
 
-def data_of_run(flags: Flags) -> Data:
-    start = flags.run.start_from
-    return load_data(flags.data, trained=task_settings(start) if start else None)
+def data_of_run(flags: Flags, args: DataArguments | None = None, quiet: bool = False) -> Data:
+    """Its own data, or what `args` names. A model forgets each label that it is not shown, so its own must have all."""
+    start, args = flags.run.start_from, args or flags.data
+    goes_on = start and not flags.run.new_task and args.dataset == flags.data.dataset
+    trained = task_settings(start) if goes_on else {}
+    data = load_data(args, trained=trained, quiet=quiet)
+    if known := trained.get("answer_labels"):
+        given = {label_key(label) for rows in data.training.splits.values() for label in labels_of(rows)}
+        if lacking := [label for label in known if label_key(label) not in given]:
+            more = f" and {len(lacking) - MOST_NAMED} more" if len(lacking) > MOST_NAMED else ""
+            raise CycleCoTError(
+                f"The model would forget the labels that these rows lack: {', '.join(lacking[:MOST_NAMED])}{more}. "
+                "Add rows of each, or pass --new_task if they no longer count."
+            )
+    return data
 
 
 def training_rows(flags: Flags, data: Data) -> tuple[list[Example], list[Example]]:

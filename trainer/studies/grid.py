@@ -5,8 +5,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from ...model.errors import CycleCoTError
+from ..runs.settings import Settings
 from .records import Records
-from .runs import OF_DATA, WITHOUT_EFFECT_ON_TRAINING, Run, Scoring, Settings, Task
+from .runs import OF_DATA, WITHOUT_EFFECT_ON_TRAINING, Run, Scoring, Task
 from .study_file import Arm, Study, Training
 
 UNTRAINED_CONTROLS = ("none", "zeros")  # on a frozen base, these are the same for every seed
@@ -108,7 +109,8 @@ class Grid:
             scorings += [
                 Scoring.of(dataset, step.training.own_test_set or dataset, "validation", "own", settings | limit)
             ]
-        return Task(run, tuple(scorings), study.alignment and arm.traits.has("reverse"))
+        has_reverse = arm.traits.has("reverse") and not settings.get("model_class")  # a subclass may have none
+        return Task(run, tuple(scorings), study.alignment and has_reverse)
 
     def likely_task(self, step: Step) -> Task:
         """The step's task, with a search that has not ended taken to choose its first values."""

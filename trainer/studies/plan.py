@@ -4,13 +4,13 @@ from collections.abc import Sequence
 from dataclasses import astuple
 
 from ...model.errors import CycleCoTError, OutOfReachError
-from ..data import Data, DataArguments, Example, load_data
+from ..data import Data, DataArguments, Example
 from ..evaluation.cautions import too_few_rows
-from ..evaluation.metrics import MetricArguments
 from ..evaluation.results import read_results
 from ..evaluation.runner import examples_to_score
 from ..runs.folder import RUN_FILE, settings_of
-from ..runs.stages import training_rows
+from ..runs.settings import Flags
+from ..runs.stages import data_of_run, training_rows
 from ..training.checkpoints import difference
 from .estimate import Estimator, duration
 from .grid import Grid, Step
@@ -40,10 +40,10 @@ class Plan:
         rest = "" if self.out_of_reach else rest
         return "\n".join([*lines, f"{len(self.steps) - len(left)} of {len(self.steps)} steps are done.{rest}"])
 
-    def _load(self, args: DataArguments) -> Data:
-        if (key := astuple(args)) not in self._data:
+    def _load(self, flags: Flags, args: DataArguments) -> Data:
+        if (key := (flags.run.start_from, flags.run.new_task, *astuple(args))) not in self._data:
             try:
-                self._data[key] = load_data(args)
+                self._data[key] = data_of_run(flags, args)
             except OutOfReachError as error:  # each try may take long
                 self._data[key] = error
         if isinstance(data := self._data[key], OutOfReachError):
@@ -65,25 +65,27 @@ class Plan:
     def _estimate(self, task: Task, searched: bool) -> float | None:
         run, records = task.run, self.grid.records
         record, flags, seconds = records.read(run), run.flags(records.workplace(run)), 0.0
-        self._refuse(run, difference(record.get("local_backbones", {}), local_backbones(run, flags)))
+        begun = records.workplace(run) / RUN_FILE
+        if begun.exists() or record.keys() & {"training", "scores"} or any(begun.parent.glob("scores/*")):
+            self._refuse(run, difference(record.get("local_backbones", {}), local_backbones(run, flags)))
         rows: list[Example] = []
         if run.is_trained:
-            data = self._load(flags.data)
+            data = self._load(flags, flags.data)
             rows, validation = training_rows(flags, data)
             if searched and flags.training.eval_strategy != "epoch":
                 raise CycleCoTError("A search compares the loss on the validation rows. Set eval_strategy to epoch.")
             settings = settings_of(flags, data.train_task, [rows, validation])
             self._refuse(run, difference(record.get("resolved", {}), resolved(settings, flags)))
-            if (begun := records.workplace(run) / RUN_FILE).exists():
+            if begun.exists():
                 self._refuse(run, difference(read_results(begun)["settings"], settings))
             has_weights = "training" in record and (records.workplace(run) / "config.json").exists()
             if not task.is_done(record) and not has_weights and self._is_new(run, "training"):
                 seconds += self._estimator.training(flags, rows, validation)
         for scoring in task.scorings:
-            data = self._load(scoring.data_arguments(run))
+            data = self._load(flags, scoring.data_arguments(run, flags))
             examples = examples_to_score(data, scoring.split, scoring.max_samples)
             self._cautions.update(filter(None, [too_few_rows(data, examples, scoring.split)]))
-            if metric := MetricArguments(**scoring.metric).load_metric():
+            if metric := scoring.load_metric(flags):
                 metric.try_on(examples[0])
             elif (data.task.kind, data.task.target_format) == ("text", "verbatim"):
                 self._cautions.add("Free replies seldom match word for word. --metric gives a measure of your own.")

@@ -28,7 +28,7 @@ class Records:
         def is_begun(name: str) -> bool:
             return (self.folder / "results" / f"{name}.json").exists() or (self.folder / "runs" / name).exists()
 
-        return next(filter(is_begun, (run.id, run.former_id)), run.id)
+        return next(filter(is_begun, (run.id, *run.former_ids)), run.id)
 
     def prepare(self) -> None:
         for name in ("results", "runs"):

@@ -6,8 +6,8 @@ import shutil
 import time
 from pathlib import Path
 
-from ..data import load_data
 from ..evaluation.results import RESULTS_FILE
+from ..runs.stages import data_of_run
 from ..system.storage import write_text
 from ..training.guards import DivergedError
 from .advice import advice, ranked
@@ -81,6 +81,7 @@ def keep_best(grid: Grid) -> Path | None:
         return None
     base = next((records.workplace(cell.runs[0]) for cell in order if not cell.is_trained), None)
     scoring = grid.likely_task(Step(best.arm, grid.study.trainings[0], grid.study.seeds[0])).scorings[0]
-    task = load_data(scoring.data_arguments(run), quiet=True).task
-    copy_best(records.workplace(run), base, folder, task, records.read(run))
+    flags = run.flags(records.workplace(run))
+    task = data_of_run(flags, scoring.data_arguments(run, flags), quiet=True).task
+    copy_best(records.workplace(run), base, folder, task, records.read(run), flags)
     return folder

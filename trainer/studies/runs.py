@@ -11,12 +11,13 @@ from typing import Any
 from ...model.methods import DEFAULT_METHOD, METHODS
 from ..data import DataArguments
 from ..data.own_data import BUILT_IN
+from ..evaluation.metrics import Metric, MetricArguments
 from ..generation.arguments import GenerationArguments
-from ..runs.recipes import flags_from, run_parser
-from ..runs.settings import RECIPE_FORMAT, Flags, unused_by
+from ..runs.own_code import code_digest
+from ..runs.recipes import flags_from
+from ..runs.resolving import implied_by_format_1
+from ..runs.settings import RECIPE_FORMAT, Flags, Settings, unused_by
 from ..system.names import short_name
-
-Settings = dict[str, Any]
 
 # These change no result beyond rounding, so they may differ between machines.
 OF_MACHINE = {
@@ -29,7 +30,6 @@ OF_GENERATION = {item.name for item in fields(GenerationArguments)}
 WITHOUT_EFFECT_ON_TRAINING = {*OF_MACHINE, *OF_GENERATION, "max_eval_samples", "check_rows"}
 OF_DATA = {item.name for item in fields(DataArguments)}
 OF_ANY_DATA = {"base_instruction", "assistant_instruction", "answer_kind", "system_prompt", "chat_template_kwargs"}
-# The others describe a user's own.
 OF_METRIC = {"metric", "metric_key"}
 OF_BASE = {"base_model", "base_revision", "dtype", "bf16", "fp16", "load_in_8bit", "load_in_4bit"}
 
@@ -70,19 +70,27 @@ class Run:
 
     @cached_property
     def id(self) -> str:
-        return _name([self.settings.get(name) for name in ("dataset", "method", "seed")], self.settings)
+        """Stored results of format 1 are named without their format, so a later format is always part of a name."""
+        version = self.settings.get("format_version", RECIPE_FORMAT)
+        return self._id(format_version=version if self.is_trained and version != 1 else None)
 
     @cached_property
-    def former_id(self) -> str:
-        """Its id from before a recipe spelled out the projector, which format 1 implies."""
-        implied = self.settings.get("projector") == "residual" and "format_version" not in self.settings
-        return Run(only(self.settings, self.settings.keys() - {"projector"}), {}).id if implied else self.id
+    def former_ids(self) -> list[str]:
+        """Those under which a study of format 1 stored this same run."""
+        if not self.is_trained or (self.settings.get("format_version") != 1 and implied_by_format_1(self.settings)):
+            return []
+        spelled = self.settings.get("projector")
+        projectors = [spelled, None] if spelled == "residual" else [spelled]
+        return [self._id(format_version=version, projector=one) for version in (None, 1) for one in projectors]
+
+    def _id(self, **changes: Any) -> str:
+        settings = only(self.settings | changes, {*self.settings, *changes})
+        return _name([settings.get(name) for name in ("dataset", "method", "seed")], settings)
 
     def flags(self, folder: Path) -> Flags:
         """Of the `cyclecot train` that makes it, in `folder`."""
         settings = self.settings | self.machine | {"output_dir": str(folder), "resume_from_checkpoint": "last"}
-        settings |= {} if self.is_trained else {"method": DEFAULT_METHOD, "format_version": RECIPE_FORMAT}
-        return flags_from(run_parser().checked({"format_version": 1} | settings, "the study"))
+        return flags_from(settings if self.is_trained else settings | {"method": DEFAULT_METHOD})
 
 
 @dataclass(frozen=True)
@@ -114,8 +122,23 @@ class Scoring:
             [self.split, self.max_samples, self.data, self.generation, *filter(None, [self.metric])],
         )
 
-    def data_arguments(self, run: Run) -> DataArguments:
-        return DataArguments(**self.data, **only(run.machine, OF_DATA))
+    @property
+    def metric_digest(self) -> str | None:
+        return code_digest(self.metric["metric"]) if "metric" in self.metric else None
+
+    def is_in(self, record: dict[str, Any]) -> bool:
+        """Whether the run's record holds it, as the metric's code would now give it."""
+        score, digest = record.get("scores", {}).get(self.id), self.metric_digest
+        return score is not None and score.get("metric_sha256", digest) == digest
+
+    def load_metric(self, flags: Flags) -> Metric | None:
+        return MetricArguments(**self.metric).load_metric(flags.backbones.trust_remote_code)
+
+    def data_arguments(self, run: Run, flags: Flags) -> DataArguments:
+        """On its training's own data, a run is scored with what it kept of the task of `start_from`."""
+        kept = only(vars(flags.data), {*OF_ANY_DATA, "target_format"})
+        goes_on = flags.run.start_from and self.data["dataset"] == flags.data.dataset
+        return DataArguments(**(kept if goes_on else {}) | self.data, **only(run.machine, OF_DATA))
 
     def generation_arguments(self, run: Run) -> GenerationArguments:
         return GenerationArguments(**self.generation, **only(run.machine, OF_GENERATION))
@@ -134,8 +157,7 @@ class Task:
         return [
             one
             for one in self.scorings
-            if one.id not in record.get("scores", {})
-            or (self.aligns(one) and one.id not in record.get("alignment", {}))
+            if not one.is_in(record) or (self.aligns(one) and one.id not in record.get("alignment", {}))
         ]
 
     def aligns(self, scoring: Scoring) -> bool:

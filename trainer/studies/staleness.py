@@ -11,14 +11,20 @@ from ..data import Data, Example
 from ..evaluation.runner import examples_digest
 from ..generation.arguments import GenerationArguments
 from ..runs.folder import length_of
-from ..runs.settings import Flags
+from ..runs.own_code import code_digest
+from ..runs.settings import Flags, Settings
 from ..scoring.scorer import SCORER_VERSION
 from ..training.checkpoints import difference
-from .runs import Run, Settings, publishable
+from .runs import Run, only, publishable
 
 logger = logging.getLogger(__name__)
 
 SAMPLED_BYTES, SAMPLES = 4096, 256
+# Configs, templates, tokenizers, code, and the modules of a sentence-transformers model.
+BESIDE_WEIGHTS = (
+    *("*config*.json", "*token*.json", "chat_template.*", "*/*.jinja", "vocab.*", "merges.txt", "*.model", "*.py"),
+    *("modules.json", "[0-9]_*/config.json"),
+)
 
 
 def resolved(settings: Settings, flags: Flags) -> Settings:
@@ -26,11 +32,11 @@ def resolved(settings: Settings, flags: Flags) -> Settings:
     return publishable(settings | length_of(flags))
 
 
-def local_backbones(run: Run, flags: Flags) -> dict[str, str]:
-    """A mark of the weights of each backbone that is a folder, from samples of its files: nothing is loaded."""
-    marks = {}
+def local_backbones(run: Run, flags: Flags) -> dict[str, str | None]:
+    """Marks of the local code and backbones that make a run. Weights are only sampled: nothing is loaded."""
+    marks = {f"{name}_code": code_digest(code) for name, code in only(run.settings, {"metric", "model_class"}).items()}
     for role in ("base", "assistant") if run.is_trained else ("base",):
-        name, digest = flags.model_settings().get(f"{role}_model"), hashlib.sha256()
+        name, weights = flags.model_settings().get(f"{role}_model"), hashlib.sha256()
         if name is None or not (folder := Path(name).expanduser()).is_dir():
             continue
         for path in sorted(path for kind in ("*.safetensors", "pytorch_model*.bin") for path in folder.glob(kind)):
@@ -38,8 +44,10 @@ def local_backbones(run: Run, flags: Flags) -> dict[str, str]:
             with open(path, "rb") as file:
                 for start in range(0, size, max(SAMPLED_BYTES, size // SAMPLES)):
                     file.seek(start)
-                    digest.update(file.read(SAMPLED_BYTES))
-        marks[f"{role}_fingerprint"] = digest.hexdigest()[:16]
+                    weights.update(file.read(SAMPLED_BYTES))
+        files = sorted({path for kind in BESIDE_WEIGHTS for path in folder.glob(kind)})
+        marks[f"{role}_fingerprint"] = weights.hexdigest()[:16]
+        marks[f"{role}_files"] = hashlib.sha256(b"".join(map(Path.read_bytes, files))).hexdigest()[:16]
     return marks
 
 

@@ -11,7 +11,8 @@ from ...model.errors import CycleCoTError
 from ...model.methods import METHODS, Method
 from ..data.own_data import BUILT_IN
 from ..evaluation.results import CONTROLS
-from ..runs.recipes import read_recipe, run_parser
+from ..runs.recipes import custom_settings, read_recipe, run_parser
+from ..runs.trust import check_trusted
 from ..system.flags import FlagParser
 from ..system.names import short_name
 from ..system.settings_file import read_settings
@@ -126,7 +127,11 @@ def read_study(name: str, flags: list[str], seeds: list[int] | None = None) -> S
         way_out = "Give --dataset, or list some." if missing[0] == "datasets" else "A study needs some."
         raise CycleCoTError(f"{name} lists no {missing[0]}. {way_out}")
     overrides = _allowed(given, "the command")
-    settings = _recipe(parser, file.get("config"), path) | _settings(parser, file.get("settings"), "settings")
+    recipe = _recipe(file.get("config"), path)
+    entries = file["methods"].values() if isinstance(file["methods"], dict) else ()
+    parts = [part for part in (recipe, file.get("settings"), *entries) if isinstance(part, dict)]
+    parser.custom = custom_settings(parts, overrides, "the study")
+    settings = _settings(parser, recipe, "the recipe") | _settings(parser, file.get("settings"), "settings")
     settings |= _settings(parser, {key: file[key] for key in file.keys() & {"format_version"}}, "the study")
     search = {
         setting: _distinct(
@@ -167,6 +172,9 @@ def read_study(name: str, flags: list[str], seeds: list[int] | None = None) -> S
         recommend=file.get("recommend", False),
     )
     _check(study)
+    tried = [{setting: value} for setting, values in search.items() for value in values]
+    for part in (settings, *tried, *(one.settings for one in arms.values()), *(one.settings for one in trainings)):
+        check_trusted(part, overrides, "the study")
     return study
 
 
@@ -197,14 +205,14 @@ def _check(study: Study) -> None:
         raise CycleCoTError(f"This study has about {runs:,} runs, and the limit is {MOST_RUNS:,}. Split it.")
 
 
-def _recipe(parser: FlagParser, name: Any, beside: Path) -> dict[str, Any]:
+def _recipe(name: Any, beside: Path) -> dict[str, Any]:
     if name is None:
         return {}
     near = beside.parent / _text(name, "config")
     recipe = read_recipe(near if near.is_file() else name)
     if "env" in recipe:
         raise CycleCoTError("A study does not read a recipe's env. Set those variables before you start it.")
-    return parser.checked({key: value for key, value in recipe.items() if key not in DECIDED}, "the recipe")
+    return {key: value for key, value in recipe.items() if key not in DECIDED}
 
 
 def _training(parser: FlagParser, entry: Any) -> Training:
@@ -251,7 +259,9 @@ def _arms(parser: FlagParser, name: str, entry: Any, earlier: dict[str, Arm]) ->
 
 
 def _settings(parser: FlagParser, given: Any, where: str) -> dict[str, Any]:
-    return parser.checked(_allowed(_mapping(given, where), where), where)
+    """An empty value is the default, which beats what a recipe or an earlier method sets."""
+    settings = parser.checked(_allowed(_mapping(given, where), where), where)
+    return {name: parser.defaults.get(name) if value is None else value for name, value in settings.items()}
 
 
 def _allowed(settings: dict[str, Any], where: str) -> dict[str, Any]:

@@ -7,16 +7,16 @@ from dataclasses import asdict
 from typing import Any
 
 from ...model.checkpoint import WEIGHTS
-from ..data import BENCHMARKS, Data, Example, load_data
+from ..data import BENCHMARKS, Data, Example
 from ..data.splits import question_key
 from ..evaluation.controls import Control
 from ..evaluation.folder import finished_lines
-from ..evaluation.metrics import MetricArguments
+from ..evaluation.metrics import Metric
 from ..evaluation.predictions import PREDICTIONS_FILE, read_predictions
 from ..evaluation.runner import encode_questions, evaluate_model, examples_to_score
 from ..generation.loading import LoadArguments, Reasoner, load_reasoner
 from ..runs.folder import RunFolder, settings_of
-from ..runs.stages import load_model, train_model, training_rows
+from ..runs.stages import data_of_run, load_model, train_model, training_rows
 from ..system.hardware import hardware_name
 from ..system.storage import lock_folder
 from ..training.checkpoints import checkpoints
@@ -37,12 +37,12 @@ def work(task: Task, records: Records) -> None:
     run, workplace = task.run, records.workplace(task.run)
     with lock_folder(workplace, "run"):
         flags, scorings = run.flags(workplace), task.missing(records.read(run))
-        tests = {one.id: load_data(one.data_arguments(run), quiet=True) for one in task.scorings}
+        tests = {one.id: data_of_run(flags, one.data_arguments(run, flags), quiet=True) for one in task.scorings}
         rows: list[Example] = []
         validation: list[Example] = []
-        local = local_backbones(run, flags) or None
+        records.update(run, local_backbones=local_backbones(run, flags) or None)
         if run.is_trained:
-            data = load_data(flags.data, quiet=True)
+            data = data_of_run(flags, quiet=True)
             rows, validation = training_rows(flags, data)
             folder = RunFolder(flags, settings_of(flags, data.train_task, [rows, validation]))
             reasoner = Reasoner(load_model(flags, data, folder))
@@ -57,19 +57,20 @@ def work(task: Task, records: Records) -> None:
                 records.update(run, training_seconds=seconds, hardware=hardware_name(reasoner.model.device))
             outcome = folder.finished or trained
             outdated = _of_another_model(records.read(run), outcome)
-            records.update(run, local_backbones=local, resolved=resolved(folder.settings, flags), **outcome, **outdated)
+            records.update(run, resolved=resolved(folder.settings, flags), **outcome, **outdated)
             scorings = list(task.scorings) if outdated else scorings
             for path in [*checkpoints(workplace), *folder.stages()]:
                 shutil.rmtree(path)
         else:
             loading = LoadArguments(**asdict(flags.backbones), revision=flags.model.base_revision)
             reasoner = load_reasoner(flags.model.base_model, loading)
-            records.update(run, local_backbones=local)
         for one in scorings:
             seen = [*rows, *validation] if one.split == "test" else rows
-            _score(reasoner, task, one, tests[one.id], Control(one.thoughts, rows), seen, records)
+            _score(
+                reasoner, task, one, tests[one.id], Control(one.thoughts, rows), one.load_metric(flags), seen, records
+            )
         own = task.scorings[0].id if task.scorings else None
-        complete_folder(workplace, own, tests[own].task if own else None, records.read(run))
+        complete_folder(workplace, own, tests[own].task if own else None, records.read(run), flags)
         records.update(run, error=None)
 
 
@@ -106,14 +107,14 @@ def _score(
     scoring: Scoring,
     data: Data,
     control: Control,
+    metric: Metric | None,
     seen: list[Example],
     records: Records,
 ) -> None:
     run, folder = task.run, records.workplace(task.run) / "scores" / scoring.id
-    examples = examples_to_score(data, scoring.split, scoring.max_samples)
+    examples, digest = examples_to_score(data, scoring.split, scoring.max_samples), scoring.metric_digest
     with reasoner.with_task(data):
-        options: dict[str, Any] = {"split": scoring.split, "max_samples": scoring.max_samples}
-        options["metric"] = MetricArguments(**scoring.metric).load_metric()
+        options: dict[str, Any] = {"split": scoring.split, "max_samples": scoring.max_samples, "metric": metric}
         results = evaluate_model(reasoner, data, scoring.generation_arguments(run), folder, **options, control=control)
         trained_on = set(map(question_key, seen))
         score = {name: results[name] for name in KEPT if name in results} | {
@@ -123,6 +124,7 @@ def _score(
             "hardware": hardware_name(reasoner.model.device),
         }
         if scoring.metric:
+            score["metric_sha256"] = digest
             score["scores"] = " ".join(f"{line['score']:.6g}" for line in finished_lines(folder / PREDICTIONS_FILE))
         score |= _families(data, scoring.split, examples)
         records.add(run, "scores", scoring.id, score)

@@ -44,6 +44,7 @@ class FlagParser(argparse.ArgumentParser):
         self.actions = {action.dest: action for action in reversed(taken)}  # of those, --x and not --no_x
         self.defaults = {name: action.default for name, action in self.actions.items()}
         self.mappings: set[str] = set()  # settings that may be a dict
+        self.custom: set[str] = set()  # settings that have no flag, and are taken as they are
         for action in taken:
             action.default = argparse.SUPPRESS
 
@@ -77,14 +78,17 @@ class FlagParser(argparse.ArgumentParser):
         return name in ("report_to", "optim_target_modules") or getattr(self.actions.get(name), "nargs", 0) == "+"
 
     def checked(self, settings: dict[str, Any], where: str) -> dict[str, Any]:
-        """The settings as their flags would have read them. None is the default."""
+        """The settings as their flags would have read them. None stands for one that is not given."""
         read = {}
         for name, value in settings.items():
+            if name in self.custom:
+                read[name] = _with_numbers(value)
+                continue
             if name not in self.actions:
                 hint = suggestion(str(name), self.actions)
                 raise CycleCoTError(f"{where[0].upper()}{where[1:]} has an unknown setting {name}. {hint}")
             try:
-                read[name] = self.defaults[name] if value is None else self._convert(self.actions[name], value)
+                read[name] = None if value is None else self._convert(self.actions[name], value)
             except (ValueError, TypeError, argparse.ArgumentTypeError):
                 choices = self.actions[name].choices
                 hint = f"Choose from: {', '.join(map(str, choices))}." if choices else "See --help."

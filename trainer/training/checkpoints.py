@@ -20,6 +20,10 @@ DIFFERENCES = {
     "base_commit": "another revision of the base (pin it with --base_revision)",
     "base_fingerprint": "other weights in the base's folder",
     "assistant_fingerprint": "other weights in the assistant's folder",
+    "base_files": "another config, template or tokenizer in the base's folder",
+    "assistant_files": "another config, template or tokenizer in the assistant's folder",
+    "metric_code": "other code in its --metric",
+    "model_class_code": "other code in its model_class",
 }
 STAGE_FOLDER = "stage-{}"  # in a run's folder: the checkpoints of an earlier stage
 REINFORCEMENT_FOLDER = "reinforcement"  # the same, of the stage that follows

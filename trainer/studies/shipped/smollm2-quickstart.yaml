@@ -1,4 +1,3 @@
-format_version: 2
 title: The quickstart in both precisions, SmolLM2 135M + 360M
 config: quickstart
 seeds: [0, 1, 2]

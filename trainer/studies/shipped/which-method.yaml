@@ -1,5 +1,4 @@
 # cyclecot study which-method --dataset FILE [--base_model ID --assistant_model ID]
-format_version: 2
 title: Which method to use
 notes: Every method has the same rows, epochs and learning rate, with no search.
 recommend: true

@@ -2,6 +2,7 @@
 
 import functools
 import os
+import re
 from contextlib import suppress
 from fnmatch import fnmatchcase
 from importlib.metadata import distribution
@@ -66,11 +67,16 @@ def licence_files(name: str, revision: str | None, declared: str | None, hub: di
         with suppress(ImportError):  # this package has the same licence
             if text := distribution("cyclecot").read_text("licenses/LICENSE"):
                 files["LICENSE-base"] = text.encode()
-    source = Path(name).name if is_local or os.path.isabs(name) else f"https://huggingface.co/{name}"
+    source = "a local folder" if is_local or os.path.isabs(name) else f"https://huggingface.co/{name}"
     notice = f"The tokenizer's files are a changed copy of those of {source}. Its licence: {declared or 'not stated'}."
     lines = [
         *filter(None, [NOTICES.get(declared or "")]),
         notice,
         files.get("NOTICE-base", b"").decode(errors="replace"),
     ]
-    return files | {"NOTICE-base": ("\n\n".join(lines).strip() + "\n").encode()}
+    return files | {"NOTICE-base": without_folder(("\n\n".join(lines).strip() + "\n").encode())}
+
+
+def without_folder(notice: bytes) -> bytes:
+    """An earlier release's notice names the folder of a local base."""
+    return re.sub(rb"(?<=a changed copy of those of )(?!https://).*(?=\. Its licence: )", b"a local folder", notice)

@@ -6,8 +6,10 @@ from pathlib import Path
 import numpy
 import pytest
 import safetensors.numpy
+from huggingface_hub import HfApi, ResolvedRevision
 from stand_in_hub import StandInHub
 
+COMMIT = "c" * 40
 CONFIG = {
     "model_type": "cyclecot",
     "base_model": "makers/large",
@@ -45,7 +47,13 @@ def model_folder(folder: Path, weights: bytes = b"weights", **config) -> Path:
 
 
 @pytest.fixture
-def hub(tmp_path):
+def hub(tmp_path, monkeypatch):
     """A stand-in Hub that this process uses, signed in with a token that can write."""
+    monkeypatch.setattr("cyclecot.trainer.publishing.hub.WAITS", (0, 0))
     with StandInHub(tmp_path / "hub") as hub, hub.as_default(tmp_path / "cache"):
         yield hub
+
+
+def pretend_commit(monkeypatch) -> None:
+    """Every dataset on the Hub is at `COMMIT`."""
+    monkeypatch.setattr(HfApi, "resolve_revision", lambda *_, **__: ResolvedRevision(resolved=COMMIT))

@@ -72,6 +72,8 @@ class StandInHub:
         (self.root / "blobs").mkdir(parents=True, exist_ok=True)
         self.refused_namespaces = {"refused"}
         self.fail_commits = self.lose_replies = self.is_busy = False
+        self.faults: dict[str, list[int]] = {}  # by route: statuses to answer first, with a proxy's page of HTML
+        self.sent_in_the_clear: list[bytes] = []  # every request's body, without a commit's encoded files
         self.requests: list[tuple[str, str]] = []  # (method, path), oldest first
         self._index = self.root / "repos.json"
         stored = json.loads(self._index.read_text()) if self._index.exists() else {}
@@ -198,6 +200,10 @@ class Handler(BaseHTTPRequestHandler):
         self.body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
         self.token = self.headers.get("Authorization", "").removeprefix("Bearer ")
         status, headers, self.extra = 200, {}, {}
+        self.hub.sent_in_the_clear.append(re.sub(rb'"(content|sample)": ?"[\w+/=]*"', b"", self.body))
+        if waiting := next((left for route, left in self.hub.faults.items() if route in self.path and left), None):
+            self.send_error(waiting.pop(0))
+            return
         try:
             with self.hub._lock:
                 if self.hub.is_busy:

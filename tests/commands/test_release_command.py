@@ -12,6 +12,7 @@ from hub_fixtures import model_folder, weights_file
 from cyclecot import CycleCoTError
 from cyclecot.trainer.cli import main
 from cyclecot.trainer.commands.release import USUAL
+from cyclecot.trainer.publishing.card import write_card
 
 hub = hub_fixtures.hub
 TWO = ("--benchmarks", "gsm8k", "asdiv_aug")
@@ -30,7 +31,7 @@ def train(monkeypatch):
         Path(args.output_dir, "checkpoint-1").mkdir(parents=True, exist_ok=True)
         if args.dataset in state.faults:
             raise state.faults.pop(args.dataset)
-        model_folder(Path(args.output_dir), args.dataset.encode())
+        write_card(model_folder(Path(args.output_dir), args.dataset.encode()), own_data=False)
 
     monkeypatch.setitem(sys.modules, "cyclecot.trainer.commands.train", SimpleNamespace(main=train))
     return state

@@ -15,9 +15,11 @@ from benchmark_rows import (
     lines,
     write_files,
 )
+from hub_fixtures import COMMIT, pretend_commit
 
 from cyclecot import CycleCoTError
 from cyclecot.trainer.data import BENCHMARKS, DataArguments, load_data
+from cyclecot.trainer.publishing.allowed import public_notes
 
 DATA_DIR = Path(__file__).parents[3] / "shared" / "data"
 real = pytest.mark.skipif(not DATA_DIR.is_dir(), reason="the benchmarks' files are not beside the checkout")
@@ -41,10 +43,12 @@ def folder(tmp_path, monkeypatch):
     """The files above in a folder, and the same rows on a stand-in for the Hub."""
     write_files(tmp_path)
 
-    def load_dataset(*key):
+    def load_dataset(*key, revision):
+        assert revision == COMMIT
         return {split: datasets.Dataset.from_list(rows) for split, rows in HUB[key].items()}
 
     monkeypatch.setattr(datasets, "load_dataset", load_dataset)
+    pretend_commit(monkeypatch)
     return tmp_path
 
 
@@ -55,6 +59,7 @@ def test_the_hub_and_the_files_give_the_same_examples(folder, name):
         assert hub.split(split) == files.split(split)
     assert {example.target for example in hub.split("train")} == {TARGETS[name]}
     assert any("not the published" in note for note in hub.notes)
+    assert f"{hub.task.hub_id} was read at the commit {COMMIT}." in public_notes(hub.notes)
     assert (hub.task.card, hub.describe()["source"]) == (name, hub.task.hub_id)
     assert str(folder) not in json.dumps([files.describe(), files.notes])
 

@@ -5,6 +5,7 @@ import re
 
 import datasets
 import pytest
+from hub_fixtures import COMMIT, pretend_commit
 
 from cyclecot import CycleCoTError
 from cyclecot.trainer.data import BENCHMARKS, DataArguments, load_data
@@ -293,8 +294,8 @@ def test_hub_dataset_with_class_labels_and_an_unlabelled_test_split(monkeypatch)
         {"question": datasets.Value("string"), "label": datasets.ClassLabel(names=["no", "yes"])}
     )
 
-    def load_dataset(name, config):
-        if (name, config) != ("me/facts", "easy"):
+    def load_dataset(name, config, revision):
+        if (name, config, revision) != ("me/facts", "easy", COMMIT):
             raise FileNotFoundError("No such config")
         labels = {"train": [1, 0], "test": [-1, -1]}
         return {
@@ -302,6 +303,7 @@ def test_hub_dataset_with_class_labels_and_an_unlabelled_test_split(monkeypatch)
         }
 
     monkeypatch.setattr(datasets, "load_dataset", load_dataset)
+    pretend_commit(monkeypatch)
     assert read("me/facts", dataset_config="easy", dataset_split="train") == ("yes_no", ["yes", "no"])
     with pytest.raises(CycleCoTError, match=r"me/facts, split test, row 1: .*missing.*--dataset_split"):
         read("me/facts", dataset_config="easy")

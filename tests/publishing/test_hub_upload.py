@@ -9,7 +9,7 @@ from stand_in_hub import StandInHub
 from cyclecot import CycleCoTError
 from cyclecot.trainer.cli import main
 from cyclecot.trainer.publishing.card import write_card
-from cyclecot.trainer.publishing.hub import check_repository, is_uploaded, upload
+from cyclecot.trainer.publishing.hub import Repository
 
 hub = hub_fixtures.hub
 MODEL_FILES = {"README.md", "config.json", "model.safetensors", "modeling_cyclecot.py", "tokenizer_config.json"}
@@ -24,15 +24,15 @@ def folder(tmp_path):
 
 
 def test_a_bare_name_goes_to_the_users_account(hub):
-    assert check_repository("x", private=True) == "me/x"
+    assert Repository("x", private=True).check(own_data=False) == "me/x"
     assert hub.repos["me/x"].private
-    assert check_repository("me/x") == "me/x"  # an empty repository may be checked again
+    assert Repository("me/x").check(own_data=False) == "me/x"  # an empty repository may be checked again
 
 
 def test_a_missing_token_is_found_without_a_request(hub, monkeypatch):
     monkeypatch.delenv("HF_TOKEN")
     with pytest.raises(CycleCoTError, match="hf auth login"):
-        check_repository("me/x")
+        Repository("me/x").check(own_data=False)
     assert hub.requests == []
 
 
@@ -52,40 +52,40 @@ def test_a_token_that_cannot_write_is_refused_and_never_shown(hub, tmp_path, exi
         (tmp_path / "empty").mkdir()
         hub.add_repo(repo_id, tmp_path / "empty")
     with pytest.raises(CycleCoTError, match=message) as caught:
-        check_repository(repo_id, token)
+        Repository(repo_id, token).check(own_data=False)
     assert token not in str(caught.value) and "Secret" not in str(caught.value)
 
 
 @pytest.mark.parametrize("repo_id", ["", "a/b/c", "me/two words", "me/", "https://huggingface.co/me/x"])
 def test_a_malformed_id_is_refused(hub, repo_id):
     with pytest.raises(CycleCoTError, match="not a repository id"):
-        check_repository(repo_id)
+        Repository(repo_id).check(own_data=False)
 
 
 def test_a_public_repository_is_refused_when_a_private_one_is_asked_for(hub, folder):
-    check_repository("me/x")
+    Repository("me/x").check(own_data=False)
     with pytest.raises(CycleCoTError, match="is public"):
-        upload(folder, "me/x", private=True)
+        Repository("me/x", private=True).upload(folder)
     assert set(hub.files("me/x")) == {".gitattributes"}
 
 
 def test_offline_mode_is_named(hub, monkeypatch):
     monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
     with pytest.raises(CycleCoTError, match="Unset HF_HUB_OFFLINE"):
-        check_repository("me/x")
+        Repository("me/x").check(own_data=False)
 
 
 def test_a_hub_that_is_down_is_named(hub):
     hub.__exit__()
     with pytest.raises(CycleCoTError, match="cannot be reached"):
-        check_repository("me/x")
+        Repository("me/x").check(own_data=False)
 
 
 def test_one_commit_holds_the_model_and_nothing_private(hub, folder):
     model_folder(folder / "checkpoint-3")
     for name in ("training_args.bin", "optimizer.pt", "predictions.jsonl", "notes.py", ".env"):
         (folder / name).write_text("{}")
-    assert upload(folder, "x") == f"{hub.url}/me/x"
+    assert Repository("x").upload(folder) == f"{hub.url}/me/x"
     assert set(hub.files("me/x")) == MODEL_FILES | {".gitattributes"}
     assert hub.files("me/x")["model.safetensors"] == weights_file(b"weights")
     assert len(hub.repos["me/x"].commits) == 2  # the Hub's first, and ours
@@ -94,7 +94,7 @@ def test_one_commit_holds_the_model_and_nothing_private(hub, folder):
 def test_the_card_names_the_repository_that_it_is_pushed_to(hub, folder):
     card = folder / "README.md"
     card.write_text(card.read_text() + "\nAn edit by hand.\n")
-    upload(folder, "other-name", revision="v2")
+    Repository("other-name", revision="v2").upload(folder)
     pushed = hub.files("me/other-name", "v2")["README.md"].decode()
     assert pushed.count('.from_pretrained("me/other-name", revision="v2", trust_remote_code=True)') == 2
     assert "first-name" not in pushed and pushed.endswith("An edit by hand.\n")
@@ -105,21 +105,21 @@ def test_a_model_is_replaced_only_on_request_and_then_wholly(hub, folder, tmp_pa
     old = model_folder(tmp_path / "old", b"old weights")
     for name in ("results.json", "vocab.json", "LICENSE"):
         (old / name).write_text("{}")
-    hub.add_repo("me/x", old)
+    hub.add_repo("me/x", old, private=True)
     assert main(["push", str(folder), "--hub_model_id", "me/x"]) == 2
     assert "--overwrite" in capsys.readouterr().err
-    assert is_uploaded(old, "me/x") and not is_uploaded(folder, "me/x")
+    assert Repository("me/x").holds(old) and not Repository("me/x").holds(folder)
 
     assert main(["push", str(folder), "--hub_model_id", "me/x", "--overwrite"]) == 0
     assert set(hub.files("me/x")) == MODEL_FILES | {"LICENSE"}
-    assert is_uploaded(folder, "me/x")
+    assert Repository("me/x").holds(folder)
 
 
 def test_a_new_branch_replaces_nothing_but_a_commit_is_no_branch(hub, folder):
     commit = hub.add_repo("me/x", folder)
-    assert check_repository("me/x", revision="v2") == "me/x"
+    assert Repository("me/x", revision="v2").check(own_data=False) == "me/x"
     with pytest.raises(CycleCoTError, match="a branch's name"):
-        check_repository("me/x", revision=commit, overwrite=True)
+        Repository("me/x", revision=commit).check(own_data=False, overwrite=True)
 
 
 @pytest.mark.parametrize("occupied", [False, True])
@@ -128,7 +128,7 @@ def test_a_failed_upload_prints_a_command_that_works(hub, folder, tmp_path, occu
         hub.add_repo("me/x", model_folder(tmp_path / "old", b"old weights"), private=True)
     hub.fail_commits = True
     with pytest.raises(CycleCoTError, match="still on disk") as caught:
-        upload(folder, "x", token=hub.token, private=True, revision="v2")
+        Repository("x", token=hub.token, private=True, revision="v2").upload(folder)
     assert hub.token not in str(caught.value)
 
     hub.fail_commits = False
@@ -143,7 +143,7 @@ def test_a_failed_upload_prints_a_command_that_works(hub, folder, tmp_path, occu
 def test_a_card_that_the_hub_rejects_is_a_failed_upload(hub, folder):
     (folder / "README.md").write_text("---\nbase_model: /a/folder\n---\n")
     with pytest.raises(CycleCoTError, match=r"(?s)Invalid metadata.*cyclecot push"):
-        upload(folder, "me/x")
+        Repository("me/x").upload(folder)
 
 
 @pytest.mark.parametrize(
@@ -151,7 +151,7 @@ def test_a_card_that_the_hub_rejects_is_a_failed_upload(hub, folder):
     [
         (lambda folder: folder.rename(folder.with_name("gone")), "There is no folder"),
         (lambda folder: (folder / "model.safetensors").unlink(), "has no model.safetensors"),
-        (lambda folder: (folder / "config.json").write_text("[1"), "not a CycleCoT config"),
+        (lambda folder: (folder / "config.json").write_text("{}"), "not a CycleCoT config"),
     ],
 )
 def test_a_folder_without_a_model_creates_no_repository(hub, folder, damage, message, capsys):
@@ -165,3 +165,22 @@ def test_a_local_backbone_is_warned_of(hub, tmp_path, capsys):
     folder = model_folder(tmp_path / "run", base_model="/home/someone/base")
     assert main(["push", str(folder), "--hub_model_id", "me/x"]) == 0
     assert "local folder as the base" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("route", ["/repos/create", "/auth-check", "/validate-yaml", "/preupload/", "/commit/"])
+def test_a_503_does_not_end_an_upload(hub, folder, route):
+    hub.faults[route] = [503, 503]
+    assert main(["push", str(folder), "--hub_model_id", "me/x"]) == 0
+    assert hub.faults[route] == [] and len(hub.repos["me/x"].commits) == 2
+
+
+def test_a_reply_that_is_not_json_is_explained(hub, folder):
+    hub.faults["/validate-yaml"] = [502] * 3
+    with pytest.raises(CycleCoTError, match=r"(?s)reply is not JSON.*cyclecot push"):
+        Repository("me/x").upload(folder)
+
+
+def test_a_card_that_the_hub_rejects_stops_train_before_it_starts(hub, command, tmp_path, capsys):
+    hub.faults["/validate-yaml"] = [400]
+    assert main(["train", *command(tmp_path / "out", "--push_to_hub")]) == 2
+    assert "Invalid metadata" in capsys.readouterr().err and hub.repos == {} and not (tmp_path / "out").exists()

@@ -8,8 +8,7 @@ from huggingface_hub import ModelCard
 from markdown_it import MarkdownIt
 
 from cyclecot.trainer.data import BENCHMARKS, word_problems
-from cyclecot.trainer.publishing.card import write_card
-from cyclecot.trainer.publishing.hub import point_at
+from cyclecot.trainer.publishing.card import point_at, write_card
 
 GSM8K = BENCHMARKS["gsm8k"].task
 TASKS = {name: benchmark.task for name, benchmark in BENCHMARKS.items()}
@@ -65,8 +64,9 @@ def test_a_card_without_results_claims_none(card_of, name):
 
 
 def test_the_card_shows_the_run(card_of):
+    part = "AQuA's training set is partial: 20 of the published 97,467 rows."
     training = {"learning_rate": 2e-5, "train_rows": 256, "best validation loss": 1.234567}
-    card = card_of(training=training, results=results(notes=["A part."]), baseline=results(0.125), notes=["A part."])
+    card = card_of(training=training, results=results(notes=[part]), baseline=results(0.125), notes=[part])
     for line in (
         f"| base | [makers/large](https://huggingface.co/makers/large) | {'a' * 40} | llama3.1 |",
         f"| assistant | [makers/small](https://huggingface.co/makers/small) | {'b' * 40} | not stated |",
@@ -75,7 +75,7 @@ def test_the_card_shows_the_run(card_of):
         "| lambda_align | 0.15 |",
         "| learning_rate | 2e-05 |",
         "| best validation loss | 1.235 |",
-        "- A part.",
+        f"- {part}",
         "Solve it.",
     ):
         assert card.text.splitlines().count(line) == 1, line
@@ -116,9 +116,9 @@ def test_text_and_metadata_say_which_rows_were_scored(card_of, task, n, limit, w
 
 
 def test_a_file_named_like_a_benchmark_is_not_that_benchmark(card_of):
-    task = replace(GSM8K, title="gsm8k.csv", card="own_data", hub_id=None, hub_config=None)
+    task = replace(GSM8K, name="own_gsm8k", title="gsm8k.csv", card="own_data", hub_id=None, hub_config=None)
     card = card_of(task=task, results=results(data={"source": "gsm8k.csv"}))
-    assert "64 test rows of gsm8k.csv" in card.text and "openai" not in card.content
+    assert "64 test rows of its author's data" in card.text and "openai" not in card.content
 
 
 def test_a_vote_is_not_shown_as_one_answer(card_of):
@@ -138,21 +138,22 @@ def test_a_score_on_another_set_is_not_credited_to_the_training_set(card_of):
     assert (card.data.datasets, card.data.eval_results[0].dataset_type) == (["openai/gsm8k"], "deepmind/aqua_rat")
 
 
-def test_a_local_backbone_shows_only_its_last_part(card_of):
+def test_a_local_backbone_is_not_named(card_of):
     config = {"base_model": "/home/someone/models/tuned", "base_revision": None}
     card = card_of(config, results=results(), training={"dataset": "/home/someone/rows.csv"})
     assert "someone" not in card.content
-    assert "| base | tuned (a local folder) | not pinned |" in card.text
+    assert "| base | a local folder | not pinned |" in card.text and "tuned" not in card.content
     assert card.data.base_model == ["makers/small"]
     assert card_of(config | {"assistant_model": "C:\\Users\\someone\\small"}).data.base_model is None
 
 
 @pytest.mark.parametrize("text", AWKWARD)
-def test_users_text_stays_text(card_of, text):
+def test_users_text_stays_text(card_of, text, monkeypatch):
     def write(text):
         task = replace(GSM8K, name="own", title=text)
+        monkeypatch.setitem(BENCHMARKS, "own", replace(BENCHMARKS["gsm8k"], task=task))
         config = {"base_instruction": text, "base_license": text}
-        return card_of(config, task=task, results=results(task="own"), training={text: text}, notes=[text])
+        return card_of(config, task=task, results=results(task="own"), training={text: 1}, notes=[text])
 
     def shape(card):
         return [(token.type, [child.type for child in token.children or []]) for token in rendered(card)]
@@ -162,7 +163,7 @@ def test_users_text_stays_text(card_of, text):
     assert card.data.to_dict().keys() == plain.data.to_dict().keys()
     flat = " ".join(text.split())
     shown = ["".join(child.content for child in token.children) for token in rendered(card) if token.children]
-    assert shown.count(flat) == 4  # the licence, the note, and a setting's name and value
+    assert shown.count(flat) == 2  # the licence, and a setting's name
     assert card.data.eval_results[0].dataset_name.startswith(flat)
     moved = ModelCard(point_at(card.content, "me/y"))
     assert text + "\n" in [token.content for token in rendered(moved) if token.type == "fence"]

@@ -4,7 +4,6 @@ import contextlib
 import json
 import os
 import re
-import shlex
 import shutil
 import subprocess
 import sys
@@ -149,10 +148,9 @@ def test_a_folder_is_checked_before_it_leaves(hub, finished, tmp_path, capsys, n
 def test_a_push_writes_no_file_and_its_retry_succeeds_after_a_lost_reply(hub, finished, tmp_path, capsys):
     hub.lose_replies = True
     with states_left_by_a_kill(finished, tmp_path / "states") as states:
-        assert main(["push", str(finished), "--hub_model_id", "me/x"]) == 2
+        assert main(["push", str(finished), "--hub_model_id", "me/x"]) == 0
     assert len(states) <= 1 and "results.json" in hub.files("me/x")
-    hub.lose_replies = False
-    assert main(shlex.split(capsys.readouterr().err.splitlines()[-1])[1:]) == 0
+    assert len(hub.repos["me/x"].commits) == 2
 
 
 @pytest.mark.skipif(not Path("/dev/full").exists(), reason="there is no device that is always full")

@@ -59,7 +59,7 @@ def test_a_moved_export_loads_offline_with_the_same_logits_and_carries_the_licen
     assert done.returncode == 0, done.stderr
     torch.testing.assert_close(torch.tensor(json.loads(done.stdout)), expected)
     assert (moved / "base" / "LICENSE.txt").read_text() == "The terms." and not list(moved.rglob("*.bin"))
-    assert "| base | llama | not pinned | llama3.1 | base/LICENSE.txt |" in (moved / "README.md").read_text()
+    assert "| base | a local folder | not pinned | llama3.1 | base/LICENSE.txt |" in (moved / "README.md").read_text()
     assert not [path for path in moved.rglob("*.*") if str(tmp_path).encode() in path.read_bytes()]
 
 
@@ -117,7 +117,8 @@ def test_inference_only_has_no_reverse_projector_and_can_be_served(checkpoint, b
     with pytest.raises(CycleCoTError, match="no reverse projector"):
         CycleCoTTrainer(CycleCoTForCausalLM.from_pretrained(tmp_path))
     with StandInVLLM(backbones["llama"]) as server:
-        assert len({CycleCoTClient(one, server.url).generate("Why?", 4) for one in (tmp_path, checkpoint)}) == 1
+        clients = (CycleCoTClient(one, server.url, served_model=server.name) for one in (tmp_path, checkpoint))
+        assert len({client.generate("Why?", 4) for client in clients}) == 1
 
 
 def test_static_is_the_mean_control_without_an_assistant(checkpoint, tmp_path, capsys):

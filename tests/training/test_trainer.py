@@ -216,8 +216,9 @@ def test_push_to_hub_uploads_our_card_and_no_pickle(make_model, tmp_path):
         assert "model.safetensors" not in hub.files("me/mine")
         trainer.push_to_hub("End of training")
         assert not [name for name in hub.files("me/mine") if name.endswith((".bin", ".pt", ".pth"))]
-        assert b"Not measured" in hub.files("me/mine")["README.md"]
-        assert torch.equal(weights(CycleCoTForCausalLM.from_pretrained("me/mine")), weights(trainer.model))
+        assert b"Not measured" in hub.files("me/mine")["README.md"] and hub.repos["me/mine"].private
+        copies = {name: getattr(trainer.model.config, name) for name in ("base_model", "assistant_model")}
+        assert torch.equal(weights(CycleCoTForCausalLM.from_pretrained("me/mine", **copies)), weights(trainer.model))
 
 
 @pytest.mark.parametrize(

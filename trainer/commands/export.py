@@ -1,6 +1,5 @@
 """Write a model as one folder with its frozen models inside, which loads with no network and no cache."""
 
-import shutil
 from pathlib import Path
 from typing import Any
 
@@ -9,16 +8,18 @@ from ...model.errors import CycleCoTError
 from ...model.private import optional_file
 from ...modeling_cyclecot import CycleCoTForCausalLM
 from ..data import DataArguments
+from ..data.own_data import BUILT_IN
 from ..evaluation.controls import data_of
 from ..evaluation.intervals import shown_difference
 from ..generation.arguments import GenerationArguments
 from ..generation.loading import LoadArguments, load_reasoner, pinned_config, task_settings
-from ..serving.export import write_export
+from ..publishing.allowed import OWN_TITLE
+from ..publishing.card import public_card
+from ..serving.export import remove_origins, write_export
 from ..serving.merging import check_mergeable, write_merged
 from ..serving.static import make_static
 from ..system.flags import FlagParser, fill
-from ..system.names import short_name
-from ..system.storage import folder_aside, lock_folder
+from ..system.storage import folder_aside, lock_folder, write_text
 
 
 def main(argv: list[str]) -> None:
@@ -36,11 +37,8 @@ def main(argv: list[str]) -> None:
     for arguments in (GenerationArguments, DataArguments):
         parser.add_dataclass(arguments)
     flags = parser.parse(argv)
-    out, loading, generation = (
-        flags.out.expanduser().resolve(),
-        fill(LoadArguments, flags),
-        fill(GenerationArguments, flags),
-    )
+    out = flags.out.expanduser().resolve()
+    loading, generation = fill(LoadArguments, flags), fill(GenerationArguments, flags)
     if out.exists() and (not out.is_dir() or any(out.iterdir())):
         raise CycleCoTError(f"{out} already exists. Name a new or empty folder.")
     if out.is_mount():
@@ -57,7 +55,7 @@ def main(argv: list[str]) -> None:
     if flags.static:
         data, split = data_of(reasoner, flags), flags.split or "test"
         comparison = make_static(reasoner, data, generation, split=split, max_samples=flags.max_eval_samples)
-        cost = _cost(comparison, f"{split} rows of {short_name(data.task.title)}")
+        cost = _cost(comparison, f"{split} rows of {data.task.title if data.task.name in BUILT_IN else OWN_TITLE}")
     if flags.inference_only and model.reverse_projector is not None:
         model.config.inference_only, model.reverse_projector = True, None
 
@@ -65,16 +63,18 @@ def main(argv: list[str]) -> None:
     stored |= {} if loading.dtype == "auto" else {"dtype": loading.dtype}
     out.parent.mkdir(parents=True, exist_ok=True)
     with lock_folder(out, "export"), folder_aside(out) as aside:
+        folder = aside / "all"
         if flags.merge:
-            write_merged(model, as_dtype(stored.get("dtype")) or model.dtype, Path(aside, "all"))
+            write_merged(model, as_dtype(stored.get("dtype")) or model.dtype, folder)
         else:
-            write_export(model, stored, Path(aside, "all"), cost)
-        card = "MODEL_CARD.md" if stored.get("bundled") else "README.md"
-        if found := optional_file(source, card, revision=revision):
-            shutil.copyfile(found, Path(aside, "all", "MODEL_CARD.md"))
-        Path(aside, "all").replace(out)
+            write_export(model, stored, folder, cost)
+        remove_origins(folder)
+        if card := optional_file(source, "MODEL_CARD.md" if stored.get("bundled") else "README.md", revision=revision):
+            optional_file(source, "results.json", revision=revision)  # fetched beside it, for a card that is made again
+            write_text(folder / "MODEL_CARD.md", public_card(Path(card)))
+        folder.replace(out)
     size = sum(path.stat().st_size for path in out.rglob("*") if path.is_file())
-    print(f"{cost}\n" * bool(cost) + f"Exported to {flags.out}: {size / 1e6:,.0f} MB.")
+    print(f"{cost}\nExported to {flags.out}: {size / 1e6:,.0f} MB.".strip())
 
 
 def _cost(comparison: dict[str, Any], rows: str) -> str:

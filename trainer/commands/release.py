@@ -7,14 +7,15 @@ import argparse
 import gc
 import json
 import logging
-import shlex
 from pathlib import Path
 
 from ...model.errors import CycleCoTError
 from ..data import BENCHMARKS
-from ..publishing.hub import check_empty, check_repository, is_uploaded, upload
+from ..publishing.hub import Repository
 from ..system.flags import FlagParser
+from ..system.shell import command_line
 from ..system.storage import write_json
+from .push import add_hub_flags
 
 logger = logging.getLogger(__name__)
 
@@ -32,28 +33,23 @@ def main(argv: list[str]) -> None:
     args, flags = _parse(argv)
     folders = {name: args.output_dir / name for name in args.benchmarks}
     prefix = f"{args.hub_namespace}/" if args.hub_namespace else ""
-    repos = {name: f"{prefix}cyclecot-{name.replace('_', '-')}" for name in folders}
-    finished = {name for name, folder in folders.items() if _is_finished(folder, flags)}
-    hub = {"token": args.hub_token, "revision": args.hub_revision}
-    uploaded = set()
+    hub = args.hub_token, args.hub_private_repo, args.hub_revision
+    repos = {name: Repository(f"{prefix}cyclecot-{name.replace('_', '-')}", *hub) for name in folders}
+    finished = {name: folder for name, folder in folders.items() if _is_finished(folder, flags)}
     for name in folders if args.push_to_hub else ():
-        repos[name] = check_repository(repos[name], private=args.hub_private_repo, overwrite=True, **hub)
-        if name in finished and is_uploaded(folders[name], repos[name], **hub):
-            uploaded.add(name)
-        elif not args.overwrite:
-            check_empty(repos[name], **hub)
+        repos[name].check("--start_from" in _by_flag(flags), args.overwrite, finished.get(name))
 
     outcomes, failed = {}, []
     for number, (name, folder) in enumerate(folders.items(), 1):
         logger.info("Benchmark %d of %d: %s", number, len(folders), name)
         try:
             if name not in finished:
-                _train(name, folder, repos[name], flags, args.hub_token)
+                _train(name, folder, repos[name].id, flags, args.hub_token)
             outcomes[name] = f"in {folder}"
-            if name in uploaded and not args.overwrite:
-                outcomes[name] += f", already at {repos[name]}"
+            if args.push_to_hub and not args.overwrite and repos[name].holds(folder):
+                outcomes[name] += f", already at {repos[name].id}"
             elif args.push_to_hub:
-                outcomes[name] += f", pushed to {upload(folder, repos[name], private=args.hub_private_repo, **hub)}"
+                outcomes[name] += f", pushed to {repos[name].upload(folder)}"
         except Exception as error:  # also a lack of memory: the next benchmark's rows may be shorter
             cause = str(error) if isinstance(error, CycleCoTError | OSError) else f"{type(error).__name__}: {error}"
             logger.error("%s failed. %s", name, cause)
@@ -75,20 +71,11 @@ def _parse(argv: list[str]) -> tuple[argparse.Namespace, list[str]]:
     parser = FlagParser("release", __doc__)
     add = parser.add_argument
     add("--output_dir", required=True, type=Path, help="Gets one folder for each benchmark.")
-    add(
-        "--benchmarks",
-        nargs="+",
-        choices=BENCHMARKS,
-        default=USUAL,
-        metavar="NAME",
-        help="Default: the paper's and svamp.",
-    )
+    add("--benchmarks", nargs="+", choices=BENCHMARKS, default=USUAL, help="Default: the paper's and svamp.")
     add("--push_to_hub", action="store_true", help="Upload each model as NAMESPACE/cyclecot-BENCHMARK.")
     add("--hub_namespace", metavar="NAMESPACE", help="A user or an organisation. Default: your account.")
-    add("--hub_private_repo", action="store_true", default=None, help="Keep the repositories private.")
-    add("--hub_revision", metavar="BRANCH", help="Push to this branch instead of main.")
     add("--hub_token", help="Default: HF_TOKEN, or the token of `hf auth login`.")
-    add("--overwrite", action="store_true", help="Replace other models in the repositories. Folders are kept.")
+    add_hub_flags(parser)
     args, flags = parser.parse_known_args([_with_underscores(word) for word in argv])
     for flag in (word.partition("=")[0] for word in flags):
         if flag in REFUSED:
@@ -111,7 +98,7 @@ def _is_finished(folder: Path, flags: list[str]) -> bool:
         raise CycleCoTError(f"{folder / FINISHED_FILE} is damaged. Delete it, and that run is resumed.") from None
     if _by_flag(before) != _by_flag(flags):
         raise CycleCoTError(
-            f"{folder} was trained with other flags ({shlex.join(before) or 'none'}). "
+            f"{folder} was trained with other flags ({command_line(*before) or 'none'}). "
             "Give those, leave it out with --benchmarks, or choose another --output_dir."
         )
     return True
@@ -131,7 +118,7 @@ def _by_flag(words: list[str]) -> dict[str, list[str]]:
 
 
 def _train(name: str, folder: Path, repo_id: str, flags: list[str], token: str | None) -> None:
-    from .train import main as train  # which imports torch
+    from .train import main as train  # the trainers are slow to import
 
     # The upload is left to this command, whatever a recipe says, and so is the meaning of --overwrite.
     own = ["--dataset", name, "--output_dir", str(folder), "--hub_model_id", repo_id, "--push_to_hub", "false"]

@@ -18,10 +18,10 @@ FOR_TRAINING = ("train", "validation")  # a fault in these parts does not keep t
 MOST_LEFT_OUT = 0.01  # of their rows; with more, the file is the wrong one
 
 
-def _from_hub(benchmark: Benchmark) -> dict[str, list[Record]]:
+def _from_hub(benchmark: Benchmark, notes: list[str]) -> dict[str, list[Record]]:
     hub_id = str(benchmark.task.hub_id)
     way_out = "Check the network, or pass --data_dir with a folder that holds the benchmark's files."
-    datasets = hub.open_hub(hub_id, benchmark.task.hub_config, way_out)
+    datasets = hub.open_hub(hub_id, benchmark.task.hub_config, way_out, notes)
     parts: dict[str, list[Record]] = {}
     for part, names in benchmark.hub_splits.items():
         for name in names:
@@ -99,7 +99,8 @@ def load_benchmark(benchmark: Benchmark, data_dir: str | None) -> Source:
     task = benchmark.task
     data_dir = (data_dir or (None if task.hub_id else ".")) if benchmark.files else None
     source = Source(task, "data_dir" if data_dir else str(task.hub_id), {})
-    parts = _from_folder(benchmark, Path(data_dir).expanduser(), source) if data_dir else _from_hub(benchmark)
+    folder = data_dir and Path(data_dir).expanduser()
+    parts = _from_folder(benchmark, folder, source) if folder else _from_hub(benchmark, source.notes)
     for part, records in parts.items():
         found, published = len(records), benchmark.sizes.get(part, len(records))
         if part == "train" and found < published:

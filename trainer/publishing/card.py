@@ -1,7 +1,9 @@
-"""Filling in a model's card from its config and its run."""
+"""Filling in a model's card, from those fields of its config and its run that may be published."""
 
+import hashlib
 import json
-import shlex
+import logging
+import re
 from collections.abc import Iterator, Sequence
 from importlib.resources import files
 from pathlib import Path
@@ -10,18 +12,26 @@ from typing import Any
 import jinja2
 from huggingface_hub import ModelCard, ModelCardData
 
-from ...configuration_cyclecot import ADAPTED, CycleCoTConfig
+from ...configuration_cyclecot import ADAPTED, CUSTOM_TYPE, CycleCoTConfig
+from ...model.checkpoint import WEIGHTS
 from ...model.licences import NOTICES
 from ...model.methods import DEFAULT_METHOD, METHODS
-from ..data import BENCHMARKS, Task
+from ..data import Task
+from ..data.own_data import BUILT_IN
 from ..evaluation.diagnosis import verdict
-from ..system.names import is_hub_id, short_name
+from ..evaluation.results import read_results
+from ..system.names import is_hub_id
+from ..system.shell import command_line
 from ..system.storage import write_text
 from . import markdown, scores
-from .integrity import PEFT_FILES
+from .allowed import OWN_DATA, OWN_TITLE, ROLES, SHIPPED, Fields, only, public_config, public_notes, public_results
 
+logger = logging.getLogger(__name__)
+
+# Not at the root, where the Auto classes would load the adapter in place of the model.
+PEFT_FILES = ("peft/adapter_config.json", "peft/adapter_model.safetensors")
+DATA_KEY = "cyclecot_data"  # in a card's metadata: whose rows the weights have seen
 VLLM_RANKS = (8, 16, 32, 64, 128, 256, 320, 512)  # what --max-lora-rank takes
-ROLES = ("base", "assistant")
 DRAFT = (  # in place of the method's title and summary
     "CycleCoT with drafts",
     "An assistant, {assistant}, reads a question and drafts the first steps of an answer. Their tokens become input "
@@ -29,43 +39,82 @@ DRAFT = (  # in place of the method's title and summary
 )
 
 
-def write_card(
-    folder: Path,
+def write_card(folder: Path, own_data: bool = True, **run: Any) -> None:
+    """Write README.md for the model in `folder`. Without `own_data`, it has seen only the package's benchmarks."""
+    write_text(folder / "README.md", _card_in(folder, own_data, **run))
+
+
+def _card_in(folder: Path, own_data: bool, **run: Any) -> str:
+    config = json.loads((folder / "config.json").read_bytes())
+    own_data = own_data or "cyclecot" in (config.get("base_config") or {})  # the base is from `export --merge`
+    origin = "own" if own_data else _shipped((folder / WEIGHTS).read_bytes())
+    return card_for(config, origin=origin, has_peft=(folder / PEFT_FILES[1]).is_file(), **run)
+
+
+def _shipped(weights: bytes) -> str:
+    """It names the weights, since a card may stay behind in a folder whose model is trained further."""
+    return f"built-in-{hashlib.sha256(weights).hexdigest()[:16]}"
+
+
+def is_of_shipped_data(card: str, weights: bytes) -> bool:
+    return f"{DATA_KEY}: {_shipped(weights)}" in card.splitlines()
+
+
+def public_card(path: Path) -> str:
+    """The card as its author left it. One that an earlier release wrote may quote the data, and is made again."""
+    text, folder = path.read_text("utf-8", "replace"), path.parent
+    if f"\n{DATA_KEY}: " in text or not re.search(r"(?m)^(## Backbones|Notes from the run:|- soft-prompt)$", text):
+        return text
+    logger.warning(
+        "%s is from an earlier release, whose cards could quote the data. A new card stands in for it.", path
+    )
+    results, baseline, run = (
+        read_results(folder / name) if (folder / name).is_file() else {}
+        for name in ("results.json", "base/results.json", "run.json")
+    )
+    name, finished = json.loads((folder / "config.json").read_bytes()).get("task_name"), run.get("finished") or {}
+    scored = SHIPPED.get(public_results(results, {})["data"]["task"])
+    task = scored if scored and name in (scored.name, scored.trained_on) else SHIPPED.get(name)
+    own_data = not (task and scored and finished) or bool(run["settings"].get("start_sha256"))
+    card = _card_in(folder, own_data, task=task, results=results, baseline=baseline, **finished)
+    licence = re.findall(r"(?m)^license\w*: .*\n", text.partition("\n---\n")[0] + "\n")  # the author's choice
+    return card.replace("\n", "\n" + "".join(licence), 1)
+
+
+def card_for(
+    config: Fields,
     *,
-    task: Task | None,
-    repo_id: str | None,
-    training: dict[str, Any] | None = None,
-    results: dict[str, Any] | None = None,
-    baseline: dict[str, Any] | None = None,
-    controls: dict[str, dict[str, Any]] | None = None,
+    task: Task | None = None,
+    repo_id: str | None = None,
+    training: Fields | None = None,
+    results: Fields | None = None,
+    baseline: Fields | None = None,
+    controls: dict[str, Fields] | None = None,
     notes: Sequence[str] = (),
     config_class: type[CycleCoTConfig] = CycleCoTConfig,
-) -> None:
-    """Write `folder/README.md` for the model whose `config.json` lies there.
-
-    `training` holds further settings to show. `results` is the model's `results.json`, and `baseline` that of the bare
-    base on the same rows. `controls` come from `compare_controls`. Without `results`, the card says that nothing was
-    measured.
+    origin: str = "own",
+    has_peft: bool = False,
+) -> str:
+    """`training` holds further figures to show. `results` is the model's `results.json`, and `baseline` that of the
+    bare base on the same rows. `controls` come from `compare_controls`.
     """
-    folder = Path(folder)
-    config = json.loads((folder / "config.json").read_bytes())
-    template, particulars = _read("template"), _read(task.card if task else "own_data")
+    config, training = public_config(config), only(training or {}, ["base_quantization"])
+    results, baseline = (one and public_results(one, config) for one in (results, baseline))
+    task = task if task and task.name in BUILT_IN else None
+    notes = [*filter(None, [verdict(training)]), *public_notes([*notes, *(results or {}).get("notes", ())])]
+    template, particulars = _read("template"), _read(task.card if task else OWN_DATA)
     method = METHODS[config.get("method", DEFAULT_METHOD)]
     backbones = {role: _backbone(config, role) for role in ROLES if config.get(f"{role}_model")}
     shown = [*_shown_settings(config_class, config), "dtype"]
     name, summary = DRAFT if config.get("states_position") == "draft" else (method.title, method.summary)
-    title = short_name(task.title) if task else "its author's data"
+    title = task.title if task else OWN_TITLE
     layout = _layout(config.get("task_columns") or {})
-    settings = {name: config.get(name) for name in (*shown, "answer_kind", "chat_template_kwargs")} | (training or {})
-    if config.get("model_type") != CycleCoTConfig.model_type:
+    settings = {name: config.get(name) for name in (*shown, "answer_kind", "chat_template_kwargs")} | training
+    if config.get("model_type") == CUSTOM_TYPE:
         notes = [f"Its class {config['architectures'][0]} changes the method, as custom_cyclecot.py shows.", *notes]
-        inherited = (
-            name
-            for name, item in CycleCoTConfig.settings().items()
-            if item.metadata.get("part") in ("projector", "size")
-        )
-        settings |= dict.fromkeys(inherited)  # which it may have replaced
-    all_notes = dict.fromkeys([*filter(None, [verdict(training or {})]), *notes, *(results or {}).get("notes", ())])
+        for inherited, item in CycleCoTConfig.settings().items():
+            if item.metadata.get("part") in ("projector", "size"):  # which it may have replaced
+                settings[inherited] = None
 
     # Only the template is Jinja. Everything else goes in as a value, so no user's braces are ever evaluated.
     environment = jinja2.Environment(trim_blocks=True, keep_trailing_newline=True, undefined=jinja2.StrictUndefined)
@@ -81,9 +130,9 @@ def write_card(
         notice=NOTICES.get(config.get("base_license") or ""),
         layout=markdown.block(layout) if layout else None,
         system_prompt=markdown.block(config["system_prompt"]) if config.get("system_prompt") else None,
-        peft=_peft(config, backbones["base"], repo_id) if (folder / PEFT_FILES[1]).is_file() else None,
-        measured=scores.describe(task, results, baseline, controls or {}) if results else None,
-        notes=[markdown.inline(note) for note in all_notes],
+        peft=_peft(config, repo_id) if has_peft else None,
+        measured=scores.describe(results, baseline, controls or {}) if results else None,
+        notes=[markdown.inline(note) for note in notes],
         settings=[(markdown.inline(name), _show(value)) for name, value in settings.items() if value is not None],
         instructions=[
             (role, markdown.block(text)) for role in backbones if (text := config.get(f"{role}_instruction"))
@@ -91,6 +140,7 @@ def write_card(
         particulars=particulars.text.strip(),
     )
 
+    trained_on = SHIPPED[task.trained_on] if task and task.trained_on else task
     hub_ids = list(dict.fromkeys(backbone["hub_id"] for backbone in backbones.values() if backbone["hub_id"]))
     metadata = ModelCardData(
         library_name=template.data["library_name"],
@@ -99,14 +149,24 @@ def write_card(
         language=particulars.data["language"],
         base_model=hub_ids or None,
         base_model_relation="adapter" if hub_ids else None,  # the Hub would take two bases for a merge
-        datasets=_training_sets(task) or None,
-        model_name=markdown.one_line(f"{name} {short_name(config['base_model'])} for {title}") if results else None,
-        eval_results=scores.for_model_index(task, results) if results else None,
+        datasets=[trained_on.hub_id] if trained_on and trained_on.hub_id else None,
+        model_name=markdown.one_line(f"{name} for {title}") if results else None,
+        eval_results=scores.for_model_index(results) if results else None,
     )
-    write_text(folder / "README.md", f"---\n{metadata.to_yaml()}\n---\n{text}")
+    return f"---\n{metadata.to_yaml()}\n{DATA_KEY}: {origin}\n---\n{text}"
 
 
-def _shown_settings(kind: type[CycleCoTConfig], config: dict[str, Any]) -> Iterator[str]:
+def point_at(card: str, repo_id: str, revision: str | None = None) -> str:
+    """Make the card's usage lines load the given repository. The rest, with any edits by hand, stays as it is."""
+    source = json.dumps(repo_id) + (f", revision={json.dumps(revision)}" if revision else "")
+    for start in ("model = AutoModel", "tokenizer = AutoTokenizer", "model = PeftModel"):
+        call = rf'(?m)^({start}\.from_pretrained\((?:base, )?)"[^"\n]*"(?:, revision="[^"\n]*")?'
+        card = re.sub(call, lambda match: match[1] + source, card, count=1)
+    download = command_line(repo_id, *(["--revision", revision] if revision else []))
+    return re.sub(r"(?m)^hf download .* --local-dir", lambda _: f"hf download {download} --local-dir", card)
+
+
+def _shown_settings(kind: type[CycleCoTConfig], config: Fields) -> Iterator[str]:
     """Those that ask for a row and matter to this model, and all that a subclass adds."""
     method = METHODS[config.get("method", DEFAULT_METHOD)]
     for name, item in kind.settings().items():
@@ -124,12 +184,12 @@ def _layout(columns: dict[str, str]) -> str | None:
     return "\n".join(f"<{name}>" for name in names)
 
 
-def _peft(config: dict[str, Any], base: dict[str, Any], repo_id: str | None) -> dict[str, Any]:
-    name, revision = base["hub_id"] or "path/to/the/base", config.get("base_revision")
+def _peft(config: Fields, repo_id: str | None) -> Fields:
+    name, revision = config["base_model"], config.get("base_revision")
     return {
         "base": json.dumps(name) + (f", revision={json.dumps(revision)}" if revision else ""),
-        "served": shlex.join([name, *(["--revision", revision] if revision else [])]),
-        "repo": shlex.quote(repo_id or "YOUR-NAME/THIS-MODEL"),
+        "served": command_line(name, *(["--revision", revision] if revision else [])),
+        "repo": command_line(repo_id or "YOUR-NAME/THIS-MODEL"),
         "rank": next((rank for rank in VLLM_RANKS if rank >= config["lora_rank"]), config["lora_rank"]),
     }
 
@@ -138,26 +198,20 @@ def _read(name: str) -> ModelCard:
     return ModelCard(files("cyclecot.hub_cards").joinpath(f"{name}.md").read_text("utf-8"))
 
 
-def _backbone(config: dict[str, Any], role: str) -> dict[str, Any]:
+def _backbone(config: Fields, role: str) -> Fields:
     source = config[f"{role}_model"]
     hub_id = source if is_hub_id(source) else None
-    name = markdown.inline(short_name(source))
+    name = markdown.inline(hub_id or "a local model")
     return {
         "name": name,
         "hub_id": hub_id,
-        "link": f"[{name}](https://huggingface.co/{hub_id})" if hub_id else f"{name} (a local folder)",
+        "link": f"[{name}](https://huggingface.co/{hub_id})" if hub_id else "a local folder",
         "revision": markdown.inline(config.get(f"{role}_revision") or "not pinned"),
         "licence": markdown.inline(config.get(f"{role}_license") or "not stated"),
     }
 
 
-def _training_sets(task: Task | None) -> list[str]:
-    if task and task.trained_on:
-        task = BENCHMARKS[task.trained_on].task
-    return [task.hub_id] if task and task.hub_id else []
-
-
 def _show(value: Any) -> str:
     if isinstance(value, float):
         return f"{value:.4g}" if abs(value) < 1000 else f"{value:.0f}"
-    return markdown.inline(short_name(value) if isinstance(value, str | Path) else value)
+    return markdown.inline(value)

@@ -1,76 +1,48 @@
 """A run's results for a card's text and its `model-index`. A sample never passes for the whole set."""
 
-from dataclasses import dataclass
-from typing import Any
-
 from huggingface_hub import EvalResult
 
 from ..data import BENCHMARKS, Task
 from ..evaluation.intervals import shown_difference
 from ..evaluation.results import CONTROLS
-from ..system.names import short_name
 from . import markdown
-
-Results = dict[str, Any]
-
-
-@dataclass(frozen=True)
-class ScoredRows:
-    title: str
-    amount: str  # such as "a sample of 64 of the 1,319 test rows"
-    is_sample: bool
-    hub_id: str | None
-    hub_config: str | None
-    hub_split: str  # a split's name on the Hub only where exactly its rows were scored
+from .allowed import OWN_TITLE, SHIPPED, Fields
 
 
-def scored_rows(task: Task | None, results: Results) -> ScoredRows:
-    """What was scored, by the results' own account: with --eval_dataset, that is not the task that was trained."""
-    n, data = results["n"], results.get("data") or {}
-    name, split = data.get("task", task.name if task else ""), data.get("split", "test")
-    benchmark = BENCHMARKS.get(name)
-    if benchmark and data.get("source", "data_dir") not in ("data_dir", benchmark.task.hub_id):
-        benchmark = None  # a user's file that is named like a benchmark
-    task = benchmark.task if benchmark else task if task and task.name == name else None
+def _scored_rows(results: Fields) -> tuple[Task | None, str, str]:
+    """By the results' own account, since with --eval_dataset that is not the task that was trained.
 
+    Returns the task, words such as "a sample of 64 of the 1,319 test rows", and a name for those rows. That is a
+    split's name on the Hub only where exactly its rows were scored.
+    """
+    n, data = results["n"], results["data"]
+    benchmark, split = BENCHMARKS.get(data["task"]), data.get("split", "test")
+    task = benchmark.task if benchmark else SHIPPED.get(data["task"])
     published = benchmark.sizes.get(split) if benchmark else None
-    is_sample = n < published if published else n == data.get("max_samples")
-    if is_sample:
-        amount = f"a sample of {n:,} of the {published:,}" if published else f"a sample of {n:,}"
-    else:
-        amount = f"all {n:,}" if n == published else f"{n:,}"
-    hub_splits = benchmark.hub_splits.get(split) if benchmark and n == published else None
-    return ScoredRows(
-        title=markdown.one_line(short_name(task.title if task else name or "the author's data")),
-        amount=f"{amount} {split} rows",
-        is_sample=is_sample,
-        hub_id=task.hub_id if task else None,
-        hub_config=task.hub_config if task else None,
-        hub_split="+".join(hub_splits) if hub_splits else f"{'sample' if is_sample else 'held_out'}_{n}",
-    )
+    if benchmark and n == published:
+        return task, f"all {n:,} {split} rows", "+".join(benchmark.hub_splits.get(split, [f"held_out_{n}"]))
+    if published and n < published:
+        return task, f"a sample of {n:,} of the {published:,} {split} rows", f"sample_{n}"
+    if n == data.get("max_samples"):
+        return task, f"a sample of {n:,} {split} rows", f"sample_{n}"
+    return task, f"{n:,} {split} rows", f"held_out_{n}"
 
 
-def describe(
-    task: Task | None, results: Results, baseline: Results | None, controls: dict[str, Results]
-) -> dict[str, Any]:
+def describe(results: Fields, baseline: Fields | None, controls: dict[str, Fields]) -> Fields:
     """The values of the template's Results section."""
-    rows = scored_rows(task, results)
-    models, decoding = {"This model": results}, _decoding(results.get("generation") or {})
+    task, amount, rows = _scored_rows(results)
+    models, decoding = {"This model": results}, _decoding(results["generation"])
     if baseline:
-        own = _decoding(baseline.get("generation") or {})
+        own = _decoding(baseline["generation"])
         models["The base alone" + ("" if own in ("", decoding) else f", with {own}")] = baseline
     return {
-        "rows": markdown.inline(f"{rows.amount} of {rows.title}"),
-        "is_sample": rows.is_sample,
+        "rows": markdown.inline(f"{amount} of {task.title if task else OWN_TITLE}"),
+        "is_sample": rows.startswith("sample"),
         "decoding": decoding,
         "table": [_cells(name, scores) for name, scores in models.items()],
         "controls": [
-            [
-                *_cells(CONTROLS[name].capitalize(), scores)[:2],
-                shown_difference(*scores["change"]),
-                str(scores["cut_off"]),
-            ]
-            for name, scores in controls.items()
+            [*_cells(CONTROLS[name].capitalize(), one)[:2], shown_difference(*one["change"]), one["cut_off"]]
+            for name, one in controls.items()
         ],
         "others": [
             [markdown.inline(title), *(_shown(scores, name) for scores in models.values())]
@@ -86,15 +58,15 @@ def describe(
     }
 
 
-def for_model_index(task: Task | None, results: Results) -> list[EvalResult]:
+def for_model_index(results: Fields) -> list[EvalResult]:
     """The Hub shows a metric's name and a dataset's name, so both carry the number of rows."""
-    rows = scored_rows(task, results)
+    task, amount, rows = _scored_rows(results)
     accuracy = EvalResult(
         task_type="text-generation",
-        dataset_type=rows.hub_id or "custom",
-        dataset_name=f"{rows.title} ({rows.amount})",
-        dataset_config=rows.hub_config,
-        dataset_split=rows.hub_split,
+        dataset_type=(task and task.hub_id) or "custom",
+        dataset_name=f"{markdown.one_line(task.title) if task else OWN_TITLE} ({amount})",
+        dataset_config=task.hub_config if task else None,
+        dataset_split=rows,
         metric_type="accuracy",
         metric_name=f"Accuracy in % on {results['n']:,} rows",
         metric_value=round(100 * results["accuracy"], 2),
@@ -103,13 +75,13 @@ def for_model_index(task: Task | None, results: Results) -> list[EvalResult]:
     return [accuracy]
 
 
-def _shown(results: Results, name: str) -> str:
+def _shown(results: Fields, name: str) -> str:
     if name not in results:
         return "not measured"
     return f"{results[name]:.4g}" if name == "score" else f"{100 * results[name]:.1f} %"
 
 
-def _cells(model: str, results: Results) -> list[str]:
+def _cells(model: str, results: Fields) -> list[str]:
     accuracy, low, high = (f"{100 * results[name]:.1f}" for name in ("accuracy", "ci_low", "ci_high"))
     counts = (
         "not counted" if results.get(name) is None else f"{results[name]:,}" for name in ("n", "no_answer", "cut_off")
@@ -117,7 +89,7 @@ def _cells(model: str, results: Results) -> list[str]:
     return [model, f"{accuracy} %", f"{low} to {high} %", *counts]
 
 
-def _decoding(generation: dict[str, Any]) -> str:
+def _decoding(generation: Fields) -> str:
     parts = []
     if (temperature := generation.get("temperature")) is not None:
         parts.append(f"sampling at temperature {temperature:g}" if temperature else "greedy decoding")

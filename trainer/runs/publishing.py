@@ -1,13 +1,16 @@
 """A run's card, and its way to the Hub."""
 
-from typing import Any
+from pathlib import Path
 
-from ...model.checkpoint import subclasses
+from ...model.checkpoint import WEIGHTS, subclasses
 from ...model.errors import CycleCoTError
+from ...model.private import optional_file
 from ...model.sources import module_for
-from ..data import Data
-from ..publishing.card import write_card
-from ..publishing.hub import check_repository, upload
+from ..data import Data, Task
+from ..generation.loading import task_settings
+from ..publishing.allowed import ROLES, SHIPPED
+from ..publishing.card import card_for, is_of_shipped_data, public_card, write_card
+from ..training.publishing_trainer import repository_of
 from .folder import RunFolder
 from .result import RunResult
 from .settings import Flags
@@ -23,18 +26,20 @@ def check_destination(flags: Flags, data: Data, folder: RunFolder) -> None:
             module_for(flags.model_class.config_class, flags.model_class)
         except CycleCoTError as error:
             raise CycleCoTError(f"Nobody could load a pushed {flags.model_class.__name__}: {error}.") from None
-    name = training.hub_model_id or folder.path.resolve().name
-    finished = folder.path if folder.finished else None
-    training.hub_model_id = check_repository(
-        name, overwrite=flags.run.overwrite, folder=finished, **_hub_options(flags)
+    config = flags.config().to_dict() | {f"{role}_model": str(path) for role, path in _local_backbones(flags).items()}
+    card, finished = card_for(config, task=_task(data)), folder.path if folder.finished else None
+    training.hub_model_id = repository_of(training).check(
+        _has_own_data(flags, data), flags.run.overwrite, finished, card
     )
+    vars(training)["is_pushed_by_run"] = True
 
 
 def write_run_card(flags: Flags, data: Data, result: RunResult, notes: list[str]) -> None:
     write_card(
         result.output_dir,
+        own_data=_has_own_data(flags, data),
         config_class=type(result.model.config),
-        task=data.task,
+        task=_task(data),
         repo_id=flags.training.hub_model_id,
         training=result.training,
         results=result.results,
@@ -46,10 +51,24 @@ def write_run_card(flags: Flags, data: Data, result: RunResult, notes: list[str]
 
 def push_if_asked(flags: Flags, data: Data, folder: RunFolder) -> str | None:
     """The repository's address."""
-    training = flags.training
-    return upload(folder.path, str(training.hub_model_id), **_hub_options(flags)) if training.push_to_hub else None
+    return repository_of(flags.training).upload(folder.path) if flags.training.push_to_hub else None
 
 
-def _hub_options(flags: Flags) -> dict[str, Any]:
-    training = flags.training
-    return {"token": training.hub_token, "private": training.hub_private_repo, "revision": training.hub_revision}
+def _task(data: Data) -> Task:
+    """The one that the model is for."""
+    return data.task if data.task.trained_on == data.train_task.name else data.train_task
+
+
+def _local_backbones(flags: Flags) -> dict[str, Path]:
+    names = {role: flags.model_settings().get(f"{role}_model") for role in ROLES}
+    return {role: path.resolve() for role, name in names.items() if name and (path := Path(name).expanduser()).is_dir()}
+
+
+def _has_own_data(flags: Flags, data: Data) -> bool:
+    """Whether a user's rows may have shaped it: in this run, in an earlier one, or merged into a backbone."""
+    if data.train_task.name not in SHIPPED or any(task_settings(str(one)) for one in _local_backbones(flags).values()):
+        return True
+    if not (start := flags.run.start_from):
+        return False
+    card, weights = (optional_file(start, name) for name in ("README.md", WEIGHTS))
+    return not (card and weights and is_of_shipped_data(public_card(Path(card)), Path(weights).read_bytes()))

@@ -2,17 +2,31 @@
 
 import json
 import logging
+import os
+import shutil
 from pathlib import Path
 from typing import Any
 
+from huggingface_hub import snapshot_download
+from transformers import PreTrainedModel
+
+from ...model.backbones import explained
+from ...model.licences import LICENCES, is_licence, without_folder
 from ...modeling_cyclecot import CycleCoTForCausalLM
+from ..publishing.allowed import ROLES, public_backbone, public_config, without_origins
 from ..publishing.markdown import inline
-from ..system.names import short_name
+from ..system.names import is_hub_id, matching
 from ..system.storage import write_json, write_text
-from .bundle import copy_backbone
 
 logger = logging.getLogger(__name__)
 
+WEIGHTS = ("model*.safetensors", "model.safetensors.index.json")
+# Nothing else is copied: a repository also holds other formats of its weights, and a folder may hold pickles.
+COPIED = (
+    *("README.md", "config.json", "generation_config.json", "*.py", "*.jinja", "*.model", "*.tiktoken"),
+    *("tokenizer*.json", "vocab.*", "merges.txt", "added_tokens.json", "special_tokens_map.json", *WEIGHTS, *LICENCES),
+    *map(str.lower, LICENCES),
+)
 README = """\
 # An exported CycleCoT model
 
@@ -40,24 +54,55 @@ Where the checkpoint had a card, it is `MODEL_CARD.md`, with the training data's
 def write_export(model: CycleCoTForCausalLM, stored: dict[str, Any], folder: Path, cost: str) -> None:
     """`stored` is the checkpoint's own config, whose precision and provenance are kept."""
     model.save_pretrained(folder)
-    config = json.loads((folder / "config.json").read_bytes()) | {"bundled": {}}
+    config = public_config(json.loads((folder / "config.json").read_bytes())) | {"bundled": {}}
     config["format_version"] = max(config["format_version"], 2)
     config["dtype"], lines = stored.get("dtype"), []
-    for role in ("base", "assistant") if model.assistant is not None else ("base",):
+    for role in ROLES if model.assistant is not None else ["base"]:
         is_shared = role == "assistant" and model.assistant is model.base
-        name, revision = config[f"{role}_model"], config[f"{role}_revision"]
+        name, revision = getattr(model.config, f"{role}_model"), config[f"{role}_revision"]
         if not is_shared:
-            terms = [f"{role}/{file}" for file in copy_backbone(name, revision, getattr(model, role), folder / role)]
-        if stored.get("bundled") and Path(name).name in ("base", "assistant"):  # an export of an export
+            terms = [f"{role}/{file}" for file in _copy_backbone(name, revision, getattr(model, role), folder / role)]
+        if stored.get("bundled") and Path(name).name in ROLES:  # an export of an export
             name, revision = stored[f"{role}_model"], stored[f"{role}_revision"]
-        config |= {f"{role}_model": short_name(name), f"{role}_revision": revision}
+        config |= {f"{role}_model": public_backbone(name, role), f"{role}_revision": revision}
         config["bundled"][role] = "base" if is_shared else role
         licence = config[f"{role}_license"] or "not stated"
         if not terms:
             logger.warning(
                 "%s comes with no licence text (declared: %s). Check its terms before you pass it on.", name, licence
             )
-        cells = [config["bundled"][role], short_name(name), revision or "not pinned", licence]
+        cells = [
+            config["bundled"][role],
+            name if is_hub_id(name) else "a local folder",
+            revision or "not pinned",
+            licence,
+        ]
         lines.append(f"| {' | '.join(map(inline, [*cells, ', '.join(terms) or 'It came with no licence file']))} |")
     write_json(folder / "config.json", config)
-    write_text(folder / "README.md", README.format(cost=f"{inline(cost)}\n\n" * bool(cost), licences="\n".join(lines)))
+    write_text(folder / "README.md", README.format(cost=cost and f"{inline(cost)}\n\n", licences="\n".join(lines)))
+
+
+def _copy_backbone(name: str, revision: str | None, loaded: PreTrainedModel, folder: Path) -> list[str]:
+    """Copy its own files, in their own precision. Returns the names of those that hold licence terms."""
+    if not os.path.isdir(name):
+        with explained(name):
+            name = str(snapshot_download(name, revision=revision, allow_patterns=list(COPIED), ignore_patterns="*/*"))
+    folder.mkdir()
+    names = matching((path.name for path in Path(name).iterdir() if path.is_file()), COPIED)
+    index = Path(name, WEIGHTS[1])
+    needed = set(json.loads(index.read_bytes())["weight_map"].values()) if index.is_file() else {"model.safetensors"}
+    if not needed <= set(names):  # they are in a pickle, or in files of other names
+        loaded.save_pretrained(folder)
+        names = [file for file in names if not matching([file], WEIGHTS)]
+    for file in names:
+        shutil.copyfile(Path(name, file), folder / file)
+    return list(filter(is_licence, sorted(os.listdir(folder))))
+
+
+def remove_origins(folder: Path) -> None:
+    """transformers notes in a config where it was read from, and an export is made to be passed on."""
+    for path in (*folder.rglob("config.json"), *folder.rglob("tokenizer_config.json")):
+        if path != folder / "config.json":
+            write_json(path, without_origins(json.loads(path.read_bytes())))
+    for path in folder.rglob("NOTICE-base"):
+        path.write_bytes(without_folder(path.read_bytes()))

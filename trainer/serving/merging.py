@@ -10,8 +10,9 @@ from transformers.pytorch_utils import Conv1D
 from ...model.errors import CycleCoTError
 from ...model.licences import licence_files
 from ...modeling_cyclecot import CycleCoTForCausalLM
+from ..publishing.allowed import public_config, without_origins
 from ..publishing.markdown import inline
-from ..system.names import short_name
+from ..system.names import is_hub_id
 from ..system.storage import write_json, write_text
 
 OF_TASK = ("task_name", "answer_kind", "answer_labels", "task_columns", "target_format")
@@ -50,17 +51,19 @@ def write_merged(model: CycleCoTForCausalLM, dtype: torch.dtype, folder: Path) -
         weight.data = (weight.float() + (change.T if isinstance(layer, Conv1D) else change).to(weight.device)).to(dtype)
     for weight in base.parameters():
         weight.data = weight.data.to(dtype)
-    base.config.cyclecot = {
-        name: value for name in (*OF_TASK, *OF_PROMPT) if (value := getattr(config, name)) is not None
-    }
     # transformers refuses to save sampling settings beside greedy decoding, which many bases ship.
     generation, base.generation_config = model.generation_config, type(model.generation_config)()
     base.save_pretrained(folder)
+    public = public_config(config.to_dict())
+    ours = {name: public[name] for name in (*OF_TASK, *OF_PROMPT) if public[name] is not None}
+    saved = without_origins(json.loads((folder / "config.json").read_bytes()))
+    write_json(folder / "config.json", saved | {"cyclecot": ours})
     generation.to_json_file(folder / "generation_config.json")
     _save_tokenizer(model, folder)
     for name, content in licence_files(str(config.base_model), config.base_revision, config.base_license, {}).items():
         (folder / name).write_bytes(content)
-    about = {"base": short_name(model.base_origin or config.base_model), "licence": config.base_license or "not stated"}
+    origin = str(model.base_origin or config.base_model)
+    about = {"base": origin if is_hub_id(origin) else "a local model", "licence": config.base_license or "not stated"}
     write_text(folder / "README.md", README.format(**{name: inline(text) for name, text in about.items()}))
 
 

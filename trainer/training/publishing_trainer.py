@@ -9,8 +9,8 @@ from transformers import PreTrainedModel, Trainer
 from ...modeling_cyclecot import CycleCoTForCausalLM
 from ..evaluation.cautions import record_training
 from ..generation.loading import quantization_of
-from ..publishing.card import write_card
-from ..publishing.hub import check_repository, upload
+from ..publishing.card import card_for, write_card
+from ..publishing.hub import Repository
 from .arguments import CycleCoTTrainingArguments
 
 
@@ -30,31 +30,29 @@ class PublishingTrainer(Trainer):
             self.push_to_hub()
 
     def init_hf_repo(self, token: str | None = None, private: bool | None = None) -> None:
-        args = self.args
-        if self.is_world_process_zero():
-            name = args.hub_model_id or Path(args.output_dir).resolve().name
-            token, private = token or args.hub_token, private or args.hub_private_repo
-            self.hub_model_id = check_repository(name, token, private, True, args.hub_revision)
+        """The rows that a program hands over count as its user's own. `cyclecot train` knows, and checks by itself."""
+        if self.is_world_process_zero() and not getattr(self.args, "is_pushed_by_run", False):
+            card = card_for(self.model.config.to_dict())
+            self.hub_model_id = repository_of(self.args, token, private).check(overwrite=True, card=card)
 
     def create_model_card(self) -> None:  # type: ignore[override]
         if self.is_world_process_zero():
             folder = Path(self.args.output_dir)
             self.model.save_pretrained(folder)
             repo_id = self.hub_model_id or self.args.hub_model_id
-            about: dict[str, Any] = {"training": self.summary(), "notes": self.notes}
-            write_card(folder, config_class=type(self.model.config), task=None, repo_id=repo_id, **about)
+            write_card(
+                folder, config_class=type(self.model.config), repo_id=repo_id, training=self.summary(), notes=self.notes
+            )
 
     def push_to_hub(  # type: ignore[override]
         self, commit_message: str | None = None, *, token: str | None = None, revision: str | None = None
     ) -> str | None:
         """Save the model and its card in `output_dir`, upload them, and return the repository's address."""
-        args = self.args
         if not self.is_world_process_zero():
             return None
         self.init_hf_repo(token)
         self.create_model_card()
-        access = token or args.hub_token, args.hub_private_repo, revision or args.hub_revision
-        return upload(args.output_dir, self.hub_model_id, *access, message=commit_message)
+        return repository_of(self.args, token, revision=revision).upload(Path(self.args.output_dir), commit_message)
 
     @property
     def notes(self) -> list[str]:
@@ -67,6 +65,14 @@ class PublishingTrainer(Trainer):
 
     def summary(self) -> dict[str, Any]:
         return summarise(self, self.args, self.model.base)
+
+
+def repository_of(
+    args: CycleCoTTrainingArguments, token: str | None = None, private: bool | None = None, revision: str | None = None
+) -> Repository:
+    name = args.hub_model_id or Path(args.output_dir).resolve().name
+    private = args.hub_private_repo if private is None else private
+    return Repository(name, token or args.hub_token, private, revision or args.hub_revision)
 
 
 def validation_sets(trainer: Any) -> dict[str, Any]:

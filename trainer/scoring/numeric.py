@@ -19,6 +19,22 @@ _SMALL = (
 _TENS = "twenty thirty forty fifty sixty seventy eighty ninety"
 _WORDS = {word: n for n, word in enumerate(_SMALL.split())} | {w: 20 + 10 * n for n, w in enumerate(_TENS.split())}
 
+# Other languages' words and signs for powers of ten: 4万 is not 4. But 4千克 is 4 kilograms, and 百分 is per cent.
+_POWERS = {
+    "十|십": 1,
+    "百(?!分)|백": 2,
+    "千(?![米克瓦卡焦])|천| (?:тыс[а-я]*|tausend|mille?|mil)\\b| (?:हज़ार|हजार|ألف|آلاف)": 3,
+    " ?[万萬]|만(?!큼)": 4,
+    " lakhs?\\b| लाख": 5,
+    " (?:млн|миллион[а-я]*|mio|mill?ion(?:en|s|[ei])|mill[oó]n(?:es)?|milh(?:ão|ões))\\b| مليون": 6,
+    " crores?\\b| करोड़": 7,
+    " ?[亿億]|억": 8,
+    " (?:млрд|миллиард[а-я]*|mrd|milliard(?:en?|s)?)\\b| مليار": 9,
+}
+_DIGITS = r"\d{1,20}+(?:,\d{3}(?!\d)){0,6}+(?:[.,]\d{1,20}+)?"
+_SCALE = "|".join(f"({word})" for word in _POWERS)
+SCALED = re.compile(rf"(?<![\d.,])(?:{_DIGITS}(?:{'|'.join(_POWERS)}){{1,3}}+){{1,6}}+\d{{0,8}}+", re.I)
+
 _NUMBER = re.compile(
     r"""
     (?:(?<![\w)%-])(?P<minus>-|minus\ (?<!\w\ minus\ )|negative\ )(?:[$€£¥₹]\ ?)?)?
@@ -65,6 +81,20 @@ _ALTERNATIVE = re.compile(r"\*{0,2}+,? or (?:maybe |perhaps )?\*{0,2}+\$?")
 _NUMBERING = re.compile(r"^[#* ]{0,9}+\d{1,2}+[.)] (?=\S)|\bstep \d{1,2}+\b", re.I | re.M)
 _BOLD = re.compile(r"\*\*([^*\n]{1,200}+)\*\*")
 _BEFORE_GOLD = re.compile(r"[ $€£¥₹+]{0,3}+")
+
+
+def in_digits(scaled: re.Match[str]) -> str:
+    """A match of `SCALED` as one number. A word multiplies all smaller parts before it: 3千5百万 is 3,500 x 10,000."""
+    parts: list[Fraction] = []
+    for piece in re.finditer(f"{_SCALE}|{_DIGITS}", scaled[0], re.I):
+        if piece.lastindex is None:
+            parts.append(Fraction(only_number(piece[0]) or 0))
+            continue
+        scale, amount = 10 ** list(_POWERS.values())[piece.lastindex - 1], parts.pop()
+        while parts and parts[-1] < scale:
+            amount += parts.pop()
+        parts.append(amount * scale)
+    return f"{sum(parts)} "
 
 
 def stated_number(statement: str) -> str | None:

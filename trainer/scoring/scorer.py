@@ -10,7 +10,7 @@ from .choices import gold_choice, last_choice, same_choice, stated_choice
 from .formulas import is_formula, last_formula, same_formula, spelling, stated_formula
 from .json_values import gold_json, read_json
 from .labels import read_label
-from .numeric import last_number, quantity, same_number, stated_number, text_after
+from .numeric import SCALED, in_digits, last_number, quantity, same_number, stated_number, text_after
 from .reply import reply
 from .statements import plain_characters, plain_text, sentences, statements, without_lead_in
 from .units import conflict, without_unknown_unit
@@ -136,7 +136,7 @@ def _score(written: str, answer: str, choices: Sequence[str], kind: str) -> Verd
     if kind == "math":
         return _score_math(written, answer, gold)
     if kind == "label":
-        found = read_label(written, [*choices, *[gold] * (gold not in choices)], bool(choices))
+        found = read_label(written, choices if gold in choices else [*choices, gold])
         return Verdict(found, found == gold)
     if kind == "json":
         found = read_json(written, gold)
@@ -159,6 +159,8 @@ def _score(written: str, answer: str, choices: Sequence[str], kind: str) -> Verd
 def _score_number(text: str, shape: str, gold: str) -> Verdict:
     text = re.sub(r"(?m)^A:", "Answer:", text)  # "A: 18" is a statement here; among options it would name one
     text = re.sub(r"(?<=\d)!++(?![\d}$]| ?[=/×+])", ".", text)  # outside a formula, "5!" is no factorial
+    if not SCALED.search(shape):  # where the gold answer has such a word, it is the unit
+        text = SCALED.sub(in_digits, text)
     if (found := _read(text, stated_number, last_number)) is None:
         return Verdict(None, False)
     if _PAIR.fullmatch(shape) and found.replace(" ", "") == shape:

@@ -6,6 +6,7 @@ Every repetition in these patterns is bounded or possessive, and statements neve
 import re
 import unicodedata
 from collections.abc import Iterator
+from functools import cache
 from typing import NamedTuple
 
 # What a reader returns for "12 or 16" or "none of these": the search ends there, with no answer.
@@ -13,7 +14,7 @@ UNDECIDED = ""
 
 _VULGAR_FRACTION = re.compile(r"(?<=\d)[¼-¾⅐-⅞]")
 _SUPERSCRIPT = re.compile("[⁻⁰¹²³⁴-⁹]+")
-_LOOK_ALIKES = str.maketrans("−–⁄’‘“”\r", "--/''\"\"\n")
+_LOOK_ALIKES = str.maketrans("−–⁄’‘\r", "--/''\n")
 _MARKUP = [
     (re.compile(pattern), replacement)
     for pattern, replacement in [
@@ -21,6 +22,7 @@ _MARKUP = [
         (r"\x1b\[[\d;]{0,20}+m", ""),  # a terminal's colours
         (r"\\(?:textbf|mathbf|boldsymbol) ?\{([^{}]{0,200}+)\}", r"**\1**"),
         (r"\\(?:text(?:it|rm)?|math(?:rm|it)|mbox) ?\{([^{}]{0,200}+)\}", r" \1"),
+        (r"(?<=\d)\^(?:\{ ?(st|nd|rd|th)\}| (st|nd|rd|th)\b)", r"\1\2"),
         (r"(?<=\d)(?:\{,\}|,\\! ?)(?=\d)", ","),
         (r"(?<=\d)(?=\\[dt]?frac)", " "),
         (r"\\[dt]?frac ?\{ ?(-?[\d.,]{1,40}+) ?\} ?\{ ?([\d.,]{1,40}+) ?\}", r"\1/\2"),
@@ -97,7 +99,19 @@ def plain_characters(text: str) -> str:
         text = _SUPERSCRIPT.sub(r"^\g<0>", text)
         # In pieces, because normalising one long run of combining marks takes quadratic time.
         text = "".join(unicodedata.normalize("NFKC", piece) for piece in re.findall(r"(?s)\s|\S{1,200}", text))
+        text = re.sub(r"[^\w\0-\x7f]", lambda found: _plain_mark(found[0]), text)
     return text.replace("\r\n", "\n").translate(_LOOK_ALIKES)
+
+
+@cache
+def _plain_mark(mark: str) -> str:
+    """Every script's full stops, commas and quotes as those of English, by their names in Unicode."""
+    name = unicodedata.name(mark, "") if unicodedata.category(mark).startswith("P") else ""
+    if re.search(r"FULL STOP|DANDA|SHAD$|KHAN|SIGN SECTION|^(?!INVERTED).*(?:QUESTION|EXCLAMATION) MARK", name):
+        return ". "
+    if re.search("COMMA$|SEMICOLON|LITTLE SECTION", name):
+        return ", "
+    return '"' if mark not in "‘’" and (mark in "《》〈〉【】" or re.search("QUOTATION|CORNER BRACKET", name)) else mark
 
 
 def statements(text: str, as_written: bool = False) -> Iterator[Statement]:

@@ -4,7 +4,7 @@ import re
 
 from .statements import UNDECIDED, sentences, without_lead_in
 
-_TOKEN = re.compile(r"-?(?:\.?\d++(?:[.:/-]\d++|,\d{3}(?!\d))*+|[^\W\d_]++)|[^\w\s.,;:?\"'。、]")
+_TOKEN = re.compile(r"-?(?:\.?\d++(?:[.:/-]\d++|,\d{3}(?!\d))*+|[^\W\d_]++)|[^\w\s.,;:?\"']")
 # Dashes, brackets and the like are punctuation beside words, and part of the answer anywhere else: -k, [2, 8], n!
 _TWO_LETTERS = r"[^\W\d_]{2}"
 _PUNCTUATION = [
@@ -20,7 +20,9 @@ _PUNCTUATION = [
         (r"- ++", "-"),
     ]
 ]
-_EXCLAMATION = re.compile(r"(?<=[^\W\d_]{2})!++(?!=)|(?<=[^\W\d_]{3} \w)!++$|(?<=[^\W\d_]{3} \d\d)!++$")
+_EXCLAMATION = re.compile(  # the range has the scripts in which a word may be one letter, or end in a vowel sign
+    r"(?:(?<=[^\W\d_]{2})|(?<=[\u0590-\u17ff\u3040-\ud7af]))!++(?!=)|(?<=[^\W\d_]{3} \w)!++$|(?<=[^\W\d_]{3} \d\d)!++$"
+)
 _TRUTH = {"yes": "yes", "true": "yes", "no": "no", "false": "no"}
 _BOTH = re.compile(r"\b(?:yes|no|true|false)[\"*]{0,2}+(?: or | and | ?/ ?)[\"*]{0,2}+(?:yes|no|true|false)\b", re.I)
 # "No" is an answer before punctuation or a new clause, and not in "no way" or "no longer".
@@ -31,7 +33,7 @@ _YES_NO = re.compile(
     """,
     re.I | re.M | re.X,
 )
-_EXPLANATION = re.compile(r",? (?:because|since)\b|, (?:which|as)\b|\*\*")
+EXPLANATION = re.compile(r",? (?:because|since)\b|, (?:which|as)\b|\*\*")
 
 
 def tokens(text: str) -> list[str]:
@@ -51,8 +53,8 @@ def normalise(text: str) -> str:
 def stated_text(statement: str, gold: str) -> str | None:
     """The start of a statement, as many sentences as the gold answer has, without an explanation after it."""
     text = " ".join(sentences(statement)[: max(1, len(sentences(gold)))])
-    if not _EXPLANATION.search(gold):
-        text = _EXPLANATION.split(text, maxsplit=1)[0]
+    if not EXPLANATION.search(gold):
+        text = EXPLANATION.split(text, maxsplit=1)[0]
     return normalise(text) or None
 
 

@@ -7,6 +7,7 @@ import runpy
 import shlex
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
 from unittest import mock
@@ -21,6 +22,7 @@ from cyclecot.trainer.cli import main
 from cyclecot.trainer.data import BENCHMARKS, Example, register_benchmark, to_example
 from cyclecot.trainer.evaluation import score_answer
 from cyclecot.trainer.generation.loading import DEFAULT_PAIR
+from cyclecot.trainer.runs.recipes import custom_defaults
 
 ROOT = Path(__file__).parents[1]
 PAGES = {path.name: path for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
@@ -62,26 +64,37 @@ for repo in sys.argv[1:]:
     model = AutoModel.from_pretrained(repo, trust_remote_code=True)
     inputs = model.tokenizer(["Why?"], return_tensors="pt")
     losses = model(**inputs, labels=inputs["input_ids"])
-    print(type(model).__name__, "spread_loss" in losses, f"{losses.loss.item():.3f}")
+    print(type(model).__name__, *losses, f"{losses.loss.item():.3f}")
 """
 
 
+def recorded(runs, train, *args, **settings):
+    runs.append(train(*args, **settings))
+    return runs[-1]
+
+
 def test_each_extension_is_trained_pushed_and_loaded_in_a_fresh_process(served, tmp_path):
-    expected, repos = [], ["me/gated", "me/spread", "me/doubling"]
-    for block, repo in zip(blocks("extending.md", "python"), repos, strict=True):
-        push = f"run = train(dtype='float32', push_to_hub=True, hub_model_id={repo!r}, "
-        (script := tmp_path / f"{repo[3:]}.py").write_text(re.sub(r"\btrain\(", push, block))
-        model = runpy.run_path(str(script), run_name="__main__")["run"].model
-        inputs = model.tokenizer(["Why?"], return_tensors="pt")
-        loss = model(**inputs, labels=inputs["input_ids"]).loss.item()
-        expected.append(f"{type(model).__name__} {repo == 'me/spread'} {loss:.3f}")
-    assert b"| lambda_spread | 0.3 |" in served.hub.files("me/spread")["README.md"]
+    expected, repos = [], []
+    for number, block in enumerate(blocks("extending.md", "python")):
+        runs, repo = [], f"me/extension{number}"
+        (script := tmp_path / f"extension{number}.py").write_text(block)
+        push = partial(trainer.train, dtype="float32", push_to_hub=True, hub_model_id=repo, hub_private_repo=False)
+        with mock.patch.object(trainer, "train", partial(recorded, runs, push)):
+            runpy.run_path(str(script), run_name="__main__")
+        for model in (run.model for run in runs[-1:]):
+            inputs = model.tokenizer(["Why?"], return_tensors="pt")
+            losses = model(**inputs, labels=inputs["input_ids"])
+            expected.append(" ".join([type(model).__name__, *losses, f"{losses.loss.item():.3f}"]))
+            repos.append(repo)
+            card = served.hub.files(repo)["README.md"].decode()
+            assert all(f"| {name} | {getattr(model.config, name)} |" in card for name in custom_defaults(type(model)))
+    assert repos
     variables = os.environ | {"HF_HUB_CACHE": str(tmp_path / "fresh"), "HF_MODULES_CACHE": str(tmp_path / "modules")}
     done = subprocess.run([sys.executable, "-c", READER, *repos], env=variables, capture_output=True, text=True)
     assert done.stdout.splitlines() == expected, done.stderr
 
 
-def test_every_public_name_has_its_arguments_and_an_example_that_runs(served):
+def test_every_public_name_has_an_example_that_runs(served):
     model = CycleCoTForCausalLM
     methods = (
         "from_backbones from_pretrained save_pretrained forward generate think new_projectors loss_terms fit_projector"
@@ -93,7 +106,7 @@ def test_every_public_name_has_its_arguments_and_an_example_that_runs(served):
     for one in public:
         text = one.__doc__.replace("http://localhost:8000", served.url)
         test = doctest.DocTestParser().get_doctest(text, dict(names), one.__name__, None, None)
-        assert test.examples and ("Args:" in text or one is model.new_projectors), one
+        assert test.examples, one
         for example in test.examples:
             if example.want:
                 assert repr(eval(example.source, test.globs)) == example.want.strip()

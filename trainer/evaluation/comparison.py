@@ -1,5 +1,6 @@
 """Two runs on the same questions: how far apart they are, and whether chance explains it."""
 
+from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 from statistics import mean
@@ -63,15 +64,12 @@ def compare_controls(folder: Path) -> dict[str, dict[str, Any]]:
 def _index(lines: Sequence[Line]) -> dict[tuple[Any, ...], list[Line]]:
     """Questions by their content, since ids such as row numbers recur in other datasets. Repeats pair up in order."""
     index: dict[tuple[Any, ...], list[Line]] = {}
-    repeats: dict[tuple[Any, ...], int] = {}
+    repeats: Counter[tuple[str, ...]] = Counter()
     for group in by_question(lines):
         line = group[0]
-        key = (
-            transcript(line.get("question") or line["id"], line.get("history")),
-            line["answer"],
-            *(line.get("choices") or ()),
-        )
-        repeats[key] = repeats.get(key, 0) + 1
+        asked = transcript(line.get("question") or line["id"], line.get("history"))
+        key = (asked, line["answer"], *(line.get("choices") or ()))
+        repeats[key] += 1
         index[repeats[key], *key] = group
     return index
 

@@ -5,7 +5,6 @@ import math
 import pkgutil
 import re
 import runpy
-from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -19,7 +18,7 @@ from ..system.flags import flag
 from ..system.names import short_name
 from .intervals import mean_interval
 from .predictions import Line, right_answers
-from .results import by_question
+from .results import by_question, by_seed
 
 FIELDS = ("question", "prediction", "reply", "choices", "other_answers", "history", "id")  # given to those that ask
 
@@ -60,10 +59,7 @@ class Metric:
     def apply(self, lines: Sequence[Line]) -> dict[str, Any]:
         """The figures for results.json. A function also gives each line its `score`, and their mean an interval."""
         if self.is_corpus:
-            passes = defaultdict(list)
-            for line in lines:
-                passes[line.get("seed")].append(line)
-            figures = fmean(map(self._corpus, passes.values())), math.nan, math.nan
+            figures = fmean(map(self._corpus, by_seed(lines).values())), math.nan, math.nan
         else:
             for line in lines:
                 line["score"] = self(line)

@@ -39,6 +39,13 @@ def by_question(lines: Sequence[Line]) -> list[list[Line]]:
     return list(groups.values())
 
 
+def by_seed(lines: Sequence[Line]) -> dict[Any, list[Line]]:
+    groups = defaultdict(list)
+    for line in lines:
+        groups[line.get("seed")].append(line)
+    return groups
+
+
 def share_correct(lines: Sequence[Line]) -> Fraction:
     return Fraction(sum(line["correct"] for line in lines), len(lines))
 
@@ -80,10 +87,7 @@ def tally(lines: Sequence[Line]) -> dict[str, Any]:
     if figures["kind"] == "label":
         figures["by_label"] = table = by_label(lines)
         figures["macro_f1"] = fmean(row["f1"] for row in table.values())
-    seeds = defaultdict(list)
-    for line in lines:
-        if line.get("seed") is not None:
-            seeds[line["seed"]].append(line)
+    seeds = {seed: its for seed, its in by_seed(lines).items() if seed is not None}
     if len(seeds) > 1:
         accuracies = {str(seed): float(share_correct(seeds[seed])) for seed in sorted(seeds)}
         figures |= {"accuracy_std": stdev(accuracies.values()), "accuracy_by_seed": accuracies}

@@ -173,7 +173,7 @@ def test_every_row_and_cell_comes_back(model, tmp_path, name):
 
 
 def test_rows_of_a_folder_of_json_and_of_a_list(model, tmp_path):
-    (tmp_path / "test.csv").write_text(",text\n1,Why?\n\n2,How?\n")
+    (tmp_path / "test.csv").write_text(";text\n1;Why?\n\n2;How?\n")
     assert [row["column_1"] for row in predict(model, tmp_path, max_new_tokens=1)] == ["1", None, "2"]
     given = [{}, {"text": ["a", "b"], "problem": "mine"}, {"text": "Why?", "question": "", "id": ["#N/A"]}]
     rows = answer(model, tmp_path, json.dumps(given), "out.jsonl", "in.json")

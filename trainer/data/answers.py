@@ -56,7 +56,7 @@ def infer_format(drafts: list[Draft], kind: AnswerKind) -> TargetFormat:
     if kind in ("json", "label"):
         count = sum(draft.is_bare_reply or not draft.rationale for draft in drafts)
     else:
-        count = sum(draft.is_bare_reply for draft in drafts) * (kind == "text")
+        count = sum(draft.is_bare_reply for draft in drafts) if kind == "text" else 0
     return "verbatim" if max(count, sum(draft.is_verbatim for draft in drafts)) > len(drafts) / 2 else "answer"
 
 

@@ -55,11 +55,7 @@ class Example:
     reply: str | None = None
 
     def to_dict(self) -> dict[str, Any]:
-        optional: dict[str, Any] = {"rationale": self.rationale, "choices": self.choices and list(self.choices)}
-        optional["id"] = self.id
-        optional["other_answers"] = self.other_answers and list(self.other_answers)
-        optional |= {"history": self.history, "reply": self.reply}
-        return {"question": self.question, "answer": self.answer} | {k: v for k, v in optional.items() if v}
+        return {name: value for name, value in vars(self).items() if value or name in ("question", "answer")}
 
     @property
     def answers(self) -> list[str]:

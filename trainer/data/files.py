@@ -1,7 +1,6 @@
 """Files to records: picks the reader for a format."""
 
 import re
-from collections.abc import Sequence
 from pathlib import Path
 
 import chardet
@@ -23,13 +22,9 @@ ENCODINGS = (
 )
 
 
-def _names_an_answer(names: Sequence[str]) -> bool:
-    return any(name.casefold() == "answer" for name in names)
-
-
 def read_records(
     path: str | Path,
-    is_header: HeaderTest = _names_an_answer,
+    is_header: HeaderTest = lambda names: "answer" in map(str.casefold, names),
     sheet: str | None = None,
     notes: list[str] | None = None,
     encoding: str | None = None,

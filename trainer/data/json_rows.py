@@ -7,9 +7,9 @@ from collections.abc import Iterator
 from typing import Any, Self
 
 from ...model.errors import CycleCoTError
-from .records import MAX_ROW_CHARACTERS, TOO_DEEP, TOO_LARGE, HeaderTest, Record, quoted
+from .records import TOO_DEEP, HeaderTest, Record, quoted
 
-_GAP = re.compile(r"[\s\ufeff]*")  # files joined with `cat` keep their byte-order marks
+_NO_GAP = re.compile(r"[^\s\ufeff]")  # files joined with `cat` keep their byte-order marks
 
 
 class TypedFloat(float):
@@ -37,77 +37,60 @@ def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 _DECODER = json.JSONDecoder(object_pairs_hook=_object, parse_float=TypedFloat)
 
 
-class _Scanner:
-    """Walks over a file's top-level values, and over the items of those that are arrays."""
+def _value(text: str, start: int) -> tuple[Any, int]:
+    """The value that starts there, and its end."""
+    try:
+        return _DECODER.raw_decode(text, start)
+    except json.JSONDecodeError as error:
+        place = f"{error.msg.removesuffix(' at')} at line {error.lineno}, column {error.colno}"
+        row = quoted(text[start : start + 100].partition("\n")[0])
+        raise CycleCoTError(f"the row that starts {row} is not valid JSON ({place}). Correct or remove it.") from None
+    except RecursionError:
+        raise CycleCoTError(TOO_DEEP) from None
+    except CycleCoTError:
+        raise
+    except ValueError:
+        raise CycleCoTError("a number has thousands of digits. Put it in quotes.") from None
 
-    def __init__(self, text: str, source: str) -> None:
-        self.text, self.source = text, source
-        self.position, self.line = 0, 1
 
-    def error(self, cause: object) -> CycleCoTError:
-        return CycleCoTError(f"{self.source}, line {self.line}: {cause}")
-
-    def move_to(self, position: int) -> None:
-        """Go to the first character at or after `position` that is not a space."""
-        end = _GAP.match(self.text, position).end()  # type: ignore[union-attr]
-        self.line += self.text.count("\n", self.position, end)
-        self.position = end
-
-    def take(self, mark: str) -> bool:
-        found = self.text.startswith(mark, self.position)
-        if found:
-            self.move_to(self.position + 1)
-        return found
-
-    def value(self) -> tuple[Any, int, int]:
-        """The next value, its line and its length."""
-        start, line = self.position, self.line
-        try:
-            value, end = _DECODER.raw_decode(self.text, start)
-        except json.JSONDecodeError as error:
-            place = f"{error.msg.removesuffix(' at')} at line {error.lineno}, column {error.colno}"
-            row = quoted(self.text[start : start + 100].partition("\n")[0])
-            raise self.error(
-                f"the row that starts {row} is not valid JSON ({place}). Correct it or remove it."
-            ) from None
-        except RecursionError:
-            raise self.error(TOO_DEEP) from None
-        except CycleCoTError as error:
-            raise self.error(error) from None
-        except ValueError:
-            raise self.error("a number has thousands of digits. Put it in quotes.") from None
-        self.move_to(end)
-        return value, line, end - start
-
-    def __iter__(self) -> Iterator[tuple[Any, int, int]]:
-        self.move_to(0)
-        while self.position < len(self.text):
-            if not self.take("["):
-                yield self.value()
-                continue
-            while not self.take("]"):
-                yield self.value()
-                if not self.take(",") and not self.text.startswith("]", self.position):
-                    raise self.error("this is not valid JSON (a comma or the closing ] is missing). Add it.")
+def _values(text: str, source: str) -> Iterator[tuple[Any, int]]:
+    """A file's top-level values, or the items of those that are arrays, each with its line."""
+    start, end, line, in_array, needs_comma = 0, 0, 1, False, False
+    while found := _NO_GAP.search(text, end):
+        line += text.count("\n", start, found.start())
+        start, end = found.span()
+        if found[0] == ("]" if in_array else "["):
+            in_array, needs_comma = not in_array, False
+        elif needs_comma:
+            if found[0] != ",":
+                break
+            needs_comma = False
+        else:
+            try:
+                value, end = _value(text, start)
+            except CycleCoTError as error:
+                raise CycleCoTError(f"{source}, line {line}: {error}") from None
+            needs_comma = in_array
+            yield value, line
+    if in_array:
+        raise CycleCoTError(f"{source}, line {line}: this is not valid JSON (a comma or the closing ] is missing).")
 
 
 def json_records(text: str, source: str, is_header: HeaderTest, notes: list[str]) -> list[Record]:
     """Reads objects one after another, an array of objects, or one object that holds such an array."""
-    values = list(_Scanner(text, source))
+    values = list(_values(text, source))
     if len(values) == 1 and isinstance(only := values[0][0], dict) and not is_header(list(only)):
         arrays = [key for key, value in only.items() if isinstance(value, list) and value and type(value[0]) is dict]
         if len(arrays) > 1:
             raise CycleCoTError(f"{source} holds several lists of rows, {quoted(arrays)}. Give each its own file.")
         if arrays:
-            values = [(row, 0, 0) for row in only[arrays[0]]]
+            values = [(row, 0) for row in only[arrays[0]]]
             if others := ", ".join(repr(key) for key in only if key != arrays[0]):
                 notes.append(f"{source}: the rows are those of {arrays[0]!r}. Not used: {others}.")
-    by_line = all(line for _, line, _ in values) and len({line for _, line, _ in values}) == len(values)
+    by_line = len({line for _, line in values if line}) == len(values)
     unit, records = "line" if by_line else "row", []
-    for number, (value, line, length) in enumerate(values, 1):
+    for number, (value, line) in enumerate(values, 1):
         place = line if by_line else number
-        if length > MAX_ROW_CHARACTERS:
-            raise CycleCoTError(f"{source}, {unit} {place}: {TOO_LARGE}")
         if not isinstance(value, dict):
             shape = '{"question": ..., "answer": ...}'
             raise CycleCoTError(f"{source}, {unit} {place}: this is not a JSON object. Write each row as {shape}.")

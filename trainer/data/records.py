@@ -39,7 +39,7 @@ class Record:
 
     def __post_init__(self) -> None:
         level: list[Any] = [*self.fields.values()]
-        size = 0
+        size = len(self.fields)
         for _ in range(MAX_NESTING):
             size += sum(len(value) if isinstance(value, str) else 1 for value in level)
             if size > MAX_ROW_CHARACTERS:

@@ -29,7 +29,7 @@ def _number(value: float, code: str) -> Any:
     value = int(value) if value % 1 == 0 else value
     if code == "General":
         return value
-    bare, sign = _DECORATION.sub("", code), "-" * (value < 0)
+    bare, sign = _DECORATION.sub("", code), "-" if value < 0 else ""
     if isinstance(value, int) and not sign and re.fullmatch(r"0+(?:[-.]0+){2,}|0+(?:-0+)?", code.replace("\\", "")):
         digits = list(str(value).zfill(code.count("0")))  # a code, such as 007 or 012-345
         first = len(digits) - code.count("0")
@@ -42,11 +42,11 @@ def _number(value: float, code: str) -> Any:
     if not (parts := _FIXED.fullmatch(bare)):
         return value
     least, more = len(parts["least"] or ""), len(parts["more"] or "")
-    scaled = Decimal(str(abs(value))).scaleb(2 * ("%" in bare), _WIDE)
+    scaled = Decimal(str(abs(value))).scaleb(2 if "%" in bare else 0, _WIDE)
     rounded = scaled.quantize(Decimal(1).scaleb(-least - more), context=_WIDE)
     whole, _, decimals = f"{rounded:f}".partition(".")
     text = f"{whole}.{decimals.rstrip('0').ljust(least, '0')}".removesuffix(".")
-    sign, marks = sign * bool(rounded), re.sub(r"\[(?:\$([^]-]*))?[^]]*\]|[_*].", r"\1", code)
+    sign, marks = sign if rounded else "", re.sub(r"\[(?:\$([^]-]*))?[^]]*\]|[_*].", r"\1", code)
     if not (symbol := re.search(r"[%$€£¥]", marks)):
         return TypedFloat(sign + text)
     return sign + (text + symbol[0] if re.search(r"[#0]", marks[: symbol.start()]) else symbol[0] + text)
@@ -82,7 +82,7 @@ def _moment(value: Any, code: str) -> str:
             number = numbers[unit[0]]
         name = names.get(unit[0]) if len(unit) > 2 else None
         texts[place] = (name[:3] if unit in ("mmm", "ddd") else name) if name else str(number).zfill(len(unit))
-    return "-" * (isinstance(value, datetime.timedelta) and value.days < 0) + "".join(texts)
+    return ("-" if isinstance(value, datetime.timedelta) and value.days < 0 else "") + "".join(texts)
 
 
 def _literal(part: str, at: datetime.datetime) -> str:

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from itertools import zip_longest
 from typing import Any, NamedTuple
 
@@ -32,11 +32,10 @@ def find_header(tops: dict[str, list[Row]], is_header: HeaderTest) -> tuple[str,
     With no known names anywhere, it is the first row of several cells, so that the caller can say what it found.
     """
     rows = [(reading, row) for reading, top in tops.items() for row in top]
-    for test in (is_header, lambda names: sum(map(bool, names)) > 1):
-        for reading, row in rows:
-            if test(cell_names(row.cells)):
-                return reading, row
-    return rows[0]
+    if headers := [(reading, row) for reading, row in rows if is_header(cell_names(row.cells))]:
+        # Names are compared without punctuation, so `;text` is a header also where it is read as one cell.
+        return min(headers, key=lambda found: (found[1].line, -len(found[1].cells)))
+    return next((found for found in rows if sum(map(bool, cell_names(found[1].cells))) > 1), rows[0])
 
 
 def _fields(header: list[str], cells: list[Any]) -> dict[str, Any]:
@@ -67,23 +66,24 @@ def table_records(
     way_out = f"Put quotes around cells that contain {separator!r}." if separator else "Name the column."
     too_wide = f"the row has more cells than the header's {width}. {way_out}{doubt}"
     below = [row for row in rows if row.line > head.line]
-    records, repeats, nameless = [], [], set[int]()
-    for line, cells, _ in below if original else filled(below):
-        record, names = Record(_fields(header, cells), line, source, unit, separator), cell_names(cells)
-        if original and separator and any(names[len(header) :]):
-            original.problems[len(records)] = too_wide
-        elif original and names[:width] == header[:width]:
-            original.problems[len(records)] = "the row repeats the header."
-        elif not original:
-            if any(names[width:]):
-                raise record.error(too_wide)
-            if names[:width] == header[:width]:
-                repeats.append(line)
-                continue
-            nameless.update(place + 1 for place, name in enumerate(names) if name and not header[place])
-        records.append(record)
     if original:
         _keep(original, [row.stored for row in rows if row.line <= head.line], header, below)
+        for place, names in enumerate(cell_names(row.cells) for row in below):
+            if separator and any(names[len(header) :]):
+                original.problems[place] = too_wide
+            elif names[:width] == header[:width]:
+                original.problems[place] = "the row repeats the header."
+        return [Record(_fields(header, row.cells), row.line, source, unit, separator) for row in below]
+    records, repeats, nameless = [], [], set[int]()
+    for line, cells, _ in filled(below):
+        record, names = Record(_fields(header, cells), line, source, unit, separator), cell_names(cells)
+        if any(names[width:]):
+            raise record.error(too_wide)
+        if names[:width] == header[:width]:
+            repeats.append(line)
+        else:
+            nameless.update(place + 1 for place, name in enumerate(names) if name and not header[place])
+            records.append(record)
     if nameless:
         notes.append(f"{source}: not used, for want of a name: column {', '.join(map(str, sorted(nameless)))}.")
     if repeats:
@@ -93,12 +93,10 @@ def table_records(
 
 def _keep(original: Original, top: list[list[Any]], header: list[str], rows: list[Row]) -> None:
     width = max([len(header), *(len(row.stored) for row in rows)])
-    names = []
-    for place, name in zip_longest(range(1, width + 1), header):
-        names.append(name or unused_name(f"column_{place}", header))
+    names = [name or unused_name(f"column_{place}", header) for place, name in zip_longest(range(1, width + 1), header)]
     original.top = [*top[:-1], top[-1] + [""] * (width - len(top[-1]))]
     original.rows = [dict(zip_longest(names, row.stored)) for row in rows]
 
 
-def unused_name(name: str, taken: Iterable[str]) -> str:
+def unused_name(name: str, taken: Collection[str]) -> str:
     return unused_name(f"original_{name}", taken) if name in taken else name

@@ -19,7 +19,7 @@ def _rows(lines: list[str], source: str, strict: bool = False, **dialect: Any) -
         for cells in reader:
             spaced = next(csv.reader(lines[start : reader.line_num], **dialect))
             is_same = [cell.lstrip(" ") for cell in spaced] == [cell.lstrip(" ") for cell in cells]
-            yield Row(start + 1, cells, spaced if is_same else cells)
+            yield Row(start + 1, cells, spaced if is_same and spaced != cells else cells)
             start = reader.line_num
     except csv.Error as error:
         broken = 'a quote is not closed, or text follows it. Inside a quoted cell, write " as "".'

@@ -50,6 +50,8 @@ def test_the_checkpoint_gives_its_logits(code):
 
 
 def test_the_recipe_trains_the_same_model():
+    if "format_version" not in (recipe := Path("recipe.yaml").read_text()):  # the changelog's step
+        Path("recipe.yaml").write_text(f"format_version: 1\n{recipe}")
     assert main(["train", "--config", "recipe.yaml", "--output_dir", "again"]) == 0
     before, now = (read(f"{folder}/run.json")["finished"]["training"] for folder in ("out", "again"))
     assert now["validation_loss"] == pytest.approx(before["validation_loss"], rel=1e-3)

@@ -256,6 +256,8 @@ def test_a_changed_metric_scores_the_answers_again(study, tmp_path, in_this_proc
         assert main(flags) == 0
         assert [one["score"] for record in records(tmp_path).values() for one in record["scores"].values()] == [value]
     assert len(in_this_process) == 2
+    (tmp_path / "m.py").write_text("")
+    assert main([*flags, "--report_only"]) == 2
 
 
 OWN_CLASS = """

@@ -78,7 +78,8 @@ def _model_of_start(given: Settings, config: CycleCoTConfig) -> Settings:
 
 def _task_of_start(given: Settings, config: CycleCoTConfig) -> Settings:
     """What a run keeps of its checkpoint's task. A derived instruction is derived again, to list new labels or keys."""
-    dataset, kept = given["dataset"], {}
+    dataset = given["dataset"]
+    kept: Settings = {}
     if config.is_anchored:  # its statistics hold for that instruction alone
         kept["assistant_instruction"] = config.assistant_instruction
     own_rows_fit = dataset not in BUILT_IN and (config.task_name not in BUILT_IN or config.answer_labels)

@@ -32,7 +32,9 @@ def unused_by(method: str) -> set[str]:
 
 def _as_flag(name: str) -> tuple[str, Any, Any]:
     item = CHOSEN[name]
-    choices = item.metadata.get("choices", ()) + ("none",) * (name == "adapters")  # which undoes a recipe's
+    choices = item.metadata.get("choices", ())
+    if name == "adapters":
+        choices += ("none",)  # which undoes a recipe's
     options = {"choices": choices} if choices else {}
     return name, item.type, flag(DEFAULT_PAIR.get(name, item.default), item.metadata["help"], **options)
 

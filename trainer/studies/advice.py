@@ -97,7 +97,7 @@ def _sentence(order: list[Cell]) -> str:
     tied = [other.name for other in others if _on_validation(other) == _on_validation(best)]
     text = (
         f"Use {best.name if best.is_trained else f'the base as it is ({best.name})'}: it did best on the validation "
-        f"rows{', level with ' * bool(tied)}{' and '.join(tied)}, and scores {_shown(best, _on_test(best)[0])}"
+        f"rows{', level with ' + ' and '.join(tied) if tied else ''}, and scores {_shown(best, _on_test(best)[0])}"
         f"{'' if _metric(best) else ' %'} on the test rows."
     )
     changes = {other.name: change for other in others if (change := _against(best, other))}

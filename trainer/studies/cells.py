@@ -115,7 +115,7 @@ class Cells:
                 record = grid.records.read(task.run) if is_chosen else undecided
                 for scoring in task.scorings:
                     if scoring.split != self.study.split:
-                        if score := record.get("scores", {}).get(scoring.id):
+                        if score := scoring.stored_in(record):
                             own = self._cells[arm.name, training.dataset, training.tests[0], "own"]
                             own.validations.append(score)
                             own.runs.append(task.run)
@@ -123,7 +123,7 @@ class Cells:
                     key = arm.name, training.dataset, scoring.test, scoring.thoughts
                     cell = self._cells.setdefault(key, Cell(arm, *key[1:]))
                     cell.seeds += 1
-                    if score := record.get("scores", {}).get(scoring.id):
+                    if score := scoring.stored_in(record):
                         cell.scores.append(score)
                         cell.records.append(record)
                     else:

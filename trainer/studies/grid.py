@@ -40,7 +40,7 @@ class Grid:
 
     def _check_search(self) -> None:
         if idle := self.study.search.keys() & WITHOUT_EFFECT_ON_TRAINING:
-            hint = " The batch of training is per_device_train_batch_size." * ("batch_size" in idle)
+            hint = " The batch of training is per_device_train_batch_size." if "batch_size" in idle else ""
             raise CycleCoTError(f"A search compares trained models, and {min(idle)} changes none. Remove it.{hint}")
         if unlike := self.study.search.keys() & OF_VALIDATION:
             raise CycleCoTError(

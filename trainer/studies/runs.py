@@ -126,10 +126,10 @@ class Scoring:
     def metric_digest(self) -> str | None:
         return code_digest(self.metric["metric"]) if "metric" in self.metric else None
 
-    def is_in(self, record: dict[str, Any]) -> bool:
-        """Whether the run's record holds it, as the metric's code would now give it."""
-        score, digest = record.get("scores", {}).get(self.id), self.metric_digest
-        return score is not None and score.get("metric_sha256", digest) == digest
+    def stored_in(self, record: dict[str, Any]) -> dict[str, Any]:
+        """Its score in a run's record. Nothing, if the metric's code is known to have changed since."""
+        score, digest = record.get("scores", {}).get(self.id, {}), self.metric_digest
+        return score if digest is None or score.get("metric_sha256", digest) == digest else {}
 
     def load_metric(self, flags: Flags) -> Metric | None:
         return MetricArguments(**self.metric).load_metric(flags.backbones.trust_remote_code)
@@ -157,7 +157,7 @@ class Task:
         return [
             one
             for one in self.scorings
-            if not one.is_in(record) or (self.aligns(one) and one.id not in record.get("alignment", {}))
+            if not one.stored_in(record) or (self.aligns(one) and one.id not in record.get("alignment", {}))
         ]
 
     def aligns(self, scoring: Scoring) -> bool:

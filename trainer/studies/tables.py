@@ -49,7 +49,7 @@ def provenance(cells: Cells) -> list[str]:
             for model in models
             if (name := f"{role}_model") in model
         }
-        differ = " The runs differ in this." * (len(kinds) > 1)
+        differ = " The runs differ in this." if len(kinds) > 1 else ""
         notes += [f"The {role}: {'; '.join(sorted(kinds))}.{differ}"] if kinds else []
     flags = {name: value for name, value in cells.study.overrides.items() if name not in OF_MACHINE}
     given = ", ".join(f"{name} {value}" for name, value in publishable(flags).items())
@@ -71,7 +71,8 @@ def overview(cells: Cells) -> Table:
         for cell in own:
             title = title_of(cell.test) + ("" if cell.dataset == cell.test else f" from {title_of(cell.dataset)}")
             row[title] = shown_accuracy(cell) + ("" if cell.paper is None else f" (paper: {cell.paper:.2f})")
-            row[title] += f" ({len(cell.scores)} of {cell.seeds} seeds)" * (0 < len(cell.scores) < cell.seeds)
+            if 0 < len(cell.scores) < cell.seeds:
+                row[title] += f" ({len(cell.scores)} of {cell.seeds} seeds)"
         if all(len(cell.scores) == cell.seeds for cell in own) and len({cell.test for cell in own}) == len(own):
             papers = [cell.paper for cell in own if cell.paper is not None]
             row["Mean"] = f"{100 * fmean(cell.mean('accuracy') for cell in own):.1f}"
@@ -94,18 +95,16 @@ def accuracy(cells: Cells, test: str, rows: list[Cell]) -> Table:
         own = None if cell.arm.name in others else cells.get(cell.arm.name, cell.dataset, test)
         changes["its own thoughts"] = cell.against(own)
         finished, lm = len(cell.scores), cell.validation_lm
+        seeds = str(finished) if finished == cell.seeds else f"{finished} of {cell.seeds}"
+        metric = cell.scores[0].get("metric") if finished else None
         table.rows.append(
             {
                 "Method": label,
                 "Accuracy, %": shown_accuracy(cell),
                 "The paper's, %": "" if cell.paper is None else f"{cell.paper:.2f}",
-                "Seeds": (str(finished) if finished == cell.seeds else f"{finished} of {cell.seeds}") * cell.is_trained,
+                "Seeds": seeds if cell.is_trained else "",
                 **{f"Against {name}": shown_difference(*change) if change else "" for name, change in changes.items()},
-                **(
-                    {cell.scores[0]["metric"]: f"{cell.mean('score'):.4g}"}
-                    if finished and "metric" in cell.scores[0]
-                    else {}
-                ),
+                **({metric: f"{cell.mean('score'):.4g}"} if metric else {}),
                 "Validation lm": "" if lm is None else f"{lm:.4f}",
                 "Tokens": f"{cell.mean('tokens_per_answer'):.0f}" if finished else "",
                 "Cut off, %": f"{100 * cell.cut_off:.1f}" if finished else "",
@@ -177,12 +176,12 @@ def search(grid: Grid) -> Table:
     for training in grid.study.trainings:
         for arm in grid.study.arms.values():
             trials, choice = grid.trials(arm, training) if arm.leader == arm.name else [], grid.choice(arm, training)
-            row = {"Method": arm.name, "Trained on": title_of(training.dataset) * (len(grid.study.trainings) > 1)}
+            row = {"Method": arm.name, "Trained on": title_of(training.dataset) if grid.study.trainings[1:] else ""}
             for trial in trials:
                 record, values = grid.outcome(trial), trial.trial or {}
                 lm, is_chosen = validation_lm(record), values == choice
                 unfinished = "diverged" if "diverged" in record else "failed" if "error" in record else "not run"
-                shown = unfinished if lm is None else f"{lm:.4f}{' *' * is_chosen}"
+                shown = unfinished if lm is None else f"{lm:.4f}{' *' if is_chosen else ''}"
                 row[", ".join(f"{name} {value}" for name, value in values.items())] = shown
                 named = {"method": arm.name, "trained_on": title_of(training.dataset)}
                 table.numbers.append(named | values | {"validation_lm": lm, "chosen": is_chosen})

@@ -2,7 +2,7 @@
 
 import unicodedata
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, get_args
 
 from ...model.errors import CycleCoTError
@@ -19,9 +19,10 @@ class Benchmark:
 
     task: Task
     convert: Callable[[rows.Row], Example]
-    hub_splits: Mapping[str, tuple[str, ...]]  # part: the Hub's splits that make it up
     files: Mapping[str, tuple[str, ...]]  # part: its file under --data_dir; the first that exists is read
     sizes: dict[str, int]  # part: its published number of rows
+    # part: the Hub's splits that make it up
+    hub_splits: Mapping[str, tuple[str, ...]] = field(default_factory=lambda: {"train": ("train",), "test": ("test",)})
     cut: Callable[[list[Example], list[str]], Splits] | None = None
     group: Key = wording_key  # training rows with one key stay on one side of the validation cut
     parse_tsv: Callable[[str], dict[str, Any]] | None = None  # for a file that has no header
@@ -37,14 +38,12 @@ _DECLARED = (
     Benchmark(
         _declare("gsm8k", "GSM8K", "number", version=1, hub_id="openai/gsm8k", hub_config="main"),
         convert=rows.marked_solution,
-        hub_splits={"train": ("train",), "test": ("test",)},
         files={"train": ("gsm8k/train.jsonl",), "test": ("gsm8k/test.jsonl",)},
         sizes={"train": 7473, "test": 1319},
     ),
     Benchmark(
         _declare("asdiv_aug", "ASDiv-Aug", "number", version=1, hub_id="xuyige/ASDiv-Aug"),
         convert=rows.marked_solution,
-        hub_splits={"train": ("train",), "test": ("test",)},
         files={"train": ("asdiv_aug/train.jsonl",), "test": ("asdiv_aug/test.jsonl",)},
         sizes={"train": 4183, "test": 1038},
         group=template_key,
@@ -131,7 +130,6 @@ _DECLARED = (
             balanced=True,
         ),
         convert=rows.banking77,
-        hub_splits={"train": ("train",), "test": ("test",)},
         files={"train": ("banking77/train.csv",), "test": ("banking77/test.csv",)},
         sizes={"train": 10003, "test": 3080},
     ),
@@ -179,4 +177,4 @@ def register_benchmark(
     }
     paths: dict[str, tuple[str, ...]] = {split: (str(path),) for split, path in (files or {}).items()}
     declared = usual_task(name, task.pop("title", name), kind, hub_id=hub_id, **task)
-    BENCHMARKS[name] = Benchmark(declared, convert, on_hub if hub_id else {}, paths, sizes={}, overlap=_in_any_form)
+    BENCHMARKS[name] = Benchmark(declared, convert, paths, {}, on_hub if hub_id else {}, overlap=_in_any_form)

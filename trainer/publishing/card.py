@@ -31,7 +31,6 @@ logger = logging.getLogger(__name__)
 # Not at the root, where the Auto classes would load the adapter in place of the model.
 PEFT_FILES = ("peft/adapter_config.json", "peft/adapter_model.safetensors")
 DATA_KEY = "cyclecot_data"  # in a card's metadata: whose rows the weights have seen
-VLLM_RANKS = (8, 16, 32, 64, 128, 256, 320, 512)  # what --max-lora-rank takes
 DRAFT = (  # in place of the method's title and summary
     "CycleCoT with drafts",
     "An assistant, {assistant}, reads a question and drafts the first steps of an answer. Their tokens become input "
@@ -65,9 +64,7 @@ def public_card(path: Path) -> str:
     text, folder = path.read_text("utf-8", "replace"), path.parent
     if f"\n{DATA_KEY}: " in text or not re.search(r"(?m)^(## Backbones|Notes from the run:|- soft-prompt)$", text):
         return text
-    logger.warning(
-        "%s is from an earlier release, whose cards could quote the data. A new card stands in for it.", path
-    )
+    logger.warning("%s is from an earlier release, and may quote the data. A new card stands in for it.", path)
     results, baseline, run = (
         read_results(folder / name) if (folder / name).is_file() else {}
         for name in ("results.json", "base/results.json", "run.json")
@@ -104,7 +101,8 @@ def card_for(
     notes = [*filter(None, [verdict(training)]), *public_notes([*notes, *(results or {}).get("notes", ())])]
     template, particulars = _read("template"), _read(task.card if task else OWN_DATA)
     method = METHODS[config.get("method", DEFAULT_METHOD)]
-    backbones = {role: _backbone(config, role) for role in ROLES if config.get(f"{role}_model")}
+    backbones = {role: name for role in ROLES if (name := config.get(f"{role}_model"))}
+    on_hub = {role: name for role, name in backbones.items() if is_hub_id(name)}
     shown = [*_shown_settings(config_class, config), "dtype"]
     name, summary = DRAFT if config.get("states_position") == "draft" else (method.title, method.summary)
     title = task.title if task else OWN_TITLE
@@ -118,37 +116,34 @@ def card_for(
 
     # Only the template is Jinja. Everything else goes in as a value, so no user's braces are ever evaluated.
     environment = jinja2.Environment(trim_blocks=True, keep_trailing_newline=True, undefined=jinja2.StrictUndefined)
+    environment.filters |= {"inline": markdown.inline, "block": markdown.block, "json": json.dumps, "shown": _shown}
     text = environment.from_string(template.text).render(
-        title=markdown.inline(title),
-        repo=json.dumps(repo_id or "path/to/this/folder"),
-        question=json.dumps(layout or particulars.data["example_question"]),
+        config=config,
+        title=title,
+        repo=repo_id or "path/to/this/folder",
+        question=layout or particulars.data["example_question"],
         method=name,
-        summary=summary.format(**{role: backbone["name"] for role, backbone in backbones.items()}),
+        summary=summary.format(**{role: markdown.inline(on_hub.get(role, "a local model")) for role in backbones}),
         adapted=" and the ".join(ADAPTED.get(config.get("adapters") or "", ())),
-        has_thoughts=bool(config.get("num_thoughts")),
         backbones=backbones,
+        on_hub=on_hub,
         notice=NOTICES.get(config.get("base_license") or ""),
-        layout=markdown.block(layout) if layout else None,
-        system_prompt=markdown.block(config["system_prompt"]) if config.get("system_prompt") else None,
-        peft=_peft(config, repo_id) if has_peft else None,
-        measured=scores.describe(results, baseline, controls or {}) if results else None,
-        notes=[markdown.inline(note) for note in notes],
-        settings=[(markdown.inline(name), _show(value)) for name, value in settings.items() if value is not None],
-        instructions=[
-            (role, markdown.block(text)) for role in backbones if (text := config.get(f"{role}_instruction"))
-        ],
+        layout=layout,
+        has_peft=has_peft,
+        measured=results and scores.describe(results, baseline, controls or {}),
+        notes=notes,
+        settings=settings,
         particulars=particulars.text.strip(),
     )
 
     trained_on = SHIPPED[task.trained_on] if task and task.trained_on else task
-    hub_ids = list(dict.fromkeys(backbone["hub_id"] for backbone in backbones.values() if backbone["hub_id"]))
     metadata = ModelCardData(
         library_name=template.data["library_name"],
         pipeline_tag=template.data["pipeline_tag"],
         tags=[*template.data["tags"], *(particulars.data["tags"] or [])],
         language=particulars.data["language"],
-        base_model=hub_ids or None,
-        base_model_relation="adapter" if hub_ids else None,  # the Hub would take two bases for a merge
+        base_model=list(dict.fromkeys(on_hub.values())) or None,
+        base_model_relation="adapter" if on_hub else None,  # the Hub would take two bases for a merge
         datasets=[trained_on.hub_id] if trained_on and trained_on.hub_id else None,
         model_name=markdown.one_line(f"{name} for {title}") if results else None,
         eval_results=scores.for_model_index(results) if results else None,
@@ -184,34 +179,11 @@ def _layout(columns: dict[str, str]) -> str | None:
     return "\n".join(f"<{name}>" for name in names)
 
 
-def _peft(config: Fields, repo_id: str | None) -> Fields:
-    name, revision = config["base_model"], config.get("base_revision")
-    return {
-        "base": json.dumps(name) + (f", revision={json.dumps(revision)}" if revision else ""),
-        "served": command_line(name, *(["--revision", revision] if revision else [])),
-        "repo": command_line(repo_id or "YOUR-NAME/THIS-MODEL"),
-        "rank": next((rank for rank in VLLM_RANKS if rank >= config["lora_rank"]), config["lora_rank"]),
-    }
-
-
 def _read(name: str) -> ModelCard:
     return ModelCard(files("cyclecot.hub_cards").joinpath(f"{name}.md").read_text("utf-8"))
 
 
-def _backbone(config: Fields, role: str) -> Fields:
-    source = config[f"{role}_model"]
-    hub_id = source if is_hub_id(source) else None
-    name = markdown.inline(hub_id or "a local model")
-    return {
-        "name": name,
-        "hub_id": hub_id,
-        "link": f"[{name}](https://huggingface.co/{hub_id})" if hub_id else "a local folder",
-        "revision": markdown.inline(config.get(f"{role}_revision") or "not pinned"),
-        "licence": markdown.inline(config.get(f"{role}_license") or "not stated"),
-    }
-
-
-def _show(value: Any) -> str:
+def _shown(value: Any) -> str:
     if isinstance(value, float):
         return f"{value:.4g}" if abs(value) < 1000 else f"{value:.0f}"
     return markdown.inline(value)

@@ -54,7 +54,7 @@ Where the checkpoint had a card, it is `MODEL_CARD.md`, with the training data's
 def write_export(model: CycleCoTForCausalLM, stored: dict[str, Any], folder: Path, cost: str) -> None:
     """`stored` is the checkpoint's own config, whose precision and provenance are kept."""
     model.save_pretrained(folder)
-    config = public_config(json.loads((folder / "config.json").read_bytes())) | {"bundled": {}}
+    config: dict[str, Any] = public_config(json.loads((folder / "config.json").read_bytes())) | {"bundled": {}}
     config["format_version"] = max(config["format_version"], 2)
     config["dtype"], lines = stored.get("dtype"), []
     for role in ROLES if model.assistant is not None else ["base"]:

@@ -84,6 +84,10 @@ def test_the_card_shows_the_run(card_of):
     assert card.data.datasets == ["openai/gsm8k"]
 
 
+def test_rows_that_were_seen_in_training_are_counted(card_of):
+    assert "trained on them: 32." in card_of(results=results(trained_rows_left_out=32)).text
+
+
 def test_a_model_below_its_base_says_so(card_of):
     assert "scored below its base" in card_of(results=results(0.25), baseline=results(0.3)).text
 

@@ -43,7 +43,6 @@ NOTES = (
     r"\(#( tokens)?\)",
     r"Held out # of the rows as the test split, with a fixed seed",
     r"# test rows are too few to decide much: an accuracy may be out by # points either way",
-    r"The model was trained on # of these # rows, so this score is too high",
     r"The base wrote the rationales\. It solved # of the # train rows in # (try|tries), and the others were left out",
     r"This model ends below its base alone on # validation rows: # % against # %",
     r"It started from a checkpoint( that was trained on @\. That data's credit and terms apply too)?",

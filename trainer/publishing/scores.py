@@ -39,6 +39,7 @@ def describe(results: Fields, baseline: Fields | None, controls: dict[str, Field
         "rows": markdown.inline(f"{amount} of {task.title if task else OWN_TITLE}"),
         "is_sample": rows.startswith("sample"),
         "decoding": decoding,
+        "left_out": results.get("trained_rows_left_out"),
         "table": [_cells(name, scores) for name, scores in models.items()],
         "controls": [
             [*_cells(CONTROLS[name].capitalize(), one)[:2], shown_difference(*one["change"]), one["cut_off"]]

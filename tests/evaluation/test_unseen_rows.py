@@ -10,6 +10,7 @@ from own_tasks import save
 
 from cyclecot import CycleCoTError
 from cyclecot.trainer import evaluate, train
+from cyclecot.trainer.cli import main
 from cyclecot.trainer.data import DataArguments, load_data
 from cyclecot.trainer.data.splits import question_key, rank
 from cyclecot.trainer.evaluation.cautions import hashes_of, trained_on, unseen
@@ -96,6 +97,9 @@ def test_going_on_with_a_larger_test_split_scores_unseen_rows_in_pairs(first, tm
     results = train(dataset=file, start_from=str(run.output_dir), test_size=20, **options, **QUICK).results
     assert scored(tmp_path) == scored(tmp_path / "base") == scored(tmp_path / "controls/zeros")
     assert trained.isdisjoint(scored(tmp_path)) and (results["n"], results["trained_rows_left_out"]) == (5, 15)
+    (tmp_path / "trained_on.txt").unlink()  # as on the Hub: nothing says which of its 20 held-out rows were new
+    with pytest.raises(CycleCoTError, match="all 40"):
+        evaluate(tmp_path, file)
 
 
 def test_going_on_holds_out_other_rows_where_the_usual_ones_were_all_trained_on(first, tmp_path):
@@ -107,12 +111,23 @@ def test_going_on_holds_out_other_rows_where_the_usual_ones_were_all_trained_on(
 
 
 def test_a_model_from_the_hub_is_scored_on_the_rows_that_it_held_out(first, hub, tmp_path):  # noqa: F811
+    run, _, _ = first
+    assert main(["push", str(run.output_dir), "--hub_model_id", "me/sums"]) == 0
+    assert "trained_on.txt" not in hub.files("me/sums")
+    renamed = save(tmp_path / "renamed.jsonl", SUMS[::-1])
+    models = {name: getattr(run.model.config, name) for name in ("base_model", "assistant_model")}
+    assert evaluate("me/sums", renamed, tmp_path / "a", max_new_tokens=1, **models)["trained_rows_left_out"] == 38
+    assert set(scored(tmp_path / "a")) == set(scored(run.output_dir))
+    assert trained_on("me/sums", load_data(DataArguments(save(tmp_path / "sums.jsonl", SUMS[1:])))) is None
+
+
+def test_a_model_that_the_previous_release_published_is_known_by_its_datasets_name(first, tmp_path):
     run, file, _ = first
-    shutil.copytree(run.output_dir, tmp_path / "pushed", ignore=shutil.ignore_patterns("trained_on.txt", "checkpoint*"))
-    hub.add_repo("me/sums", tmp_path / "pushed")
-    assert evaluate("me/sums", file, tmp_path / "a", max_new_tokens=1)["trained_rows_left_out"] == 38
-    assert scored(tmp_path / "a") == scored(run.output_dir)
-    assert trained_on("me/sums", load_data(DataArguments(save(tmp_path / "other.jsonl", SUMS)))) is None
+    shutil.copy(run.output_dir / "config.json", tmp_path)
+    (tmp_path / "results.json").write_text(json.dumps({"format_version": 1, "data": {"arguments": {"test_size": 2}}}))
+    data = load_data(DataArguments(file), whole_as_test=True)
+    kept = unseen(data, "test", trained_on(str(tmp_path), data))[0].split("test")
+    assert questions(kept) == set(scored(run.output_dir))
 
 
 def test_a_record_of_the_previous_release_finds_the_twins_of_its_rows(tmp_path):

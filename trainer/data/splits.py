@@ -4,7 +4,7 @@ import hashlib
 import heapq
 import re
 from collections import Counter, defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import pairwise
 
 from .example import Example, transcript
@@ -133,7 +133,7 @@ def cut_validation(splits: Splits, key: Key | None = None) -> None:
 def remove_overlaps(splits: Splits, notes: list[str], key: Key | None = None) -> None:
     """Leave each question in one split only. The test split stays whole, and validation comes before training."""
     rows = [example for name in SPLITS for example in splits.get(name, ())]
-    keys = iter([{key(example)} for example in rows] if key else _twin_keys(rows))
+    keys: Iterator[set] = iter([{key(example)} for example in rows] if key else _twin_keys(rows))
     keyed = {name: [(example, next(keys)) for example in splits.get(name, ())] for name in SPLITS}
     for name, before in (("validation", ["test"]), ("train", ["validation", "test"])):
         taken = {one for other in before for _, its_keys in keyed[other] for one in its_keys}

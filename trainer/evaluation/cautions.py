@@ -1,5 +1,6 @@
 """What makes a score mean less than it seems to: too few rows, or rows that the model was trained on."""
 
+import json
 import logging
 import os
 from collections.abc import Iterable, Sequence
@@ -13,6 +14,7 @@ from ...model.private import optional_file
 from ..data import Data, Example, load_data
 from ..data.in_memory import NAME as IN_MEMORY
 from ..data.own_data import BUILT_IN
+from ..data.source import Source
 from ..data.splits import cut_validation, exchanges, hold_out, question_key, rank, stock_questions
 from ..generation.loading import task_settings
 from ..system.storage import write_text
@@ -67,28 +69,51 @@ def trained_on(model: Any, data: Data, revision: str | None = None) -> set[str] 
             return hashes_of(_presumed_rows(task_settings(model, revision), name, revision, data)) or None
         return None
     # Earlier releases recorded only whole prompts. The rows at hand that have those prompts give the rest.
-    rows = [one for source in (data.training, data.testing) for part in source.splits.values() for one in part]
+    rows = _rows(data.training) + _rows(data.testing)
     if any(example.history for example in rows):
         hashes |= hashes_of([example for example in rows if _hash(question_key(example)) in hashes])
     return hashes
 
 
+def _checksum(examples: Iterable[Example]) -> int:
+    """Of all questions at once, so that it shows nothing of any one to a reader who lacks the others."""
+    return int.from_bytes(rank("questions", json.dumps(sorted({example.question for example in examples})))[:4])
+
+
+def _rows(source: Source) -> list[Example]:
+    return [example for part in source.splits.values() for example in part]
+
+
+def describe_cut(data: Data) -> dict[str, Any]:
+    """For results.json: what lets a published model know its own dataset again, and the rows held out of it."""
+    if data.train_task.name in BUILT_IN or not data.training.splits.get("train"):
+        return {}
+    checksums = _checksum(_rows(data.training)), _checksum(data.testing.splits.get("test", ()))
+    return {"questions_checksum": checksums[0], "test_checksum": checksums[1], "test_size": data.args.test_size}
+
+
 def _presumed_rows(settings: dict[str, Any], name: str, revision: str | None, data: Data) -> list[Example]:
-    """A model from the Hub has no record. A dataset with the name of its own is cut as its results.json says."""
-    datasets = {data.task.name: data.args.eval_dataset or data.args.dataset, data.train_task.name: data.args.dataset}
-    if (task := settings.get("task_name")) not in datasets or task in (*BUILT_IN, IN_MEMORY):
+    """A model from the Hub has no record. Of its own dataset, all but the rows of its own score count as trained on."""
+    if (task := settings.get("task_name")) in (None, *BUILT_IN) or data.task.name in BUILT_IN:
         return []
     file = name and optional_file(name, RESULTS_FILE, revision=revision)
-    flags = read_results(Path(file)).get("data", {}).get("arguments", {}) if file else {}
-    cut = {flag: flags.get(flag) for flag in ("test_size", "dataset_split")}
-    args = replace(data.args, dataset=datasets[task], eval_dataset=None, **cut)
-    splits = load_data(args, trained=settings, quiet=True).training.splits
-    logger.warning(
-        "The model has no %s, and was trained on a dataset named %s, so this one is taken to be it. "
-        "If these are other rows, rename it.",
-        *(TRAINED_ON_FILE, task),
-    )
-    return splits["train"] + splits["validation"] + (splits["test"] if flags.get("eval_dataset") else [])
+    stored = read_results(Path(file)).get("data", {}) if file else {}
+    # Earlier releases published the flags and the name, and no checksum.
+    flags, checksum = stored.get("arguments", stored), stored.get("questions_checksum")
+    for source, dataset in ((data.training, data.args.dataset), (data.testing, data.args.eval_dataset)):
+        is_own = checksum == _checksum(_rows(source)) if checksum else source.task.name == task != IN_MEMORY
+        if not (is_own and dataset):
+            continue
+        logger.warning("The model has no %s, so all but its own test rows count as trained on.", TRAINED_ON_FILE)
+        if source.task.name == IN_MEMORY:  # only a file can be cut again
+            return _rows(source)
+        args = replace(data.args, dataset=dataset, eval_dataset=None, test_size=flags.get("test_size"))
+        cut = load_data(args, trained=settings, quiet=True).training
+        test = _checksum(cut.splits["test"])
+        is_same_cut = stored.get("test_checksum", test) == test and not flags.get("eval_dataset")
+        return cut.splits["train"] + cut.splits["validation"] if is_same_cut else _rows(cut)
+    logger.warning("Warning: without its %s, rows that the model was trained on cannot be left out.", TRAINED_ON_FILE)
+    return []
 
 
 def _new(examples: Sequence[Example], hashes: set[str]) -> list[Example]:
@@ -101,7 +126,7 @@ def cut_anew(data: Data, hashes: set[str]) -> None:
     splits = data.testing.splits
     if data.args.eval_dataset or not Path(data.args.dataset).expanduser().is_file() or _new(splits["test"], hashes):
         return
-    rows = [example for part in splits.values() for example in part]
+    rows = _rows(data.testing)
     if test := hold_out(_new(rows, hashes), len(splits["test"]))[1]:
         held = set(map(id, test))
         splits |= {"train": [example for example in rows if id(example) not in held], "test": test}

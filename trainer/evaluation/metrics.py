@@ -113,7 +113,7 @@ class Metric:
         return float(value)
 
 
-def _load(name: str, trust_remote_code: bool) -> Callable | Any:
+def _load(name: str, trust_remote_code: bool) -> Any:
     source, _, function = name.rpartition(":")
     path = Path(name).expanduser()
     script = path if path.suffix == ".py" else path / f"{path.name}.py"

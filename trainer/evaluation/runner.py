@@ -24,7 +24,7 @@ from ..scoring.scorer import SCORER_VERSION, gold_answer
 from ..system.sharding import is_sharded
 from ..system.storage import check_can_be_folder, write_json, write_text
 from ..system.tables import to_json_lines
-from .cautions import too_few_rows
+from .cautions import describe_cut, too_few_rows
 from .controls import OWN, Control, noise_like
 from .folder import Settings, check_folder, claim_folder
 from .metrics import Metric
@@ -72,7 +72,10 @@ def evaluate_model(
             "trained_rows_left_out": left_out,
             "thoughts": control.name,
             "model": settings["model"],
-            "data": data.describe() | settings["data"] | {"split": split, "max_samples": max_samples},
+            "data": data.describe()
+            | describe_cut(data)
+            | settings["data"]
+            | {"split": split, "max_samples": max_samples},
             "notes": [*data.notes, *filter(None, [too_few_rows(data, examples, split)])],
             "generation": args.describe(),
             "device": str(reasoner.model.device),

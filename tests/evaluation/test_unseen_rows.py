@@ -9,11 +9,13 @@ from hub_fixtures import hub  # noqa: F401
 from own_tasks import save
 
 from cyclecot import CycleCoTError
-from cyclecot.trainer import evaluate, train
+from cyclecot.trainer import CycleCoTTrainer, CycleCoTTrainingArguments, evaluate, train
 from cyclecot.trainer.cli import main
 from cyclecot.trainer.data import DataArguments, load_data
 from cyclecot.trainer.data.splits import question_key, rank
+from cyclecot.trainer.evaluation import METRIC_PATH
 from cyclecot.trainer.evaluation.cautions import hashes_of, trained_on, unseen
+from cyclecot.trainer.studies import running, worker
 
 SUMS = [{"question": f"What is {n} + 7?", "answer": n + 7} for n in range(40)]
 TWINS = [row | {"system_prompt": system} for row in SUMS for system in ("You are a clerk.", "Be brief.")]
@@ -136,3 +138,28 @@ def test_a_record_of_the_previous_release_finds_the_twins_of_its_rows(tmp_path):
     (tmp_path / "trained_on.txt").write_text("\n".join(rank("trained on", question_key(one)).hex() for one in rows))
     kept, left_out = unseen(data, "test", trained_on(str(tmp_path), data))
     assert left_out == 20 and questions(rows).isdisjoint(questions(kept.split("test")))
+
+
+def test_a_model_trained_in_memory_knows_its_rows(make_model, tmp_path):
+    args = CycleCoTTrainingArguments(tmp_path, max_steps=1, eval_strategy="no")
+    trainer = CycleCoTTrainer(make_model(), args, SUMS[:6])
+    trainer.train()
+    assert evaluate(trainer.model, SUMS[:8], max_new_tokens=1)["trained_rows_left_out"] == 6
+
+
+def test_a_study_scores_every_method_on_the_same_unseen_rows_as_a_corpus(first, tmp_path, monkeypatch, capsys):
+    run, file, trained = first
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(running, "in_own_process", lambda *task: worker.work(*task))
+    Path("mine.yaml").write_text("recommend: true\nmethods: [zero_shot, cyclecot]")
+    settings = {
+        "dataset": file,
+        "start_from": run.output_dir,
+        "test_size": 20,
+        "base_model": run.model.config.base_model,
+    }
+    settings |= {"metric": METRIC_PATH, "metric_key": "n", **QUICK}
+    assert main(["study", "mine.yaml", *(f"--{name}={value}" for name, value in settings.items())]) == 0
+    tests = [path.parent for path in tmp_path.rglob("scores/*/results.json") if '"split": "test"' in path.read_text()]
+    assert len(tests) == 2 and scored(tests[0]) == scored(tests[1]) and trained.isdisjoint(scored(tests[0]))
+    assert "and scores 5 on the test rows" in capsys.readouterr().out

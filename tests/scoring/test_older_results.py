@@ -1,4 +1,4 @@
-"""Which of a study's stored results of scorer 1 are kept."""
+"""Which of a study's stored results of older scorers are kept."""
 
 from types import SimpleNamespace
 
@@ -11,11 +11,22 @@ from cyclecot.trainer.studies.staleness import change_in_score
 
 
 @pytest.mark.parametrize(
-    ("kind", "answer", "kept"),
-    [("number", "-7", True), ("text", "card_arrival", True), ("text", "-k", False), ("text", "not guilty", False)],
+    ("scorer", "kind", "answer", "kept"),
+    [
+        (1, "number", "-7", True),
+        (1, "text", "card_arrival", True),
+        (1, "text", "-k", False),
+        (1, "text", "not guilty", False),
+        (2, "text", "not guilty", True),
+        (2, "text", "Казань", False),
+        (2, "label", "card", False),
+    ],
 )
-def test_results_are_kept_where_answers_are_compared_as_before(kind, answer, kept):
+def test_results_are_kept_where_answers_are_compared_as_before(scorer, kind, answer, kept):
     examples = [Example("What?", answer, id="0")]
-    score = {"examples_sha256": examples_digest(examples), "model": {}, "generation": {}, "versions": {"scorer": 1}}
+    score = {"examples_sha256": examples_digest(examples), "model": {}, "generation": {}, "versions": {}}
+    score["versions"]["scorer"] = scorer
     data = SimpleNamespace(task=SimpleNamespace(kind=kind, base_instruction="", assistant_instruction=""))
-    assert change_in_score(score, data, examples, GenerationArguments()) == (None if kept else "scorer 1, not 2")
+    assert change_in_score(score, data, examples, GenerationArguments()) == (
+        None if kept else f"scorer {scorer}, not 3"
+    )

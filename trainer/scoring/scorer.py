@@ -16,7 +16,7 @@ from .statements import plain_characters, plain_text, sentences, statements, wit
 from .units import conflict, without_unknown_unit
 from .words import last_text, last_yes_no, normalise, stated_text, stated_yes_no, truth
 
-SCORER_VERSION = 2  # goes up whenever a verdict can change
+SCORER_VERSION = 3  # goes up whenever a verdict can change
 KINDS = ("number", "choice", "yes_no", "text", "math", "json", "label")
 
 Reader = Callable[[str], str | None]

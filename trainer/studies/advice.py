@@ -23,11 +23,20 @@ def _values(cell: Cell) -> list[float]:
     return [fmean(map(float, same)) for same in zip(*(score["scores"].split() for score in cell.scores), strict=True)]
 
 
-def _on_test(cell: Cell) -> tuple[float, float, float]:
+def _is_corpus(cell: Cell) -> bool:
+    """A corpus measure has no value for each row, and so no interval."""
+    return any(score.get("score_is_corpus") for score in cell.scores)
+
+
+def _on_test(cell: Cell) -> tuple[float, ...]:
+    if _is_corpus(cell):
+        return (cell.mean("score"),)
     return mean_interval(_values(cell)) if _metric(cell) else (cell.mean("accuracy"), *cell.interval)
 
 
 def _against(cell: Cell, other: Cell) -> tuple[float, float, float] | None:
+    if _is_corpus(cell):
+        return None
     if not (change := cell.against(other)) or not _metric(cell):
         return change
     return mean_interval([ours - theirs for ours, theirs in zip(_values(cell), _values(other), strict=True)])

@@ -82,7 +82,7 @@ class Plan:
             if not task.is_done(record) and not has_weights and self._is_new(run, "training"):
                 seconds += self._estimator.training(flags, rows, validation)
         for scoring in task.scorings:
-            data = self._load(flags, scoring.data_arguments(run, flags))
+            data = scoring.unseen_rows(self._load(flags, scoring.data_arguments(run, flags)))[0]
             examples = examples_to_score(data, scoring.split, scoring.max_samples)
             self._cautions.update(filter(None, [too_few_rows(data, examples, scoring.split)]))
             if metric := scoring.load_metric(flags):
@@ -91,7 +91,9 @@ class Plan:
                 self._cautions.add("Free replies seldom match word for word. --metric gives a measure of your own.")
             generation = scoring.generation_arguments(run)
             if stored := record.get("scores", {}).get(scoring.id):
-                self._refuse(run, change_in_score(stored, data, examples, generation))
+                self._refuse(
+                    run, change_in_score(stored, data, examples, generation, bool(metric and metric.is_corpus))
+                )
             if scoring in task.missing(record) and self._is_new(run, scoring.id):
                 like = rows if scoring.thoughts in ("own", "mean", "swapped") else []
                 seconds += self._estimator.scoring(flags, generation, examples, like)

@@ -9,8 +9,9 @@ from pathlib import Path
 from typing import Any
 
 from ...model.methods import DEFAULT_METHOD, METHODS
-from ..data import DataArguments
+from ..data import Data, DataArguments
 from ..data.own_data import BUILT_IN
+from ..evaluation.cautions import trained_on, unseen
 from ..evaluation.metrics import Metric, MetricArguments
 from ..generation.arguments import GenerationArguments
 from ..runs.own_code import code_digest
@@ -104,6 +105,7 @@ class Scoring:
     data: Settings
     generation: Settings
     metric: Settings
+    start_from: str | None = None  # also where the run itself is untrained, so that both get the same rows
 
     @classmethod
     def of(cls, dataset: str, test: str, split: str, thoughts: str, settings: Settings) -> "Scoring":
@@ -113,13 +115,14 @@ class Scoring:
             data = {"dataset": dataset} | only(settings | {"eval_dataset": None if test == dataset else test}, OF_DATA)
         generation = only(settings, OF_GENERATION - OF_MACHINE)
         limit, metric = settings.get("max_eval_samples"), only(settings, OF_METRIC)
-        return cls(test, split, thoughts, limit, only(data, OF_DATA - OF_MACHINE), generation, metric)
+        data = only(data, OF_DATA - OF_MACHINE)
+        return cls(test, split, thoughts, limit, data, generation, metric, settings.get("start_from"))
 
     @cached_property
     def id(self) -> str:
         return _name(
             [self.test, self.thoughts],
-            [self.split, self.max_samples, self.data, self.generation, *filter(None, [self.metric])],
+            [self.split, self.max_samples, self.data, self.generation, *filter(None, [self.metric, self.start_from])],
         )
 
     @property
@@ -139,6 +142,11 @@ class Scoring:
         kept = only(vars(flags.data), {*OF_ANY_DATA, "target_format"})
         goes_on = flags.run.start_from and self.data["dataset"] == flags.data.dataset
         return DataArguments(**(kept if goes_on else {}) | self.data, **only(run.machine, OF_DATA))
+
+    def unseen_rows(self, data: Data) -> tuple[Data, int | None]:
+        """Without the test rows that `start_from` was trained on."""
+        hashes = trained_on(self.start_from, data) if self.start_from and self.split == "test" else None
+        return unseen(data, self.split, hashes)
 
     def generation_arguments(self, run: Run) -> GenerationArguments:
         return GenerationArguments(**self.generation, **only(run.machine, OF_GENERATION))

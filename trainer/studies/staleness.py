@@ -52,7 +52,7 @@ def local_backbones(run: Run, flags: Flags) -> dict[str, str | None]:
 
 
 def change_in_score(
-    score: dict[str, Any], data: Data, examples: list[Example], args: GenerationArguments
+    score: dict[str, Any], data: Data, examples: list[Example], args: GenerationArguments, is_corpus: bool = False
 ) -> str | None:
     if score["examples_sha256"] != examples_digest(examples):
         return f"other rows of {data.task.title}"
@@ -62,14 +62,17 @@ def change_in_score(
     now |= args.decisive()
     if not _keeps_its_verdicts(score["versions"].get("scorer"), data.task.kind, examples):
         now["scorer"] = SCORER_VERSION
+    if "metric" in score and "score_is_corpus" not in score and is_corpus:
+        return "a mean over rows in place of the metric's corpus figure"
     return difference(score["model"] | score["generation"] | score["versions"], now)
 
 
 def _keeps_its_verdicts(scorer: int | None, kind: str, examples: list[Example]) -> bool:
-    """Scorer 2 compares numbers, options and plain words as scorer 1 did, and only finds them in more completions."""
-    if (scorer, SCORER_VERSION) != (1, 2) or kind in ("math", "json"):
+    """Numbers, options and plain words are compared as by scorers 1 and 2, and only found in more completions."""
+    if SCORER_VERSION != 3 or scorer not in (1, 2) or kind in ("math", "label") or (scorer, kind) == (1, "json"):
         return False
-    if kind == "text" and any(re.search(r"(?i)^not\b|[^\w .,'?]", example.answer) for example in examples):
+    changed = r"(?ia)^not\b|[^\w .,'?]" if scorer == 1 else r"[^\0-\x7f]"
+    if kind == "text" and any(re.search(changed, example.answer) for example in examples):
         return False
     _note_older_scorer()
     return True
@@ -78,6 +81,7 @@ def _keeps_its_verdicts(scorer: int | None, kind: str, examples: list[Example]) 
 @cache
 def _note_older_scorer() -> None:
     logger.warning(
-        "Stored results of scorer 1 are kept. It misread completions with a reasoning channel, a question of their own "
-        "or a boxed formula. If yours have these, choose another --output_dir."
+        "Stored results of an older scorer are kept. Scorer 1 misread completions with a reasoning channel, a question "
+        "of their own or a boxed formula, and scorer 2 those in other languages. If yours have these, choose another "
+        "--output_dir."
     )

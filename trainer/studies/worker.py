@@ -30,7 +30,8 @@ logger = logging.getLogger(__name__)
 
 FEWEST_FAMILIES = 20
 FIGURES = ("accuracy", "n", "ci_low", "ci_high", "answers", "no_answer", "cut_off", "tokens_per_answer")
-KEPT = (*FIGURES, "seconds_per_answer", "thoughts", "generation", "model", "versions", "macro_f1", "metric", "score")
+OF_MEASURES = ("macro_f1", "metric", "score", "score_is_corpus")
+KEPT = (*FIGURES, *OF_MEASURES, "seconds_per_answer", "thoughts", "generation", "model", "versions")
 
 
 def work(task: Task, records: Records) -> None:
@@ -84,7 +85,7 @@ def _of_another_model(record: dict[str, Any], outcome: dict[str, Any]) -> dict[s
 
 
 def _check(reasoner: Reasoner, task: Task, scoring: Scoring, data: Data) -> None:
-    examples = examples_to_score(data, scoring.split, scoring.max_samples)
+    examples = examples_to_score(scoring.unseen_rows(data)[0], scoring.split, scoring.max_samples)
     Control(scoring.thoughts).check(reasoner, examples, scoring.generation_arguments(task.run))
     with reasoner.with_task(data):
         encode_questions(reasoner, examples, scoring.generation_arguments(task.run))
@@ -112,9 +113,11 @@ def _score(
     records: Records,
 ) -> None:
     run, folder = task.run, records.workplace(task.run) / "scores" / scoring.id
+    data, left_out = scoring.unseen_rows(data)
     examples, digest = examples_to_score(data, scoring.split, scoring.max_samples), scoring.metric_digest
     with reasoner.with_task(data):
         options: dict[str, Any] = {"split": scoring.split, "max_samples": scoring.max_samples, "metric": metric}
+        options["left_out"] = left_out
         results = evaluate_model(reasoner, data, scoring.generation_arguments(run), folder, **options, control=control)
         trained_on = set(map(question_key, seen))
         score = {name: results[name] for name in KEPT if name in results} | {
@@ -125,6 +128,7 @@ def _score(
         }
         if scoring.metric:
             score["metric_sha256"] = digest
+        if metric and not metric.is_corpus:
             score["scores"] = " ".join(f"{line['score']:.6g}" for line in finished_lines(folder / PREDICTIONS_FILE))
         score |= _families(data, scoring.split, examples)
         records.add(run, "scores", scoring.id, score)

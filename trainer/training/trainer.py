@@ -21,6 +21,7 @@ from transformers.trainer_utils import EvalLoopOutput, PredictionOutput
 from ...model.errors import CycleCoTError
 from ...modeling_cyclecot import Counts, CycleCoTForCausalLM
 from ..data.splits import rank
+from ..evaluation.cautions import hashes_of, remember_training
 from ..evaluation.diagnosis import swap_thoughts
 from ..evaluation.metrics import Metric
 from ..system.memory import is_out_of_memory
@@ -341,6 +342,7 @@ class CycleCoTTrainer(Guarded, OwnWrapping, PublishingTrainer):
             raise CycleCoTError(
                 "Memory ran out before training. Lower --prefix_cache_gb, or quantise the base."
             ) from None
+        remember_training(self.model, hashes_of(self.train_dataset.examples))
         return super().train(checkpoint)
 
     def _checkpoint_to_resume(self, resume: Any) -> Path:

@@ -160,26 +160,63 @@ def test_narrow_floats_read_as_they_were_written(tmp_path, kind):
     assert rows == [{"answer": 0.1, "all": [0.1, 2.7]}, {"answer": 2.7, "all": []}]
 
 
+POLISH = """Paweł kupił pięć jabłek i część z nich zjadł po drodze. Resztę włożył do koszyka który stał na stole.
+Następnego dnia przyszła jego siostra i wzięła połowę. Żadne się nie zepsuło. Ile jabłek może jeszcze sprzedać?"""
+TURKISH = """Ayşe pazardan beş elma aldı ve ikisini arkadaşına verdi. Kalanları mutfaktaki masanın üzerine bıraktı.
+Ertesi gün kardeşi geldiğinde yarısını götürdü. Şimdi Ayşe'nin kaç elması kaldığını söyleyebilir misiniz?"""
+
+
 @pytest.mark.parametrize(
     ("encoding", "question"),
     [
-        ("cp1250", "Ile jabłek ma Paweł? Część zjadł."),
+        ("cp1250", POLISH),
+        ("cp1254", TURKISH),
+        ("cp1252", "Combien de pommes reste-t-il à Léa après deux journées ?"),
+        ("cp932", "太郎はりんごをいくつ持っていますか？"),
         ("cp1251", "Сколько яблок осталось?"),
-        ("cp1252", "It costs £5. Tom’s share?"),
-        ("cp1252", "Qual è la somma di 0 e 4?"),
-        ("cp1254", "Ayşe'nin kaç elması var?"),
+        ("cp1252", "It costs £5, and that’s all they have. What’s Tom’s share?"),
+        ("cp1252", "Wie viele Äpfel hat Jürgen für später übrig?"),
         ("gbk", "小明有3个苹果，还剩几个？"),
         ("utf-16-be", "Café?"),
         ("utf-8", "\x1b[1mBold\x1b[0m ~{ab~}?"),
     ],
 )
 def test_encodings_are_detected(tmp_path, encoding, question):
-    assert pairs(save(tmp_path / "a.csv", f"question,answer\n{question},3\n".encode(encoding))) == [(question, "3")]
+    assert pairs(save(tmp_path / "a.csv", f'question,answer\n"{question}",3\n'.encode(encoding))) == [(question, "3")]
+
+
+@pytest.mark.parametrize("rows", [1, 200])
+@pytest.mark.parametrize(
+    ("encoding", "question"),
+    [
+        ("cp1252", "Qual è la somma di {} e 4?"),
+        ("cp1252", "Quanto è {} + 4?"),
+        ("cp1252", "Größe {}?"),
+        ("cp1252", "It costs £5. Tom’s share?"),
+        ("cp1252", "Où est le café {}?"),
+        ("cp1254", "Şifremi unuttum"),
+        ("cp1254", "Ayşe'nin kaç elması var?"),
+        ("cp1250", "Ile ma Paweł {}?"),
+        ("cp1250", "Ile jabłek ma Paweł? Część zjadł."),
+        ("cp1251", "Да, {}?"),
+        ("cp932", "りんごは{}個ありますか？"),
+        ("cp932", "何{}"),
+    ],
+)
+def test_few_letters_beyond_ascii_are_read_right_or_refused(tmp_path, encoding, question, rows):
+    given = [(question.format(number), str(number)) for number in range(rows)]
+    text = "".join(f"{question};{answer}\n" for question, answer in [("question", "answer"), *given])
+    path = save(tmp_path / "a.csv", text.encode(encoding))
+    try:
+        assert pairs(path) == given
+    except CycleCoTError as error:
+        assert re.search("too few letters beyond ASCII.*--encoding", str(error))
+    assert pairs(path, encoding=encoding) == given
 
 
 def test_the_encoding_can_be_set(tmp_path):
     path = save(tmp_path / "a.csv", "question,answer\nÄpfel?,3\n".encode("mac_roman"))
-    assert pairs(path) != pairs(path, encoding="mac_roman") == [("Äpfel?", "3")]
+    assert pairs(path, encoding="mac_roman") == [("Äpfel?", "3")]
     for encoding, message in [("utf-8", "line 2: this is not utf-8"), ("hex", "cannot be"), ("nothing", "cannot be")]:
         with pytest.raises(CycleCoTError, match=message):
             pairs(path, encoding=encoding)
@@ -187,7 +224,10 @@ def test_the_encoding_can_be_set(tmp_path):
 
 
 def test_what_was_passed_over_or_assumed_is_noted_without_the_folder(tmp_path):
-    path = save(tmp_path / "a.csv", ("Sums\n" + GERMAN.replace("−", "-")).encode("cp1252"))
+    path = save(
+        tmp_path / "a.csv",
+        ("Sums\n" + GERMAN.replace("−", "-") + "Wie viele Äpfel hat Jürgen für später übrig?;1").encode("cp1252"),
+    )
     data = load_data(DataArguments(str(path)), whole_as_test=True)
     encoding, title, numbers = data.notes
     assert (

@@ -305,6 +305,7 @@ def test_hub_dataset_with_class_labels_and_an_unlabelled_test_split(monkeypatch)
     monkeypatch.setattr(datasets, "load_dataset", load_dataset)
     pretend_commit(monkeypatch)
     assert read("me/facts", dataset_config="easy", dataset_split="train") == ("yes_no", ["yes", "no"])
+    assert COMMIT in load("me/facts", dataset_config="easy", dataset_split="train")[1]
     with pytest.raises(CycleCoTError, match=r"me/facts, split test, row 1: .*missing.*--dataset_split"):
         read("me/facts", dataset_config="easy")
     with pytest.raises(CycleCoTError, match="It has: train, test"):

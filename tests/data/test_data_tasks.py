@@ -5,8 +5,10 @@ from own_tasks import CHATS, LABELS, ORDERS, SYSTEM, TICKETS, save
 
 from cyclecot import CycleCoTError
 from cyclecot.trainer.data import DataArguments, load_data
+from cyclecot.trainer.data.questions import load_questions
 from cyclecot.trainer.data.rows import to_examples
 from cyclecot.trainer.evaluation import score_answer
+from cyclecot.trainer.publishing.card import _layout
 
 
 @pytest.fixture
@@ -126,3 +128,39 @@ def test_rows_are_read_as_in_the_models_training(tmp_path):
     assert former.split("test")[0].messages == [
         {"role": "user", "content": "You route tickets.\n\nWhere are my 0 eggs?"}
     ]
+
+
+PLAIN = {"question": "Why?", "answer": "So"}
+OPTIONS = {"A": "So", "B": "No", "C": "Oh"}
+MORE = {"passage": "It rains.", "system_prompt": "Be rude.", "history": CHATS[0]["messages"][-2:]}
+
+
+def asked_after_training(trained_row, row):
+    """The chats that `eval` and `predict` make of a row."""
+    task = load_data(DataArguments(), rows=[trained_row]).task
+    trained = {"answer_kind": task.kind, "task_columns": task.columns}
+    scored = load_data(DataArguments(), rows=[row], trained=trained).split("test")
+    return [example.messages for example in scored + load_questions(DataArguments(), trained, [row])[1]]
+
+
+@pytest.mark.parametrize(
+    ("trained_row", "row", "prompt"),
+    [
+        (PLAIN, PLAIN | MORE | OPTIONS, "Why?"),
+        (PLAIN | OPTIONS, PLAIN | MORE | OPTIONS, "Why?\n(A) So\n(B) No\n(C) Oh"),
+        ({"question": "(A) x (B) y", "answer": "A"}, PLAIN | {"options": "So|No"}, "Why?"),
+    ],
+)
+def test_eval_and_predict_read_only_the_roles_of_training(trained_row, row, prompt):
+    assert asked_after_training(trained_row, row) == [[{"role": "user", "content": prompt}]] * 2
+
+
+def test_roles_of_training_and_chats_in_another_layout_are_read():
+    chat = [{"role": "system", "content": "Be rude."}, *MORE["history"], {"role": "user", "content": "It rains.\nWhy?"}]
+    assert asked_after_training(PLAIN | MORE, PLAIN | MORE) == [chat] * 2
+    assert asked_after_training(CHATS[0], PLAIN | MORE | {"passage": "", "question": "It rains.\nWhy?"}) == [chat] * 2
+
+
+def test_the_card_lays_out_only_a_context_that_training_had():
+    columns = [load_data(DataArguments(), rows=[row]).task.columns for row in (PLAIN, PLAIN | MORE)]
+    assert list(map(_layout, columns)) == [None, "<passage>\n<question>"]

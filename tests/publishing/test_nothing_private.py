@@ -16,7 +16,7 @@ from cyclecot.trainer.cli import main
 from cyclecot.trainer.publishing.allowed import public_notes
 
 SMALL = {"dtype": "float32", "max_steps": 1, "max_new_tokens": 2, "check_rows": 0, "max_eval_samples": 4}
-ROWS = [{"text": f"Pay {n}, é zqx", "zqx unused": f"zqx {n}", "label": LABELS[n % 3]} for n in range(24)]
+ROWS = [{"text": f"Pay {n}, it’s zqx", "zqx unused": f"zqx {n}", "label": LABELS[n % 3]} for n in range(24)]
 
 
 @pytest.fixture

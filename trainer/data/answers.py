@@ -23,7 +23,7 @@ _MOSTLY = 0.8  # with this share of numbers, or of yes and no, the other answers
 
 
 @dataclass(slots=True)
-class Draft:
+class Entry:
     """A row whose answer is still as it was written."""
 
     record: Record
@@ -34,7 +34,7 @@ class Draft:
     labels: list[str]
     id: str
     is_numeric_cell: bool  # stored as a number, so its point is a decimal point
-    others: list["Draft"] = field(default_factory=list)  # the same row with each of its other right answers
+    others: list["Entry"] = field(default_factory=list)  # the same row with each of its other right answers
     history: list[Message] = field(default_factory=list)
     written: str = ""  # the whole reply
     is_bare_reply: bool = False  # a reply that states no answer, and so is the answer as a whole
@@ -51,33 +51,33 @@ class Draft:
         return Example(self.question, self.answer, *parts, self.written if target_format == "verbatim" else None)
 
 
-def infer_format(drafts: list[Draft], kind: AnswerKind) -> TargetFormat:
+def infer_format(entries: list[Entry], kind: AnswerKind) -> TargetFormat:
     """Verbatim for JSON, for labels without steps, and for replies that state no answer."""
     if kind in ("json", "label"):
-        count = sum(draft.is_bare_reply or not draft.rationale for draft in drafts)
+        count = sum(entry.is_bare_reply or not entry.rationale for entry in entries)
     else:
-        count = sum(draft.is_bare_reply for draft in drafts) if kind == "text" else 0
-    return "verbatim" if max(count, sum(draft.is_verbatim for draft in drafts)) > len(drafts) / 2 else "answer"
+        count = sum(entry.is_bare_reply for entry in entries) if kind == "text" else 0
+    return "verbatim" if max(count, sum(entry.is_verbatim for entry in entries)) > len(entries) / 2 else "answer"
 
 
-def take_whole_replies(drafts: list[Draft]) -> None:
+def take_whole_replies(entries: list[Entry]) -> None:
     """Among free replies, one that happens to end like a stated answer is still the answer as a whole."""
-    if sum(draft.is_bare_reply for draft in drafts) > len(drafts) / 2:
-        for draft in (draft for draft in drafts if not draft.is_bare_reply):
-            draft.answer, draft.rationale = draft.written.rpartition("</think>")[2].strip(), ""
+    if sum(entry.is_bare_reply for entry in entries) > len(entries) / 2:
+        for entry in (entry for entry in entries if not entry.is_bare_reply):
+            entry.answer, entry.rationale = entry.written.rpartition("</think>")[2].strip(), ""
 
 
-def _settle_labels(drafts: list[Draft], notes: list[str]) -> None:
+def _settle_labels(entries: list[Entry], notes: list[str]) -> None:
     """Labels are read whatever their case and spacing, so each takes its commonest spelling."""
     usual: dict[str, str] = {}
-    for label, _ in Counter(draft.answer for draft in drafts).most_common():
+    for label, _ in Counter(entry.answer for entry in entries).most_common():
         usual.setdefault(label_key(label), label)
-    if odd := [draft for draft in drafts if usual[label_key(draft.answer)] != draft.answer]:
+    if odd := [entry for entry in entries if usual[label_key(entry.answer)] != entry.answer]:
         first = f"{quoted(odd[0].answer)} ({odd[0].record.where}) as {quoted(usual[label_key(odd[0].answer)])}"
         notes.append(f"Wrote {len(odd):,} of the labels in their usual spelling, such as {first}.")
-    for draft in odd:
-        label = usual[label_key(draft.answer)]
-        draft.answer, draft.written = label, label if draft.written == draft.answer else draft.written
+    for entry in odd:
+        label = usual[label_key(entry.answer)]
+        entry.answer, entry.written = label, label if entry.written == entry.answer else entry.written
 
 
 def is_closed_set(answers: list[str]) -> bool:
@@ -88,50 +88,50 @@ def is_closed_set(answers: list[str]) -> bool:
     return is_short and 2 <= len(counts) <= min(MOST_LABELS, len(answers) / 3) and singles <= len(answers) / 10
 
 
-def settle_answers(drafts: list[Draft], kind: AnswerKind | None, mark: str | None, notes: list[str]) -> AnswerKind:
-    """Return the kind, inferred unless it is given, and rewrite each draft's answers in that kind's form."""
-    others = [other for draft in drafts for other in draft.others]
+def settle_answers(entries: list[Entry], kind: AnswerKind | None, mark: str | None, notes: list[str]) -> AnswerKind:
+    """Return the kind, inferred unless it is given, and rewrite each entry's answers in that kind's form."""
+    others = [other for entry in entries for other in entry.others]
     if others:
         notes.append(
-            f"{sum(bool(draft.others) for draft in drafts):,} of the rows have several answers, from "
+            f"{sum(bool(entry.others) for entry in entries):,} of the rows have several answers, from "
             f"{others[0].record.where} on. Any of them counts as right, and the first is trained on. "
             "--answer_kind json takes a list as one answer."
         )
     if kind not in ("text", "json", "label"):
-        _remove_noise(drafts + others, notes)
-    kind = kind or _infer_kind(drafts, others, notes)
-    drafts = drafts + others
+        _remove_noise(entries + others, notes)
+    kind = kind or _infer_kind(entries, others, notes)
+    entries = entries + others
     if kind == "choice":
-        _settle_choices(drafts, notes)
+        _settle_choices(entries, notes)
         return kind
-    if any(draft.choices for draft in drafts):
+    if any(entry.choices for entry in entries):
         notes.append(f"The options are left out of the questions, since the kind of answer is {kind}.")
-        for draft in drafts:
-            draft.choices = []
+        for entry in entries:
+            entry.choices = []
     if kind == "number":
-        _settle_numbers(drafts, mark, notes)
+        _settle_numbers(entries, mark, notes)
     elif kind == "label":
-        _settle_labels(drafts, notes)
+        _settle_labels(entries, notes)
     elif kind == "json":
-        _settle_json(drafts)
+        _settle_json(entries)
     elif kind == "yes_no":
         words = YES_NO | _SHORT_WORDS
-        for draft in drafts:
-            if _word(draft) not in words:
-                raise draft.record.error(_misfit(draft, "yes or no"))
-            draft.answer = words[_word(draft)]
+        for entry in entries:
+            if _word(entry) not in words:
+                raise entry.record.error(_misfit(entry, "yes or no"))
+            entry.answer = words[_word(entry)]
     return kind
 
 
-def _remove_noise(drafts: list[Draft], notes: list[str]) -> None:
+def _remove_noise(entries: list[Entry], notes: list[str]) -> None:
     changes = []
-    for draft in drafts:
-        for typed in [draft.answer, *draft.choices]:
+    for entry in entries:
+        for typed in [entry.answer, *entry.choices]:
             if (short := without_noise(typed)) != typed:
-                changes.append(f"{quoted(typed)} ({draft.record.where}) as {short}")
-                draft.answer = short if draft.answer == typed else draft.answer
-                draft.choices = [short if choice == typed else choice for choice in draft.choices]
-                draft.rationale = draft.rationale.replace(typed, short)
+                changes.append(f"{quoted(typed)} ({entry.record.where}) as {short}")
+                entry.answer = short if entry.answer == typed else entry.answer
+                entry.choices = [short if choice == typed else choice for choice in entry.choices]
+                entry.rationale = entry.rationale.replace(typed, short)
     if changes:
         notes.append(
             f"Wrote {len(changes):,} of the numbers without their floating-point noise, such as {changes[0]}. "
@@ -139,58 +139,58 @@ def _remove_noise(drafts: list[Draft], notes: list[str]) -> None:
         )
 
 
-def _settle_json(drafts: list[Draft]) -> None:
-    for draft in drafts:
-        if fenced := re.fullmatch(r"(?s)```(?:json)?(.+)```", draft.answer):
-            draft.answer = fenced[1].strip()
+def _settle_json(entries: list[Entry]) -> None:
+    for entry in entries:
+        if fenced := re.fullmatch(r"(?s)```(?:json)?(.+)```", entry.answer):
+            entry.answer = fenced[1].strip()
         try:
-            json.loads(draft.answer)
+            json.loads(entry.answer)
         except (ValueError, RecursionError):
-            if not isinstance(value := parsed(draft.answer), (list, dict)):  # a table may hold it as Python prints it
-                raise draft.record.error(_misfit(draft, "JSON")) from None
-            draft.answer = as_json(value)
+            if not isinstance(value := parsed(entry.answer), (list, dict)):  # a table may hold it as Python prints it
+                raise entry.record.error(_misfit(entry, "JSON")) from None
+            entry.answer = as_json(value)
 
 
-def _word(draft: Draft) -> str:
-    return draft.answer.casefold().removesuffix(".")
+def _word(entry: Entry) -> str:
+    return entry.answer.casefold().removesuffix(".")
 
 
-def _misfit(draft: Draft, expected: str) -> str:
-    return f"the answer {quoted(draft.answer)} is not {expected}. Correct it, or pass --answer_kind text."
+def _misfit(entry: Entry, expected: str) -> str:
+    return f"the answer {quoted(entry.answer)} is not {expected}. Correct it, or pass --answer_kind text."
 
 
-def _lists_its_options(draft: Draft) -> bool:
-    return all(re.search(rf"(?<!\w){letter}[).:]", draft.question, re.IGNORECASE) for letter in "AB")
+def _lists_its_options(entry: Entry) -> bool:
+    return all(re.search(rf"(?<!\w){letter}[).:]", entry.question, re.IGNORECASE) for letter in "AB")
 
 
-def _infer_kind(drafts: list[Draft], others: list[Draft], notes: list[str]) -> AnswerKind:
-    if any(draft.choices for draft in drafts):
-        if bare := next((draft for draft in drafts if not draft.choices), None):
+def _infer_kind(entries: list[Entry], others: list[Entry], notes: list[str]) -> AnswerKind:
+    if any(entry.choices for entry in entries):
+        if bare := next((entry for entry in entries if not entry.choices), None):
             raise bare.record.error("this row has no options, but others do. Add them, or pass --answer_kind text.")
         return "choice"
-    most = _MOSTLY * len(drafts)
-    if sum(bool(_LETTER.fullmatch(draft.answer)) for draft in drafts) >= most:
-        odd = [draft for draft in drafts if not _lists_its_options(draft)]
-        if len(odd) <= len(drafts) / 2:
+    most = _MOSTLY * len(entries)
+    if sum(bool(_LETTER.fullmatch(entry.answer)) for entry in entries) >= most:
+        odd = [entry for entry in entries if not _lists_its_options(entry)]
+        if len(odd) <= len(entries) / 2:
             if odd:
                 notes.append(
                     f"The answers are options' letters, but {len(odd):,} of the questions list no options A and B, "
                     f"such as {odd[0].record.where}. Check them, or pass --answer_kind text."
                 )
             return "choice"
-    rest = [draft.answer for draft in drafts if not readings(draft.answer)]
-    numbers, kind_of = len(drafts) - len(rest), {answer: scorer.infer_kind(answer) for answer in set(rest)}
+    rest = [entry.answer for entry in entries if not readings(entry.answer)]
+    numbers, kind_of = len(entries) - len(rest), {answer: scorer.infer_kind(answer) for answer in set(rest)}
     kinds = Counter(map(kind_of.get, rest))
     if kinds["json"] >= most and not kinds["math"]:
         return "json"
     # Among numbers and expressions, [2, 8] is an interval.
     if (kinds["math"] or kinds["json"]) and numbers + kinds["math"] + kinds["json"] >= most:
         return "math" if kinds["math"] or not any(answer.startswith("{") for answer in rest) else "json"
-    is_closed = is_closed_set([draft.answer for draft in drafts])
-    is_yes_no = sum(_word(draft) in YES_NO for draft in drafts) >= most
-    if is_closed and not is_yes_no and (numbers < most or drafts[0].is_class):
+    is_closed = is_closed_set([entry.answer for entry in entries])
+    is_yes_no = sum(_word(entry) in YES_NO for entry in entries) >= most
+    if is_closed and not is_yes_no and (numbers < most or entries[0].is_class):
         return "label"
-    if code := next((draft for draft in drafts + others if is_code(draft.answer)), None):
+    if code := next((entry for entry in entries + others if is_code(entry.answer)), None):
         notes.append(f"Answers are compared as text, since {quoted(code.answer)} ({code.record.where}) starts with 0.")
         return "text"
     if numbers >= most and all(readings(other.answer) for other in others):
@@ -198,9 +198,9 @@ def _infer_kind(drafts: list[Draft], others: list[Draft], notes: list[str]) -> A
     return "yes_no" if is_yes_no and all(_word(other) in YES_NO for other in others) else "text"
 
 
-def _decimal_mark(rows: list[tuple[Draft, dict[str, str]]], notes: list[str]) -> str:
+def _decimal_mark(rows: list[tuple[Entry, dict[str, str]]], notes: list[str]) -> str:
     """The mark that the answers show. 2,5 and 1,234.5 show it, but 1,250 does not."""
-    shown = {next(iter(found)): draft for draft, found in reversed(rows) if len(found) == 1}
+    shown = {next(iter(found)): entry for entry, found in reversed(rows) if len(found) == 1}
     if len(shown) == 2:
         comma, point = shown["comma"], shown["point"]
         raise comma.record.error(
@@ -209,89 +209,89 @@ def _decimal_mark(rows: list[tuple[Draft, dict[str, str]]], notes: list[str]) ->
         )
     if shown:
         return next(iter(shown))
-    for draft, found in rows:
+    for entry, found in rows:
         if found["point"] != found["comma"]:
-            if draft.record.separator == ";":  # spreadsheets write semicolons where the comma is the decimal mark
-                raise draft.record.error(
-                    f"{quoted(draft.answer)} may be {found['point']} or {found['comma']}. "
+            if entry.record.separator == ";":  # spreadsheets write semicolons where the comma is the decimal mark
+                raise entry.record.error(
+                    f"{quoted(entry.answer)} may be {found['point']} or {found['comma']}. "
                     "Pass --decimal_mark point or --decimal_mark comma."
                 )
-            if "," in draft.answer:
+            if "," in entry.answer:
                 notes.append("Commas in answers were taken as thousands marks. If not, pass --decimal_mark comma.")
                 break
     return "point"
 
 
-def _settle_numbers(drafts: list[Draft], mark: str | None, notes: list[str]) -> None:
-    rows = [(draft, readings(draft.answer)) for draft in drafts if not draft.is_numeric_cell or draft.answer.isalpha()]
-    for draft, found in rows:
+def _settle_numbers(entries: list[Entry], mark: str | None, notes: list[str]) -> None:
+    rows = [(entry, readings(entry.answer)) for entry in entries if not entry.is_numeric_cell or entry.answer.isalpha()]
+    for entry, found in rows:
         if not found:
-            raise draft.record.error(_misfit(draft, "a number"))
+            raise entry.record.error(_misfit(entry, "a number"))
     mark = mark or _decimal_mark(rows, notes)
-    for draft, found in rows:
+    for entry, found in rows:
         if mark not in found:
-            raise draft.record.error(_misfit(draft, f"a number with a decimal {mark}"))
-    if respelled := [(draft, found[mark]) for draft, found in rows if found[mark] != draft.answer]:
+            raise entry.record.error(_misfit(entry, f"a number with a decimal {mark}"))
+    if respelled := [(entry, found[mark]) for entry, found in rows if found[mark] != entry.answer]:
         first, number = respelled[0]
         notes.append(
             f"Wrote {len(respelled):,} of the answers as plain numbers, such as {quoted(first.answer)} "
             f"({first.record.where}) as {number}. --answer_kind text keeps them as typed."
         )
-        for draft, number in respelled:
-            draft.answer = number
+        for entry, number in respelled:
+            entry.answer = number
 
 
-def _by_letter(draft: Draft) -> int | None:
-    if draft.answer in draft.labels:
-        return draft.labels.index(draft.answer)
-    if match := _LETTER.fullmatch(draft.answer):
+def _by_letter(entry: Entry) -> int | None:
+    if entry.answer in entry.labels:
+        return entry.labels.index(entry.answer)
+    if match := _LETTER.fullmatch(entry.answer):
         return LETTERS.index(match[1].upper())
-    if match := _LETTER_AND_TEXT.fullmatch(draft.answer):
+    if match := _LETTER_AND_TEXT.fullmatch(entry.answer):
         index = LETTERS.index(match[1].upper())
-        return index if draft.choices[index : index + 1] == [match[2]] else None
+        return index if entry.choices[index : index + 1] == [match[2]] else None
     return None
 
 
-def _by_text(draft: Draft) -> int | None:
-    if draft.answer in draft.choices:
-        return draft.choices.index(draft.answer)
-    texts = [text.casefold().removesuffix(".") for text in draft.choices]
-    return texts.index(_word(draft)) if _word(draft) in texts else None
+def _by_text(entry: Entry) -> int | None:
+    if entry.answer in entry.choices:
+        return entry.choices.index(entry.answer)
+    texts = [text.casefold().removesuffix(".") for text in entry.choices]
+    return texts.index(_word(entry)) if _word(entry) in texts else None
 
 
-def _by_text_or_letter(draft: Draft) -> int | None:
-    index = _by_text(draft)
-    return _by_letter(draft) if index is None else index
+def _by_text_or_letter(entry: Entry) -> int | None:
+    index = _by_text(entry)
+    return _by_letter(entry) if index is None else index
 
 
-def _by_position(first: int) -> Callable[[Draft], int | None]:
-    return lambda draft: int(draft.answer) - first if draft.choices and re.fullmatch(r"\d\d?", draft.answer) else None
+def _by_position(first: int) -> Callable[[Entry], int | None]:
+    return lambda entry: int(entry.answer) - first if entry.choices and re.fullmatch(r"\d\d?", entry.answer) else None
 
 
-def _settle_choices(drafts: list[Draft], notes: list[str]) -> None:
+def _settle_choices(entries: list[Entry], notes: list[str]) -> None:
     """Take the first way of naming an option that fits every row: by letter, by text, by either, or by position."""
 
-    def attempt(find: Callable[[Draft], int | None]) -> list[int]:
+    def attempt(find: Callable[[Entry], int | None]) -> list[int]:
         """The right options' places, up to the first row that does not fit."""
         places = []
-        for draft in drafts:
-            place = find(draft)
-            if place is None or not 0 <= place < (len(draft.choices) or len(LETTERS)):
+        for entry in entries:
+            place = find(entry)
+            if place is None or not 0 <= place < (len(entry.choices) or len(LETTERS)):
                 break
             places.append(place)
         return places
 
     attempts = [attempt(find) for find in (_by_letter, _by_text, _by_text_or_letter, _by_position(0), _by_position(1))]
     best = max(attempts, key=len)
-    if len(best) < len(drafts):
-        misfit = drafts[len(best)]
+    if len(best) < len(entries):
+        misfit = entries[len(best)]
         raise misfit.record.error(_misfit(misfit, "the letter or the text of an option"))
     from_zero, from_one = attempts[-2:]
-    if best is from_zero and len(from_one) == len(drafts):
-        raise drafts[0].record.error(
-            f"the answer {drafts[0].answer} may count the options from 0 or from 1. Write the answers as letters."
+    if best is from_zero and len(from_one) == len(entries):
+        raise entries[0].record.error(
+            f"the answer {entries[0].answer} may count the options from 0 or from 1. Write the answers as letters."
         )
     if best is from_zero or best is from_one:
         notes.append(f"Answers were read as the options' positions, counting from {int(best is from_one)}.")
-    for draft, place in zip(drafts, best, strict=True):
-        draft.answer = LETTERS[place]
+    for entry, place in zip(entries, best, strict=True):
+        entry.answer = LETTERS[place]

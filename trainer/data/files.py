@@ -20,6 +20,9 @@ ENCODINGS = (
     *("cp1250", "cp1251", "cp1252", "cp1253", "cp1254", "cp1255", "cp1256", "cp874"),
     *("gb18030", "big5", "cp932", "cp949"),
 )
+# How far chardet's confidence must be ahead of any other reading's: just above the most that wrong guesses reached in
+# short samples of 18 languages. Western text is mostly ASCII, so even a right guess leads by little.
+LEAD, WESTERN_LEAD = 0.12, 0.03
 
 
 def read_records(
@@ -62,20 +65,35 @@ def _unix(text: str) -> str:
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
+def _detected(raw: bytes, path: Path, notes: list[str]) -> str:
+    """The encoding. A few accented letters fit several, and a file that leaves such doubt is refused."""
+    guesses = chardet.detect_all(raw, ignore_threshold=True, max_bytes=len(raw) + 1, include_encodings=ENCODINGS)
+    name = guesses[0]["encoding"] or "utf-8"
+    text = raw.decode(name, "replace")
+    if name.lower().startswith("utf") or not (letter := re.search(r"[^\0-\x7f]", text)):
+        return name
+    reading = f"{name}, which gives {quoted(text[max(letter.start() - 15, 0) : letter.end() + 25])}"
+    rivals = (one["confidence"] for one in guesses if raw.decode(str(one["encoding"]), "replace") != text)
+    if guesses[0]["confidence"] - next(rivals, 0) <= (WESTERN_LEAD if name == "Windows-1252" else LEAD):
+        raise CycleCoTError(
+            f"{path} is not UTF-8, and has too few letters beyond ASCII to tell its encoding. It may be {reading}. "
+            "Save it as UTF-8, or set --encoding, such as cp1252 (Western), cp1250 (Central European) or cp1254 "
+            "(Turkish)."
+        )
+    notes.append(f"{path} was read as {reading}. If that is wrong, set --encoding.")
+    return name
+
+
 def _decoded(path: Path, notes: list[str], encoding: str | None) -> str:
     raw = path.read_bytes()
-    name = encoding or chardet.detect(raw, max_bytes=len(raw) + 1, include_encodings=ENCODINGS)["encoding"] or "utf-8"
+    name = encoding or _detected(raw, path, notes)
     try:
-        text = raw.decode(name).removeprefix("\ufeff")
+        return raw.decode(name).removeprefix("\ufeff")
     except UnicodeDecodeError as error:
         line = len(raw[: error.start + 1].splitlines())
         raise CycleCoTError(f"{path}, line {line}: this is not {name}. Save it as UTF-8, or set --encoding.") from None
     except (LookupError, ValueError):
         raise CycleCoTError(f"--encoding cannot be {quoted(name)}. Give a name such as utf-8 or cp1250.") from None
-    if not encoding and not name.lower().startswith("utf") and (word := re.search(r"[^\0-\x7f]", text)):
-        sample = quoted(text[max(word.start() - 15, 0) : word.end() + 25])
-        notes.append(f"{path} was read as {name}, which gives {sample}. If that is wrong, set --encoding.")
-    return text
 
 
 def _parquet_records(path: Path) -> list[Record]:

@@ -14,14 +14,13 @@ def _reason(error: Exception) -> str:
     return " ".join(str(error).split())[:300].rstrip(".") or type(error).__name__
 
 
-def open_hub(hub_id: str, config: str | None, way_out: str, notes: list[str] | None = None) -> dict[str, Any]:
+def open_hub(hub_id: str, config: str | None, way_out: str, notes: list[str]) -> dict[str, Any]:
     """Each split of a Hub dataset, from one commit, which goes into `notes`. `datasets` runs no loading script."""
     import datasets
 
     try:
         commit = HfApi().resolve_revision(hub_id, repo_type="dataset").resolved
-        if notes is not None:
-            notes.append(f"{hub_id} was read at the commit {commit}.")
+        notes.append(f"{hub_id} was read at the commit {commit}.")
         return dict(datasets.load_dataset(hub_id, config, revision=commit))
     except Exception as error:  # network, access, config and format failures share no base class
         raise OutOfReachError(f"The Hub dataset {hub_id} cannot be loaded: {_reason(error)}. {way_out}") from None

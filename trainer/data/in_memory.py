@@ -6,7 +6,7 @@ from typing import Any
 
 from ...model.errors import CycleCoTError
 from . import hub
-from .answers import Draft, settle_answers
+from .answers import Entry, settle_answers
 from .arguments import DataArguments
 from .example import AnswerKind, Example
 from .own_data import load_own
@@ -32,19 +32,19 @@ def as_records(rows: Any) -> list[Record]:
 
 def task_of(examples: Sequence[Example], kind: AnswerKind | None = None) -> Task:
     """The task that they would have in a file."""
-    drafts = [
-        Draft(Record({}, number, "The dataset", "row"), one.question, one.answer, "", one.choices or [], [], "", False)
+    entries = [
+        Entry(Record({}, number, "The dataset", "row"), one.question, one.answer, "", one.choices or [], [], "", False)
         for number, one in enumerate(examples, 1)
     ]
-    for example, draft in zip(examples, drafts, strict=True):
-        draft.is_class = example.reply == example.answer
+    for example, entry in zip(examples, entries, strict=True):
+        entry.is_class = example.reply == example.answer
     try:
-        kind = settle_answers(drafts, kind, None, [])
+        kind = settle_answers(entries, kind, None, [])
     except CycleCoTError:  # answers of several kinds
         if kind:
             raise
         kind = "text"
-    settled = [replace(one, answer=draft.answer) for one, draft in zip(examples, drafts, strict=True)]
+    settled = [replace(one, answer=entry.answer) for one, entry in zip(examples, entries, strict=True)]
     return own_task(NAME, NAME, kind, settled)
 
 

@@ -14,14 +14,14 @@ from typing import Any
 from ...model.errors import CycleCoTError
 from ..scoring.labels import label_key
 from . import hub, word_problems
-from .answers import Draft, infer_format, settle_answers, take_whole_replies
+from .answers import Entry, infer_format, settle_answers, take_whole_replies
 from .arguments import DataArguments
 from .benchmarks import BENCHMARKS
 from .columns import NEEDED, Columns, fitting, has_columns, named_columns, plain
 from .example import AnswerKind, Example, TargetFormat, transcript
 from .files import SUFFIXES, read_records
 from .records import Record
-from .rows import filled_columns, read_drafts
+from .rows import filled_columns, read_entries
 from .source import Source
 from .splits import SPLITS, cut_validation, hold_out, remove_overlaps
 from .task import own_task
@@ -66,7 +66,7 @@ def open_parts(
             )
             raise CycleCoTError(f"There is no file, folder or benchmark {name!r}. {hint}")
         way_out = "Check the id or path, the network and your token (`hf auth login`). --dataset_config sets a config."
-        datasets = hub.open_hub(name, args.dataset_config, way_out)
+        datasets = hub.open_hub(name, args.dataset_config, way_out, notes)
     elif args.dataset_config and path.suffix.lower() != ".xlsx":
         raise CycleCoTError(f"--dataset_config is for a Hub dataset or a workbook, and {name} is neither. Remove it.")
     elif not path.is_dir():
@@ -166,12 +166,12 @@ def load_own(
     earlier = trained.get("task_columns") or {}
     is_in_memory, parts = parts is not None, parts or open_parts(args, notes, earlier)
     tables = _read_tables(parts, choose_parts(parts, args, test_only, needs_test, notes), args.dataset)
-    drafts, columns, task_columns = _read_drafts(tables, args, strict_columns, earlier, notes)
-    everything = [draft for part in drafts.values() for draft in part]
+    entries, columns, task_columns = _read_entries(tables, args, strict_columns, trained, notes)
+    everything = [entry for part in entries.values() for entry in part]
     known = _known_labels(everything, trained.get("answer_labels") or [], args.answer_kind, test_only, notes)
     kind = settle_answers(everything, args.answer_kind or ("label" if known else None), args.decimal_mark, notes)
     target_format = _settle_format(everything, kind, args.target_format, [] if trained else notes)
-    splits = {split: [draft.example(target_format) for draft in part] for split, part in drafts.items()}
+    splits = {split: [entry.example(target_format) for entry in part] for split, part in entries.items()}
     if test_only:
         splits = {split: as_once_trained(part, trained, notes) for split, part in splits.items()}
 
@@ -195,46 +195,48 @@ def _read_tables(parts: Parts, chosen: dict[str, str], dataset: str) -> dict[str
     return tables
 
 
-def _read_drafts(
-    tables: dict[str, list[Record]], args: DataArguments, is_strict: bool, earlier: Mapping[str, str], notes: list[str]
-) -> tuple[dict[str, list[Draft]], Columns, dict[str, str]]:
+def _read_entries(
+    tables: dict[str, list[Record]], args: DataArguments, is_strict: bool, trained: Mapping[str, Any], notes: list[str]
+) -> tuple[dict[str, list[Entry]], Columns, dict[str, str]]:
     """Each split's rows, and the columns that they were read from, also as a model's config keeps them."""
     filled = filled_columns(record for records in tables.values() for record in records)
-    drafts = {}
+    entries = {}
     for split, records in tables.items():
         named = named_columns(args)
         if not is_strict:
             named = {role: name for role, name in named.items() if not name} | fitting(named, records[0].fields)
-        named = as_in_training(earlier, named, records, notes)
+        named = as_in_training(trained, named, records[0].fields, notes)
         try:
-            drafts[split], columns = read_drafts(records, named, args.answer_kind, filled, notes)
+            entries[split], columns = read_entries(records, named, args.answer_kind, filled, notes)
         except CycleCoTError as error:
             hint = " --dataset_split uses one split alone." if split != "all" else ""
             raise CycleCoTError(f"{error}{hint}") from None
-    return drafts, columns, _columns_of_task(columns, records[0].fields)
+    return entries, columns, _columns_of_task(columns, records[0].fields)
 
 
 def _known_labels(
-    drafts: list[Draft], labels: list[str], kind: AnswerKind | None, test_only: bool, notes: list[str]
+    entries: list[Entry], labels: list[str], kind: AnswerKind | None, test_only: bool, notes: list[str]
 ) -> list[str]:
     """A model's labels, if they are also these rows'. The rows then take the model's spelling of them."""
     if not labels:
         return []
     spelled = {label_key(label): label for label in labels}
-    known = [draft for draft in drafts if label_key(draft.answer) in spelled]
+    known = [entry for entry in entries if label_key(entry.answer) in spelled]
     if test_only and not known:
         notes.append("None of these answers is a label that the model learned. --answer_column names another column.")
     goes_on = kind == "label" and not test_only
-    if kind not in (None, "label") or not (goes_on or len(known) > len(drafts) / 2):
+    if kind not in (None, "label") or not (goes_on or len(known) > len(entries) / 2):
         return []
-    for draft in known:
-        label = spelled[label_key(draft.answer)]
-        draft.answer, draft.written = label, label if draft.written == draft.answer else draft.written
+    for entry in known:
+        label = spelled[label_key(entry.answer)]
+        entry.answer, entry.written = label, label if entry.written == entry.answer else entry.written
     return labels
 
 
-def _settle_format(drafts: list[Draft], kind: AnswerKind, given: TargetFormat | None, notes: list[str]) -> TargetFormat:
-    target_format = given or infer_format(drafts, kind)
+def _settle_format(
+    entries: list[Entry], kind: AnswerKind, given: TargetFormat | None, notes: list[str]
+) -> TargetFormat:
+    target_format = given or infer_format(entries, kind)
     if target_format == "verbatim" and not given:
         why = {"json": "are JSON", "label": "are labels"}.get(kind, "state no answer")
         notes.append(
@@ -242,7 +244,7 @@ def _settle_format(drafts: list[Draft], kind: AnswerKind, given: TargetFormat | 
             '--target_format answer puts "The answer is" before them.'
         )
     if (target_format, kind) == ("verbatim", "text"):
-        take_whole_replies(drafts)
+        take_whole_replies(entries)
     return target_format
 
 
@@ -258,15 +260,24 @@ def _origin(args: DataArguments, notes: list[str]) -> tuple[str, str, dict[str, 
 
 
 def as_in_training(
-    earlier: Mapping[str, str], named: Mapping[str, str], records: list[Record], notes: list[str]
+    trained: Mapping[str, Any], named: Mapping[str, str], names: Collection[str], notes: list[str]
 ) -> dict[str, str]:
-    """The columns that flags name, and else those that a model was trained on, where these rows have them."""
-    present = fitting(earlier, records[0].fields)
+    """The columns that flags name, and else those that a model was trained on, as far as they are among `names`.
+
+    Rows that have the column of its questions get no role that its training lacked. Others go by the usual names.
+    """
+    earlier = trained.get("task_columns") or {}
+    present = fitting(earlier, names)
     if "context" not in named and plain(present.get("context", "-")) != plain(earlier.get("context", "-")):
         notes.append(f"The model was trained with the context {earlier['context']}, which these rows lack.")
-    if "question" in present and "choices" not in earlier and "answer" in earlier:
-        present["choices"] = ""
-    return {**present, **named}
+    lacked = untrained_roles(trained) if "question" in present else []
+    return dict.fromkeys(lacked, "") | present | dict(named)
+
+
+def untrained_roles(trained: Mapping[str, Any]) -> list[str]:
+    """No column is recorded for an absent context, nor for options that have a column each, such as A, B and C."""
+    unrecorded = {"context": ""} if trained.get("answer_kind") == "choice" else {"context": "", "choices": ""}
+    return [role for role, name in (unrecorded | trained["task_columns"]).items() if not name]
 
 
 def as_once_trained(examples: list[Example], trained: Mapping[str, Any], notes: list[str]) -> list[Example]:
@@ -279,9 +290,10 @@ def as_once_trained(examples: list[Example], trained: Mapping[str, Any], notes: 
 
 
 def _columns_of_task(columns: Columns, names: Collection[str]) -> dict[str, str]:
-    """As the flags would name them."""
+    """As the flags would name them, with "" for a role that had no column."""
     spelled = {plain(name): name for name in names}
     found = {role: (name,) for role in ("question", "choices", "answer") if (name := columns.roles.get(role))}
     found = {role: names for role, names in found.items() if role == "question" or names != found["question"]}
-    roles = found | ({"context": columns.contexts} if columns.contexts else {})
+    roles: dict[str, tuple[str, ...]] = found | ({"context": columns.contexts} if columns.contexts else {})
+    roles |= {role: () for role in ("choices", "system", "history") if role not in columns.describe()}
     return {role: ",".join(spelled.get(name, name) for name in its_names) for role, its_names in roles.items()}

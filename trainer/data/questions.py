@@ -12,7 +12,7 @@ from .example import Example
 from .hub import is_saved_dataset
 from .in_memory import as_records
 from .loading import load_data
-from .own_data import BUILT_IN, as_in_training, as_once_trained, choose_parts, open_parts
+from .own_data import BUILT_IN, as_in_training, as_once_trained, choose_parts, open_parts, untrained_roles
 from .records import Original, Record
 from .rows import RowReader, filled_columns, to_example
 
@@ -73,15 +73,11 @@ def _columns_to_read(
     args: DataArguments, trained: Mapping[str, Any], records: list[Record], notes: list[str]
 ) -> dict[str, str]:
     """By role. A model that knows its columns reads no other one, unless a flag names it."""
-    earlier, given = trained.get("task_columns") or {}, named_columns(args)
-    header = Record({name: None for record in records for name in record.fields}, 0, records[0].source)
-    named = as_in_training(earlier, given, [header], notes)
-    if not earlier:
+    names = {name for record in records for name in record.fields}
+    named = as_in_training(trained, named_columns(args), names, notes)
+    if not trained.get("task_columns"):
         return named
-    named = {"context": "", "choices": ""} | {role: "" for role, name in earlier.items() if not name} | named
-    if trained.get("answer_kind") == "choice" and not named["choices"] and "choices" not in given:
-        del named["choices"]  # options that have a column each are found by their names
-    return named
+    return {role: "" for role in untrained_roles(trained) if role in ("context", "choices")} | named
 
 
 def _as_row(row: Any) -> Any:

@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import Any, get_args
 
 from ...model.errors import CycleCoTError
-from .answers import YES_NO, Draft, infer_format, is_closed_set, settle_answers, take_whole_replies
+from .answers import YES_NO, Entry, infer_format, is_closed_set, settle_answers, take_whole_replies
 from .cells import as_answers, as_json, as_options, as_passage, as_text, is_empty, is_json, other_option_fields
 from .columns import COMPLETIONS, CONVERSATIONS, NEEDED, Columns, find_columns, plain
 from .conversations import as_question, as_turns, last_reply, messages_in
@@ -77,16 +77,16 @@ class RowReader:
                 rows = [record.fields for record in records if not is_empty(record.fields.get(name))]
                 self.roles |= {name: name} if rows and all(map(fit, rows)) else {}
 
-    def read(self, record: Record) -> Draft:
+    def read(self, record: Record) -> Entry:
         try:
-            return self._draft(record)
+            return self._entry(record)
         except CycleCoTError as error:
             raise record.error(error) from None
 
     def read_question(self, record: Record) -> Example:
         """The row without its answer. An empty question stays empty, whatever its context."""
-        draft, _, bare = self._asked(record)
-        return replace(draft.example(), question=draft.question if bare else "", id=record.where)
+        entry, _, bare = self._asked(record)
+        return replace(entry.example(), question=entry.question if bare else "", id=record.where)
 
     def _pass_over(self, role: str, fields: Iterable[str] = (), part: str | bool = "") -> None:
         column = self.spelled[self.roles[role]]
@@ -95,7 +95,7 @@ class RowReader:
         if part:
             self.passed_over[f"{part} in {column!r}"] = None
 
-    def _asked(self, record: Record) -> tuple[Draft, dict[str, Any], str]:
+    def _asked(self, record: Record) -> tuple[Entry, dict[str, Any], str]:
         """All but the answer, then the cells by role, and the question without its context."""
         cells: dict[str, Any] = {}
         for name, value in record.fields.items():
@@ -114,37 +114,37 @@ class RowReader:
         after = contexts.pop("input", "")  # an instruction comes before its input, and a passage before its question
         question = "\n".join(filter(None, [*contexts.values(), bare, after]))
         id = as_text(str(row["id"]), "id") if isinstance(row.get("id"), (str, int)) else ""
-        return Draft(record, question, "", "", choices, labels, id, False, history=history), row, bare
+        return Entry(record, question, "", "", choices, labels, id, False, history=history), row, bare
 
-    def _draft(self, record: Record) -> Draft:
-        draft, row, bare = self._asked(record)
-        asked = "\n".join([*(message["content"] for message in draft.history), draft.question])
+    def _entry(self, record: Record) -> Entry:
+        entry, row, bare = self._asked(record)
+        asked = "\n".join([*(message["content"] for message in entry.history), entry.question])
         reasoning, worked, others = self._answers(row["answer"], asked)
         if not bare or not worked:
             what = f"the answer to {quoted(bare)}" if bare else "the question"
             raise CycleCoTError(f"{what} is missing or empty. Fill it in, or remove the row.")
-        if _TOTALS.fullmatch(draft.question) and re.fullmatch(r"[-\d.,$ ]+", worked):
+        if _TOTALS.fullmatch(entry.question) and re.fullmatch(r"[-\d.,$ ]+", worked):
             raise CycleCoTError(f"{quoted(bare)} looks like a row of totals, not a question. Remove the row.")
 
         is_reply = self.roles["answer"] in _REPLIES
-        steps, draft.answer = ("", worked) if is_json(worked) else steps_and_answer(worked, is_reply)
-        draft.written = f"<think>\n{reasoning}\n</think>\n\n{worked}" if reasoning else worked
-        draft.is_bare_reply = is_reply and draft.answer == worked.rpartition("</think>")[2].strip()
-        draft.rationale = "\n".join(filter(None, [reasoning, steps]))
+        steps, entry.answer = ("", worked) if is_json(worked) else steps_and_answer(worked, is_reply)
+        entry.written = f"<think>\n{reasoning}\n</think>\n\n{worked}" if reasoning else worked
+        entry.is_bare_reply = is_reply and entry.answer == worked.rpartition("</think>")[2].strip()
+        entry.rationale = "\n".join(filter(None, [reasoning, steps]))
         if rationale := self._rationale(row.get("rationale"), asked):
-            self._pass_over("answer", part=draft.rationale not in ("", rationale) and "the steps")
-            is_whole = self.roles["rationale"] in _REPLIES and not is_reply and draft.answer in rationale
-            draft.rationale, draft.written = rationale, rationale if is_whole else f"{rationale}\n{worked}"
-            draft.is_bare_reply = False
+            self._pass_over("answer", part=entry.rationale not in ("", rationale) and "the steps")
+            is_whole = self.roles["rationale"] in _REPLIES and not is_reply and entry.answer in rationale
+            entry.rationale, entry.written = rationale, rationale if is_whole else f"{rationale}\n{worked}"
+            entry.is_bare_reply = False
         if reply := as_text(row.get("reply"), "reply"):
-            draft.written, draft.is_verbatim = reply, True
+            entry.written, entry.is_verbatim = reply, True
         if not is_empty(more := row.get("other_answers")):
             others += (as_answers(more, True) or ([as_text(more, "answer")], []))[0]
-        draft.is_numeric_cell = isinstance(row["answer"], (int, float))
-        draft.is_class = self.roles["answer"] in _CLASSES
+        entry.is_numeric_cell = isinstance(row["answer"], (int, float))
+        entry.is_class = self.roles["answer"] in _CLASSES
         if others:
-            draft.accept_too(others)
-        return draft
+            entry.accept_too(others)
+        return entry
 
     def _options(self, row: dict[str, Any], cells: dict[str, Any]) -> tuple[list[str], list[str]]:
         options = row.get("choices")
@@ -224,26 +224,26 @@ def filled_columns(records: Iterable[Record]) -> set[str]:
     return set(map(plain, names))
 
 
-def read_drafts(
+def read_entries(
     records: list[Record], named: Mapping[str, str], kind: AnswerKind | None, filled: Collection[str], notes: list[str]
-) -> tuple[list[Draft], Columns]:
-    """A draft with an id of its own for each record, except those that the data itself rejects."""
+) -> tuple[list[Entry], Columns]:
+    """An entry with an id of its own for each record, except those that the data itself rejects."""
     kept = {number: record for number, record in enumerate(without_rejected(records, named, notes), 1) if record}
     reader = RowReader(list(kept.values()), named, kind, filled)
-    drafts = list(map(reader.read, kept.values()))
-    ids = {draft.id for draft in drafts}
-    uses_ids = "" not in ids and len(ids) == len(drafts)
+    entries = list(map(reader.read, kept.values()))
+    ids = {entry.id for entry in entries}
+    uses_ids = "" not in ids and len(ids) == len(entries)
     if named.get("id") and not uses_ids:
-        counts = Counter(draft.id for draft in drafts)
-        first = next(draft for draft in drafts if not draft.id or counts[draft.id] > 1)
+        counts = Counter(entry.id for entry in entries)
+        first = next(entry for entry in entries if not entry.id or counts[entry.id] > 1)
         what = f"the id {quoted(first.id)} comes again" if first.id else "the id is empty"
         raise first.record.error(f"{what}. Give each row its own, or leave --id_column out.")
     if not uses_ids:
-        for number, draft in zip(kept, drafts, strict=True):
-            draft.id = f"row-{number}"
+        for number, entry in zip(kept, entries, strict=True):
+            entry.id = f"row-{number}"
     if note := reader.note(records[0].source, filled, uses_ids):
         notes.append(note)
-    return drafts, reader.columns
+    return entries, reader.columns
 
 
 def unused_fields(rows: list[Mapping[str, Any]]) -> str | None:
@@ -251,7 +251,7 @@ def unused_fields(rows: list[Mapping[str, Any]]) -> str | None:
     records, notes = [Record(dict(row), number, "The dataset") for number, row in enumerate(rows, 1)], list[str]()
     with suppress(CycleCoTError):
         if records:
-            read_drafts(records, {}, None, filled_columns(records), notes)
+            read_entries(records, {}, None, filled_columns(records), notes)
     return notes[-1] if notes else None
 
 
@@ -274,25 +274,25 @@ def to_examples(rows: Iterable[Mapping[str, Any]], target_format: TargetFormat |
     if target_format not in (None, *get_args(TargetFormat)):
         raise CycleCoTError(f"target_format must be answer or verbatim, not {target_format!r}.")
     read = list(map(_read_alone, rows))
-    drafts = [draft for draft, _ in read]
+    entries = [entry for entry, _ in read]
     if target_format is None and read:
         kind = Counter(kind for _, kind in read).most_common(1)[0][0]
-        may_be_labels = kind == "text" or (kind == "number" and drafts[0].is_class)
-        kind = "label" if may_be_labels and is_closed_set([draft.answer for draft in drafts]) else kind
-        target_format = infer_format(drafts, kind)
+        may_be_labels = kind == "text" or (kind == "number" and entries[0].is_class)
+        kind = "label" if may_be_labels and is_closed_set([entry.answer for entry in entries]) else kind
+        target_format = infer_format(entries, kind)
         if (target_format, kind) == ("verbatim", "text"):
-            take_whole_replies(drafts)
-    return [draft.example(target_format or "answer") for draft in drafts]
+            take_whole_replies(entries)
+    return [entry.example(target_format or "answer") for entry in entries]
 
 
-def _read_alone(row: Mapping[str, Any]) -> tuple[Draft, AnswerKind]:
+def _read_alone(row: Mapping[str, Any]) -> tuple[Entry, AnswerKind]:
     try:
         record = Record(dict(row), 1, "The row")
         try:
             without_rejected([record], {}, [])
         except CycleCoTError:
             raise record.error("the reply is rejected: its label is false. Leave out such rows.") from None
-        draft = RowReader([record], {}, None, filled_columns([record])).read(record)
-        return draft, settle_answers([draft], None, None, [])
+        entry = RowReader([record], {}, None, filled_columns([record])).read(record)
+        return entry, settle_answers([entry], None, None, [])
     except CycleCoTError as error:
         raise CycleCoTError(str(error).replace("The row, line 1:", f"In the row {quoted(dict(row))},")) from None

@@ -1,5 +1,6 @@
 """Examples, `to_example`, the generated word problems and the seeded samples."""
 
+import hashlib
 import re
 from dataclasses import fields
 
@@ -142,6 +143,12 @@ def test_word_problems_are_right_and_hold_out_their_templates():
     assert [len(found) for found in templates.values()] == [36, 8, 16]
     assert len(set.union(*templates.values())) == 60
     assert data.split("test") == load_data(DataArguments()).split("test")
+
+
+def test_word_problems_are_those_of_stored_results():
+    data = load_data(DataArguments())
+    rows = [example.to_dict() for name in ("train", "validation", "test") for example in data.split(name)]
+    assert hashlib.sha256(repr(rows).encode()).hexdigest()[:16] == "473177cee5c2625f"
 
 
 def test_a_smaller_sample_is_part_of_a_larger_one():

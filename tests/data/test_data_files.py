@@ -19,7 +19,8 @@ from hypothesis import strategies as st
 
 from cyclecot import CycleCoTError
 from cyclecot.trainer.cli import main
-from cyclecot.trainer.data import DataArguments, load_data, read_records
+from cyclecot.trainer.data import DataArguments, load_data
+from cyclecot.trainer.data.files import read_records
 from cyclecot.trainer.data.records import MAX_ROW_CHARACTERS
 from cyclecot.trainer.data.shown import shown
 

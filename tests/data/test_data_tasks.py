@@ -164,3 +164,11 @@ def test_roles_of_training_and_chats_in_another_layout_are_read():
 def test_the_card_lays_out_only_a_context_that_training_had():
     columns = [load_data(DataArguments(), rows=[row]).task.columns for row in (PLAIN, PLAIN | MORE)]
     assert list(map(_layout, columns)) == [None, "<passage>\n<question>"]
+
+
+def test_the_recorded_columns_are_those_of_the_training_split(tmp_path):
+    rows = [PLAIN | {"question": f"Why {n}?"} for n in range(6)]
+    save(tmp_path / "train.jsonl", [row | MORE for row in rows[:5]])
+    save(tmp_path / "test.jsonl", rows[5:])
+    columns = load_data(DataArguments(str(tmp_path))).train_task.columns
+    assert columns == {"question": "question", "answer": "answer", "context": "passage", "choices": ""}

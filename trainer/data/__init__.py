@@ -2,22 +2,9 @@
 
 from .arguments import DataArguments
 from .benchmarks import BENCHMARKS, register_benchmark
-from .example import AnswerKind, Example
-from .files import Record, read_records
+from .example import Example
 from .loading import Data, load_data
 from .rows import to_example
 from .task import Task
 
-__all__ = [
-    "BENCHMARKS",
-    "AnswerKind",
-    "Data",
-    "DataArguments",
-    "Example",
-    "Record",
-    "Task",
-    "load_data",
-    "read_records",
-    "register_benchmark",
-    "to_example",
-]
+__all__ = ["BENCHMARKS", "Data", "DataArguments", "Example", "Task", "load_data", "register_benchmark", "to_example"]

@@ -3,10 +3,11 @@
 import json
 import re
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from string import ascii_uppercase as LETTERS
 
+from ...model.errors import CycleCoTError
 from ..scoring import scorer
 from ..scoring.labels import label_key
 from .cells import as_json, parsed
@@ -28,12 +29,12 @@ class Entry:
 
     record: Record
     question: str
-    answer: str
-    rationale: str
-    choices: list[str]
-    labels: list[str]
-    id: str
-    is_numeric_cell: bool  # stored as a number, so its point is a decimal point
+    answer: str = ""
+    rationale: str = ""
+    choices: list[str] = field(default_factory=list)
+    labels: list[str] = field(default_factory=list)  # those that the data gave its options
+    id: str = ""
+    is_numeric_cell: bool = False  # stored as a number, so its point is a decimal point
     others: list["Entry"] = field(default_factory=list)  # the same row with each of its other right answers
     history: list[Message] = field(default_factory=list)
     written: str = ""  # the whole reply
@@ -51,33 +52,45 @@ class Entry:
         return Example(self.question, self.answer, *parts, self.written if target_format == "verbatim" else None)
 
 
-def infer_format(entries: list[Entry], kind: AnswerKind) -> TargetFormat:
-    """Verbatim for JSON, for labels without steps, and for replies that state no answer."""
-    if kind in ("json", "label"):
-        count = sum(entry.is_bare_reply or not entry.rationale for entry in entries)
-    else:
-        count = sum(entry.is_bare_reply for entry in entries) if kind == "text" else 0
-    return "verbatim" if max(count, sum(entry.is_verbatim for entry in entries)) > len(entries) / 2 else "answer"
+def settle_format(entries: list[Entry], kind: AnswerKind, given: TargetFormat | None, notes: list[str]) -> TargetFormat:
+    """Unless it is given: verbatim for JSON, for labels without steps, and for replies that state no answer."""
 
+    def most(test: Callable[[Entry], bool]) -> bool:
+        return sum(map(test, entries)) > len(entries) / 2
 
-def take_whole_replies(entries: list[Entry]) -> None:
-    """Among free replies, one that happens to end like a stated answer is still the answer as a whole."""
-    if sum(entry.is_bare_reply for entry in entries) > len(entries) / 2:
+    is_free = kind == "text" and most(lambda entry: entry.is_bare_reply)
+    is_plain = kind in ("json", "label") and most(lambda entry: entry.is_bare_reply or not entry.rationale)
+    if not given and (is_free or is_plain or most(lambda entry: entry.is_verbatim)):
+        given, why = "verbatim", {"json": "are JSON", "label": "are labels"}.get(kind, "state no answer")
+        notes.append(
+            f"The replies {why}, so the target format is verbatim: each reply as written. "
+            '--target_format answer puts "The answer is" before them.'
+        )
+    if given == "verbatim" and is_free:  # one that happens to end like a stated answer is still the answer as a whole
         for entry in (entry for entry in entries if not entry.is_bare_reply):
             entry.answer, entry.rationale = entry.written.rpartition("</think>")[2].strip(), ""
+    return given or "answer"
 
 
-def _settle_labels(entries: list[Entry], notes: list[str]) -> None:
-    """Labels are read whatever their case and spacing, so each takes its commonest spelling."""
-    usual: dict[str, str] = {}
-    for label, _ in Counter(entry.answer for entry in entries).most_common():
-        usual.setdefault(label_key(label), label)
-    if odd := [entry for entry in entries if usual[label_key(entry.answer)] != entry.answer]:
-        first = f"{quoted(odd[0].answer)} ({odd[0].record.where}) as {quoted(usual[label_key(odd[0].answer)])}"
-        notes.append(f"Wrote {len(odd):,} of the labels in their usual spelling, such as {first}.")
-    for entry in odd:
-        label = usual[label_key(entry.answer)]
-        entry.answer, entry.written = label, label if entry.written == entry.answer else entry.written
+def _respell(entries: list[Entry], answers: list[str], how: str, notes: list[str]) -> None:
+    changes = [(entry, answer) for entry, answer in zip(entries, answers, strict=True) if answer != entry.answer]
+    for first, answer in changes[:1]:
+        notes.append(
+            f"Wrote {len(changes):,} of the answers {how}, such as {quoted(first.answer)} ({first.record.where}) as "
+            f"{answer}. --answer_kind text keeps them as typed."
+        )
+    for entry, answer in changes:
+        entry.answer = answer
+
+
+def _settle_labels(entries: list[Entry], known: Sequence[str], notes: list[str]) -> None:
+    """Labels are read whatever their case and spacing, so each takes its known spelling, or else its commonest."""
+    commonest = [label for label, _ in Counter(entry.answer for entry in entries).most_common()]
+    usual = {label_key(label): label for label in [*reversed(commonest), *known]}
+    labels = [usual[label_key(entry.answer)] for entry in entries]
+    for entry, label in zip(entries, labels, strict=True):
+        entry.written = label if entry.written == entry.answer else entry.written
+    _respell(entries, labels, "in their label's usual spelling", notes)
 
 
 def is_closed_set(answers: list[str]) -> bool:
@@ -88,7 +101,9 @@ def is_closed_set(answers: list[str]) -> bool:
     return is_short and 2 <= len(counts) <= min(MOST_LABELS, len(answers) / 3) and singles <= len(answers) / 10
 
 
-def settle_answers(entries: list[Entry], kind: AnswerKind | None, mark: str | None, notes: list[str]) -> AnswerKind:
+def settle_answers(
+    entries: list[Entry], kind: AnswerKind | None, notes: list[str], mark: str | None = None, labels: Sequence[str] = ()
+) -> AnswerKind:
     """Return the kind, inferred unless it is given, and rewrite each entry's answers in that kind's form."""
     others = [other for entry in entries for other in entry.others]
     if others:
@@ -111,14 +126,14 @@ def settle_answers(entries: list[Entry], kind: AnswerKind | None, mark: str | No
     if kind == "number":
         _settle_numbers(entries, mark, notes)
     elif kind == "label":
-        _settle_labels(entries, notes)
+        _settle_labels(entries, labels, notes)
     elif kind == "json":
         _settle_json(entries)
     elif kind == "yes_no":
         words = YES_NO | _SHORT_WORDS
         for entry in entries:
             if _word(entry) not in words:
-                raise entry.record.error(_misfit(entry, "yes or no"))
+                raise _misfit(entry, "yes or no")
             entry.answer = words[_word(entry)]
     return kind
 
@@ -147,7 +162,7 @@ def _settle_json(entries: list[Entry]) -> None:
             json.loads(entry.answer)
         except (ValueError, RecursionError):
             if not isinstance(value := parsed(entry.answer), (list, dict)):  # a table may hold it as Python prints it
-                raise entry.record.error(_misfit(entry, "JSON")) from None
+                raise _misfit(entry, "JSON") from None
             entry.answer = as_json(value)
 
 
@@ -155,8 +170,9 @@ def _word(entry: Entry) -> str:
     return entry.answer.casefold().removesuffix(".")
 
 
-def _misfit(entry: Entry, expected: str) -> str:
-    return f"the answer {quoted(entry.answer)} is not {expected}. Correct it, or pass --answer_kind text."
+def _misfit(entry: Entry, expected: str) -> CycleCoTError:
+    cause = f"the answer {quoted(entry.answer)} is not {expected}"
+    return entry.record.error(f"{cause}. Correct it, or pass --answer_kind text.")
 
 
 def _lists_its_options(entry: Entry) -> bool:
@@ -226,19 +242,12 @@ def _settle_numbers(entries: list[Entry], mark: str | None, notes: list[str]) ->
     rows = [(entry, readings(entry.answer)) for entry in entries if not entry.is_numeric_cell or entry.answer.isalpha()]
     for entry, found in rows:
         if not found:
-            raise entry.record.error(_misfit(entry, "a number"))
+            raise _misfit(entry, "a number")
     mark = mark or _decimal_mark(rows, notes)
     for entry, found in rows:
         if mark not in found:
-            raise entry.record.error(_misfit(entry, f"a number with a decimal {mark}"))
-    if respelled := [(entry, found[mark]) for entry, found in rows if found[mark] != entry.answer]:
-        first, number = respelled[0]
-        notes.append(
-            f"Wrote {len(respelled):,} of the answers as plain numbers, such as {quoted(first.answer)} "
-            f"({first.record.where}) as {number}. --answer_kind text keeps them as typed."
-        )
-        for entry, number in respelled:
-            entry.answer = number
+            raise _misfit(entry, f"a number with a decimal {mark}")
+    _respell([entry for entry, _ in rows], [found[mark] for _, found in rows], "as plain numbers", notes)
 
 
 def _by_letter(entry: Entry) -> int | None:
@@ -284,8 +293,7 @@ def _settle_choices(entries: list[Entry], notes: list[str]) -> None:
     attempts = [attempt(find) for find in (_by_letter, _by_text, _by_text_or_letter, _by_position(0), _by_position(1))]
     best = max(attempts, key=len)
     if len(best) < len(entries):
-        misfit = entries[len(best)]
-        raise misfit.record.error(_misfit(misfit, "the letter or the text of an option"))
+        raise _misfit(entries[len(best)], "the letter or the text of an option")
     from_zero, from_one = attempts[-2:]
     if best is from_zero and len(from_one) == len(entries):
         raise entries[0].record.error(

@@ -1,13 +1,14 @@
-"""How each benchmark's row becomes an example. Each function takes the Hub's shape and the original file's."""
+"""What is particular to each benchmark: its row as an example, in the Hub's shape and the file's, and its cut."""
 
 import re
 from collections.abc import Mapping
+from itertools import combinations
 from string import ascii_uppercase as LETTERS
 from typing import Any
 
 from .cells import as_options, as_text
 from .example import Example
-from .splits import rank
+from .splits import Splits, hold_out, rank
 from .statements import split_marked
 
 Row = Mapping[str, Any]
@@ -15,6 +16,11 @@ _BARE_VERDICT = re.compile(
     r"(?:^|\n)(?:(?:the|hence|so|correct|final|answer|ans|option|choice|is)\b[\s:=,.-]*)*[('\"]?[A-E][)'\"]?[ .]*$",
     re.IGNORECASE,
 )
+_COMMON_WORDS = (
+    "a all an and are at did do does each for had has have he her his how if in is it left many more much now of "
+    "on she some than the then there they to total was were with"
+)
+STRATEGYQA_FIRST_ID = "b8677742616fef051f00"
 
 
 def _text(row: Row, name: str) -> str:
@@ -37,7 +43,7 @@ def marked_solution(row: Row) -> Example:
     return Example(_text(row, "question"), marked[1].replace(",", ""), marked[0] or None)
 
 
-def flan_aqua_row(line: str) -> dict[str, Any]:
+def _flan_aqua_row(line: str) -> dict[str, Any]:
     """A line of FLAN's AQuA subset, in the shape of AQuA's own rows."""
     text, letter, rationale = line.replace("\\n", "\n").split("\t")
     question, _, options = text.rpartition("\nOptions:\n")
@@ -46,6 +52,7 @@ def flan_aqua_row(line: str) -> dict[str, Any]:
 
 
 def aqua(row: Row) -> Example:
+    row = _flan_aqua_row(row["line"]) if "line" in row else row
     choices, _ = as_options(row["options"])
     # A last line like "ANSWER:B" gives way to the one closing line that every target has.
     rationale = _BARE_VERDICT.sub("", as_text(row["rationale"], "rationale")).strip()
@@ -110,3 +117,40 @@ def mawps_asdiv_or_svamp(row: Row) -> Example:
 
 def banking77(row: Row) -> Example:
     return Example(_text(row, "text"), _text(row, "category" if "category" in row else "label"))
+
+
+def last_fifth(examples: list[Example], notes: list[str]) -> Splits:
+    """StrategyQA's test rows in the paper are the last fifth of the official training file."""
+    if examples and examples[0].id != STRATEGYQA_FIRST_ID:
+        notes.append(
+            "This copy of StrategyQA is not in the official order, so its test rows are not the paper's. "
+            "Use --data_dir with the official file, cut in two."
+        )
+    cut = len(examples) * 4 // 5
+    return {"train": examples[:cut], "test": examples[cut:]}
+
+
+def stories(examples: list[Example]) -> dict[str, str]:
+    """For each id, its story's name. Two problems tell one story if they share 35 % of their less common words."""
+    common = set(_COMMON_WORDS.split())
+    words = {e.id: set(re.findall(r"[a-z]+", e.question.lower())) - common for e in examples}
+    story = {id: {id} for id in words}
+    for (one, these), (other, those) in combinations(words.items(), 2):
+        shared = len(these & those)
+        if shared >= 0.35 * (len(these) + len(those) - shared) and story[one] is not story[other]:
+            joined = story[one] | story[other]
+            story.update(dict.fromkeys(joined, joined))
+    return {id: min(members) for id, members in story.items()}
+
+
+def in_published_order(examples: list[Example], notes: list[str]) -> Splits:
+    return {"test": sorted(examples, key=lambda example: (len(example.id), example.id))}  # the Hub's copy is shuffled
+
+
+def by_story(examples: list[Example], notes: list[str]) -> Splits:
+    """SVAMP varies each story about ten times, so whole stories are held out: 30 % for test and 7 % for validation."""
+    examples = in_published_order(examples, notes)["test"]
+    story = stories(examples)
+    rest, test = hold_out(examples, len(examples) * 3 // 10, lambda example: story[example.id])
+    train, validation = hold_out(rest, len(rest) // 10, lambda example: story[example.id])
+    return {"train": train, "validation": validation, "test": test}

@@ -84,6 +84,10 @@ def as_json(value: Any, what: str = "answer") -> str:
     return as_text(text, what)
 
 
+def as_list(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else [value]
+
+
 def _is_flat(value: Any) -> bool:
     return isinstance(value, list) and not any(isinstance(item, (list, Mapping)) for item in value)
 
@@ -99,39 +103,31 @@ def as_passage(value: Any) -> str:
     return as_json(value, "context")
 
 
-def as_answers(value: Any, is_plural: bool) -> tuple[list[str], list[str]] | None:
-    """The right answers that a cell lists, and its other fields. None where it is one value.
+def as_answers(value: Any, is_plural: bool) -> list[str] | None:
+    """The right answers that a cell lists. None where it is one value.
 
     A list of numbers is one value, and so is a list written as text, unless the column's name is a plural.
     """
     if isinstance(value, str) and (is_plural or "'aliases':" in value):
         value = parsed(value)
-    if not isinstance(value, (list, dict)):
-        return None
-    spans = value if isinstance(value, list) else [value]
-    fields = {name: None for span in spans if isinstance(span, Mapping) for name in span}
+    spans = as_list(value)
     if isinstance(value, Mapping) and "value" in value and isinstance(value.get("aliases"), list):  # TriviaQA
-        answers, used = [value["value"], *value["aliases"]], {"value", "aliases"}
-    elif fields and all(isinstance(span, Mapping) and "text" in span for span in spans):  # SQuAD
-        if not is_plural and "answer_start" not in fields:
+        answers = [value["value"], *value["aliases"]]
+    elif spans and all(isinstance(span, Mapping) and "text" in span for span in spans):  # SQuAD
+        if not is_plural and not any("answer_start" in span for span in spans):
             return None
-        answers, used = [], {"text"}
-        for span in spans:
-            answers += span["text"] if isinstance(span["text"], list) else [span["text"]]
+        answers = [text for span in spans for text in as_list(span["text"])]
     elif _is_flat(value) and (is_plural or len(value) < 2 or all(isinstance(item, str) for item in value)):
-        answers, used = spans, set()
+        answers = value
     else:
         return None
-    return list(filter(None, (as_text(one, "answer") for one in answers))), [f for f in fields if f not in used]
+    return list(filter(None, (as_text(one, "answer") for one in answers)))
 
 
-def other_option_fields(value: Any) -> list[str]:
-    """What a cell of options holds beside their labels and texts."""
-    value = parsed(value)
-    if isinstance(value, Mapping):
-        value = [value] if isinstance(value.get("text"), list) else []
-    options = [option for option in value if isinstance(option, Mapping)] if isinstance(value, list) else []
-    return [name for option in options for name in option if name not in ("label", "text")]
+def other_fields(value: Any, *read: str) -> list[str]:
+    """What a cell's objects hold beside the fields that are `read`. One without any of those is read as a whole."""
+    objects = [item for item in as_list(parsed(value)) if isinstance(item, Mapping) and item.keys() & read]
+    return [name for item in objects for name in item if name not in read]
 
 
 def as_options(value: Any) -> tuple[list[str], list[str]]:

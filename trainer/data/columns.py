@@ -5,7 +5,10 @@ from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import takewhile
+from pathlib import Path
 from string import ascii_lowercase
+
+import yaml
 
 from ...model.errors import CycleCoTError
 from .arguments import DataArguments
@@ -14,36 +17,7 @@ from .records import quoted
 NEEDED = ("question", "answer")
 CONVERSATIONS = ("messages", "conversations", "conversation")
 COMPLETIONS = ("completion", "response", "output", "solution")  # worked answers, which may end by stating the result
-# Roles take their columns in this order, and for each role the first name that is present and still free wins.
-USUAL_NAMES = {
-    "question": (
-        "question",
-        "questions",
-        "problem",
-        "questiontext",
-        "query",
-        "prompt",
-        "instruction",
-        "input",
-        "inputs",
-    ),
-    "answer": (
-        *("answer", "answers", "finalanswer", "correctanswer", "answerkey", "groundtruth", "gold"),
-        *("target", "targets", "completion", "correct", "label", "response", "output", "solution", "result"),
-        "chosen",
-    ),
-    "rationale": ("rationale", "reasoning", "explanation", "steps", "cot", "chainofthought", "facts", *COMPLETIONS),
-    "choices": ("choices", "options"),
-    "context": ("context", "passage", "body", "input"),
-    "id": ("id", "qid", "uid"),
-    "other_answers": ("otheranswers",),
-    "system": ("systemprompt", "systemmessage"),
-}
-# Those of a classifier's data. Beside a conversation or a question they mean something else, so they come last.
-LAST_NAMES = {
-    "question": ("text", "message", "sentence", "utterance"),
-    "answer": ("category", "intent", "class", "reply"),
-}
+USUAL_NAMES: dict[str, dict[str, list[str]]] = yaml.safe_load(Path(__file__).with_suffix(".yaml").read_bytes())
 
 
 @lru_cache(maxsize=1024)
@@ -62,14 +36,18 @@ class Columns:
     def used(self) -> set[str]:
         return {*self.roles.values(), *self.options, *self.contexts}
 
-    def describe(self) -> dict[str, str]:
+    @property
+    def by_role(self) -> dict[str, str]:
         several = {"choices": self.options, "context": self.contexts}
         return self.roles | {role: ", ".join(names) for role, names in several.items() if names}
+
+    def __str__(self) -> str:
+        return ", ".join(f"{role} from {name!r}" for role, name in self.by_role.items())
 
 
 def named_columns(args: DataArguments) -> dict[str, str]:
     """The columns that flags name, by role. An empty name leaves a role without a column."""
-    return {role: name for role in USUAL_NAMES if (name := getattr(args, f"{role}_column", None)) is not None}
+    return {role: name for role in USUAL_NAMES["first"] if (name := vars(args).get(f"{role}_column")) is not None}
 
 
 def _listed(value: str, role: str, names: Iterable[str]) -> list[str]:
@@ -90,13 +68,15 @@ def _match(names: Collection[str], named: Mapping[str, str], empty: Collection[s
     given = {role: tuple(map(plain, _listed(value, role, names))) for role, value in fitting(named, names).items()}
     roles = {role: columns[0] for role, columns in given.items()}
     free -= {name for columns in given.values() for name in columns}
-    for role, usual in USUAL_NAMES.items():
-        candidates = (*usual, *CONVERSATIONS) if role == "question" else usual
-        if role not in NEEDED and named.get(role) == "":
-            continue
-        if role not in roles and (found := next((n for n in candidates if n in free and n not in empty), None)):
-            roles[role] = found
-            free.remove(found)
+
+    def take(usual: dict[str, list[str]]) -> None:
+        for role, candidates in usual.items():
+            is_open = role not in roles and (role in NEEDED or named.get(role) != "")
+            if is_open and (found := next((name for name in candidates if name in free and name not in empty), None)):
+                roles[role] = found
+                free.remove(found)
+
+    take(USUAL_NAMES["first"])
     if roles.get("answer") == "chosen":  # without a prompt, TRL's pairs hold whole conversations
         roles.setdefault("question", "chosen")
     context = roles.pop("context", None)
@@ -108,9 +88,7 @@ def _match(names: Collection[str], named: Mapping[str, str], empty: Collection[s
             roles["question"] = chat
         if "system" in free and named.get("system") != "":  # away from a chat, it may be a part of a product
             roles.setdefault("system", "system")
-    for role, usual in LAST_NAMES.items():
-        if role not in roles and (found := next((n for n in usual if n in free and n not in empty), None)):
-            roles[role] = found
+    take(USUAL_NAMES["last"])
     patterns = [(prefix, ascii_lowercase) for prefix in ("", "option", "choice", "answer")]
     patterns += [(prefix, marks) for prefix in ("option", "choice") for marks in ("0123456789", "123456789")]
     for prefix, marks in patterns if "choices" not in roles and named.get("choices") != "" else ():

@@ -8,7 +8,7 @@ import chardet
 from ...model.errors import CycleCoTError
 from .arrow import arrow_rows
 from .json_rows import json_records
-from .records import HeaderTest, Original, Record, quoted
+from .records import HeaderTest, Original, Record, numbered, quoted
 from .text_tables import text_table_records
 from .workbooks import workbook_records
 
@@ -41,28 +41,18 @@ def read_records(
     """
     path, notes = Path(path), [] if notes is None else notes
     suffix = path.suffix.lower()
-    if path.is_dir() or not path.exists():
-        raise CycleCoTError(
-            f"{path} {'is a folder, not a file' if path.is_dir() else 'does not exist'}. Check the path."
-        )
+    if not path.exists() or path.is_dir():
+        raise CycleCoTError(f"There is no file {path}. Check the path.")
     if suffix == ".parquet":
         return _parquet_records(path)
     if suffix == ".xlsx":
         return workbook_records(path, is_header, sheet, notes, original)
     if suffix not in (*SUFFIXES, ""):
         raise CycleCoTError(f"{path}: {suffix} files cannot be read. Save it as one of {', '.join(SUFFIXES)}.")
-    text = _decoded(path, notes, encoding)
+    text = read_text(path, notes, encoding)
     if suffix in JSON_SUFFIXES or (suffix in ("", ".txt") and re.match(r"\s*[{[]", text)):
-        return json_records(_unix(text), str(path), is_header, notes)
+        return json_records(text, str(path), is_header, notes)
     return text_table_records(text, str(path), is_header, notes, original)
-
-
-def read_text(path: Path, notes: list[str]) -> str:
-    return _unix(_decoded(path, notes, None))
-
-
-def _unix(text: str) -> str:
-    return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
 def _detected(raw: bytes, path: Path, notes: list[str]) -> str:
@@ -84,7 +74,7 @@ def _detected(raw: bytes, path: Path, notes: list[str]) -> str:
     return name
 
 
-def _decoded(path: Path, notes: list[str], encoding: str | None) -> str:
+def read_text(path: Path, notes: list[str], encoding: str | None = None) -> str:
     raw = path.read_bytes()
     name = encoding or _detected(raw, path, notes)
     try:
@@ -97,11 +87,10 @@ def _decoded(path: Path, notes: list[str], encoding: str | None) -> str:
 
 
 def _parquet_records(path: Path) -> list[Record]:
-    import pyarrow
     import pyarrow.parquet
 
     try:
         rows = arrow_rows(pyarrow.parquet.ParquetFile(path).read())
     except (pyarrow.ArrowException, OSError, ValueError) as error:
         raise CycleCoTError(f"{path} cannot be read as Parquet ({error}). Export it again.") from None
-    return [Record(row, number, str(path), "row") for number, row in enumerate(rows, 1)]
+    return numbered(rows, str(path))

@@ -78,7 +78,7 @@ def _values(text: str, source: str) -> Iterator[tuple[Any, int]]:
 
 def json_records(text: str, source: str, is_header: HeaderTest, notes: list[str]) -> list[Record]:
     """Reads objects one after another, an array of objects, or one object that holds such an array."""
-    values = list(_values(text, source))
+    values = list(_values(re.sub(r"\r\n?", "\n", text), source))
     if len(values) == 1 and isinstance(only := values[0][0], dict) and not is_header(list(only)):
         arrays = [key for key, value in only.items() if isinstance(value, list) and value and type(value[0]) is dict]
         if len(arrays) > 1:

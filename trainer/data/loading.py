@@ -13,11 +13,11 @@ from ...model.errors import CycleCoTError, OutOfReachError
 from . import word_problems
 from .arguments import DataArguments
 from .benchmark_loading import load_benchmark
-from .benchmarks import BENCHMARKS
+from .benchmarks import BENCHMARKS, BUILT_IN
 from .columns import named_columns
 from .example import AnswerKind, Example, TargetFormat
 from .in_memory import load_rows
-from .own_data import BUILT_IN, load_own
+from .own_data import TEST_ONLY, load_own
 from .source import Source
 from .splits import SPLITS, balanced_sample, remove_overlaps, sample
 from .task import Task, labels_of
@@ -86,28 +86,26 @@ def _check(args: DataArguments) -> None:
             raise CycleCoTError(f"--{name} cannot be {getattr(args, name)!r}. Choose from: {', '.join(allowed)}.")
     if (size := args.test_size) is not None and not (0 < size < 1 or (1 <= size < math.inf and size % 1 == 0)):
         raise CycleCoTError(f"--test_size must be a share between 0 and 1, or a number of rows, not {size:g}.")
-    if args.dataset in BUILT_IN and (args.test_size or args.target_format == "verbatim"):
-        flag = "test_size" if args.test_size else "target_format verbatim"
-        raise CycleCoTError(f"--{flag} is for your own data, and {args.dataset} is built in. Remove the flag.")
-    if args.dataset in BUILT_IN and (args.eval_dataset or args.dataset) in BUILT_IN:
-        given = [
-            name for name in ("dataset_config", "dataset_split", "decimal_mark", "encoding") if getattr(args, name)
-        ]
-        if given := given + [f"{role}_column" for role in named_columns(args)]:
-            raise CycleCoTError(f"--{given[0]} is for your own data, and {args.dataset} is built in. Remove the flag.")
+    for_own_data = {"test_size": args.test_size, "target_format verbatim": args.target_format == "verbatim"}
+    if (args.eval_dataset or args.dataset) in BUILT_IN:
+        reading = ("dataset_config", "dataset_split", "decimal_mark", "encoding")
+        for_own_data |= {name: getattr(args, name) for name in reading}
+        for_own_data |= {f"{role}_column": True for role in named_columns(args)}
+    if args.dataset in BUILT_IN and (given := [name for name, value in for_own_data.items() if value]):
+        raise CycleCoTError(f"--{given[0]} is for your own data, and {args.dataset} is built in. Remove the flag.")
 
 
 def _load_eval_dataset(args: DataArguments, name: str, training: Source) -> Source:
     if name in BUILT_IN:
         return _load_built_in(name, args.data_dir)
     if args.dataset in BUILT_IN:
-        return load_own(replace(args, dataset=name), test_only=True)
+        return load_own(replace(args, dataset=name), TEST_ONLY, {})
     # The flags were written for --dataset. Codes like 007 in the training rows make the test rows text too.
     config = args.dataset_config if name == args.dataset else None
     task = training.task
     kind = args.answer_kind or (task.kind if task.kind in ("text", "label") else None)
     own = replace(args, dataset=name, dataset_config=config, dataset_split=None, answer_kind=kind)
-    testing = load_own(replace(own, target_format=task.target_format), test_only=True, strict_columns=False)
+    testing = load_own(replace(own, target_format=task.target_format), TEST_ONLY, {}, strict_columns=False)
     if testing.task.kind == task.kind:  # the same task, so the same prompt
         labels = task.labels and sorted({*task.labels, *(testing.task.labels or ())})
         prompt: dict[str, Any] = {"base_instruction": task.base_instruction, "system_prompt": task.system_prompt}
@@ -148,8 +146,8 @@ def load_data(
     elif args.dataset in BUILT_IN:
         training = testing = _load_built_in(args.dataset, args.data_dir)
     else:
-        test_only = whole_as_test and not name and args.test_size is None
-        training = testing = load_own(args, test_only, needs_test=not name, trained=trained)
+        wanted = TEST_ONLY if whole_as_test and args.test_size is None else SPLITS
+        training = testing = load_own(args, ("train", "validation") if name else wanted, trained or {})
     if training.task.trained_on:
         training = _load_stand_in(training.task, args.data_dir)
     if name:
@@ -163,17 +161,18 @@ def load_data(
                 training.splits[split] = splits[split]
                 training.absent[split] = f"Every {split} question is also in {name}. Give --eval_dataset other rows."
 
-    overrides: dict[str, Any] = {"base_instruction": args.base_instruction}
-    overrides |= {"assistant_instruction": args.assistant_instruction, "kind": args.answer_kind}
-    overrides["system_prompt"] = args.system_prompt
+    given = {name: getattr(args, name) for name in ("base_instruction", "assistant_instruction", "system_prompt")}
+    given["kind"] = args.answer_kind
     if args.answer_kind == "label" and not testing.task.labels:
-        overrides["labels"] = labels_of(testing.splits.get("test", []))
-    overrides = {name: value for name, value in overrides.items() if value is not None}
-    for source in [] if quiet else [testing] if training is testing else [training, testing]:
-        if source.columns:
-            columns = ", ".join(f"{role} from {column!r}" for role, column in source.columns.items())
-            how = "as set" if args.answer_kind else "inferred; --answer_kind sets it"
-            logger.info("%s: %s. Kind of answer: %s (%s).", source.task.title, columns, source.task.kind, how)
-    for note in [] if quiet else notes:
-        logger.warning("Note: %s", note)
-    return Data(replace(testing.task, **overrides), replace(training.task, **overrides), notes, args, training, testing)
+        given["labels"] = labels_of(testing.splits.get("test", []))
+    given = {name: value for name, value in given.items() if value is not None}
+    if not quiet:
+        how = "as set" if args.answer_kind else "inferred; --answer_kind sets it"
+        for source in [testing] if training is testing else [training, testing]:
+            if source.columns:
+                logger.info(
+                    "%s: %s. Kind of answer: %s (%s).", source.task.title, source.columns, source.task.kind, how
+                )
+        for note in notes:
+            logger.warning("Note: %s", note)
+    return Data(replace(testing.task, **given), replace(training.task, **given), notes, args, training, testing)

@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 from typing import Any
 
-from ...model.errors import CycleCoTError
 from .answers import YES_NO
 from .columns import CONVERSATIONS, plain
 from .conversations import messages_in
@@ -42,12 +41,9 @@ def without_rejected(records: list[Record], named: Mapping[str, str], notes: lis
         is_the_answer &= YES_NO.get(said) == ("yes" if verdict else "no")
     if is_the_answer:  # each reply says the yes or no that its label says
         return list(records)
-    source, way_out = records[0].source, f"If {label!r} holds the answers, pass --answer_column {label}."
-    if not any(verdicts):
-        raise CycleCoTError(f"{source} has only rejected replies: {label!r} is false in every row. {way_out}")
     notes.append(
-        f"{source}: left out {verdicts.count(False):,} of the rows as rejected replies, whose {label!r} is false. "
-        f"{way_out}"
+        f"{records[0].source}: left out {verdicts.count(False):,} of the rows as rejected replies, whose {label!r} is "
+        f"false. If it holds the answers, pass --answer_column {label}."
     )
     for record in records:
         del record.fields[label]

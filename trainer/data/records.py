@@ -1,7 +1,7 @@
 """A row as it was read, where it stands, and the limits on its size."""
 
 import reprlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -29,7 +29,7 @@ class Uncomputed:
 
 @dataclass(frozen=True, slots=True)
 class Record:
-    """One row with all its fields. `line` counts from 1, in rows where the format has no lines."""
+    """One row with all its fields. `line` counts from 1, in rows where the format has no lines. A lone row has 0."""
 
     fields: dict[str, Any]
     line: int
@@ -53,10 +53,17 @@ class Record:
     @property
     def where(self) -> str:
         """Such as "sums.csv, line 7"."""
-        return f"{self.source}, {self.unit} {self.line}"
+        return f"{self.source}, {self.unit} {self.line}" if self.line else self.source
 
     def error(self, cause: object) -> CycleCoTError:
         return CycleCoTError(f"{self.where}: {cause}")
+
+
+Readers = dict[str, Callable[[], list[Record]]]  # one for each split that a source has
+
+
+def numbered(rows: Iterable[Mapping[str, Any]], source: str = "The dataset") -> list[Record]:
+    return [Record(dict(row), number, source, "row") for number, row in enumerate(rows, 1)]
 
 
 @dataclass

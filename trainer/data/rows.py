@@ -8,13 +8,13 @@ from dataclasses import replace
 from typing import Any, get_args
 
 from ...model.errors import CycleCoTError
-from .answers import YES_NO, Entry, infer_format, is_closed_set, settle_answers, take_whole_replies
-from .cells import as_answers, as_json, as_options, as_passage, as_text, is_empty, is_json, other_option_fields
-from .columns import COMPLETIONS, CONVERSATIONS, NEEDED, Columns, find_columns, plain
-from .conversations import as_question, as_turns, last_reply, messages_in
+from .answers import YES_NO, Entry, is_closed_set, settle_answers, settle_format
+from .cells import as_answers, as_json, as_list, as_options, as_passage, as_text, is_empty, is_json, other_fields
+from .columns import COMPLETIONS, CONVERSATIONS, NEEDED, find_columns, plain
+from .conversations import Turn, as_question, as_turns, last_reply, messages_in
 from .example import AnswerKind, Example, Message, TargetFormat
 from .preferences import without_rejected
-from .records import Record, quoted
+from .records import Record, numbered, quoted
 from .statements import split_marked, stated_answer, steps_and_answer
 
 _TOTALS = re.compile(r"(?:grand |sub)?totals?:?|sum:?|average:?", re.IGNORECASE)
@@ -35,7 +35,7 @@ class RowReader:
         needed: Collection[str] = NEEDED,
     ) -> None:
         self.names = list({name: None for record in records for name in record.fields})
-        self.columns: Columns = find_columns(self.names, named, records[0].source, filled, needed)
+        self.columns = find_columns(self.names, named, records[0].source, filled, needed)
         self.roles, self.spelled = self.columns.roles, {plain(name): name for name in self.names}
         if "answer" not in needed:  # so that nothing in these columns can keep a question from being read
             for role in ("answer", "other_answers", "rationale", "id"):
@@ -77,23 +77,30 @@ class RowReader:
                 rows = [record.fields for record in records if not is_empty(record.fields.get(name))]
                 self.roles |= {name: name} if rows and all(map(fit, rows)) else {}
 
-    def read(self, record: Record) -> Entry:
-        try:
-            return self._entry(record)
-        except CycleCoTError as error:
-            raise record.error(error) from None
-
     def read_question(self, record: Record) -> Example:
         """The row without its answer. An empty question stays empty, whatever its context."""
         entry, _, bare = self._asked(record)
         return replace(entry.example(), question=entry.question if bare else "", id=record.where)
 
+    def task_columns(self) -> dict[str, str]:
+        """As the flags would name them, with "" for a role that had no column. A chat is recorded once."""
+        question, present = self.roles["question"], self.columns.by_role
+        kept = {role: name for role in ("choices", "answer") if (name := self.roles.get(role, question)) != question}
+        found = {role: self.spelled[name] for role, name in ({"question": question} | kept).items()}
+        if self.columns.contexts:
+            found["context"] = ",".join(self.spelled[name] for name in self.columns.contexts)
+        return found | {role: "" for role in ("choices", "system", "history") if role not in present}
+
     def _pass_over(self, role: str, fields: Iterable[str] = (), part: str | bool = "") -> None:
         column = self.spelled[self.roles[role]]
-        for field in fields:
-            self.passed_over[repr(f"{column}.{field}")] = None
+        self.passed_over |= dict.fromkeys(repr(f"{column}.{field}") for field in fields)
         if part:
             self.passed_over[f"{part} in {column!r}"] = None
+
+    def _turns(self, role: str, value: Any) -> list[Turn] | None:
+        if turns := as_turns(value):
+            self._pass_over(role, [field for turn in turns for field in turn.other_fields])
+        return turns
 
     def _asked(self, record: Record) -> tuple[Entry, dict[str, Any], str]:
         """All but the answer, then the cells by role, and the question without its context."""
@@ -114,7 +121,13 @@ class RowReader:
         after = contexts.pop("input", "")  # an instruction comes before its input, and a passage before its question
         question = "\n".join(filter(None, [*contexts.values(), bare, after]))
         id = as_text(str(row["id"]), "id") if isinstance(row.get("id"), (str, int)) else ""
-        return Entry(record, question, "", "", choices, labels, id, False, history=history), row, bare
+        return Entry(record, question, choices=choices, labels=labels, id=id, history=history), row, bare
+
+    def read(self, record: Record) -> Entry:
+        try:
+            return self._entry(record)
+        except CycleCoTError as error:
+            raise record.error(error) from None
 
     def _entry(self, record: Record) -> Entry:
         entry, row, bare = self._asked(record)
@@ -139,7 +152,8 @@ class RowReader:
         if reply := as_text(row.get("reply"), "reply"):
             entry.written, entry.is_verbatim = reply, True
         if not is_empty(more := row.get("other_answers")):
-            others += (as_answers(more, True) or ([as_text(more, "answer")], []))[0]
+            listed = as_answers(more, True)
+            others += [as_text(more, "answer")] if listed is None else listed
         entry.is_numeric_cell = isinstance(row["answer"], (int, float))
         entry.is_class = self.roles["answer"] in _CLASSES
         if others:
@@ -150,13 +164,13 @@ class RowReader:
         options = row.get("choices")
         if isinstance(inner := row["question"], Mapping) and "stem" in inner:  # the layout of CommonsenseQA and ARC
             row["question"], own = inner["stem"], inner.get("choices")
-            self._pass_over("question", [name for name in inner if name not in ("stem", "choices")])
-            self._pass_over("question", [f"choices.{name}" for name in other_option_fields(own)])
+            nested = [f"choices.{name}" for name in other_fields(own, "label", "text")]
+            self._pass_over("question", other_fields(inner, "stem", "choices") + nested)
             if own and options:
                 self._pass_over("choices", part="the options")
             options = own or options
         elif "choices" in row:
-            self._pass_over("choices", other_option_fields(options))
+            self._pass_over("choices", other_fields(options, "label", "text"))
         if self.columns.options:
             options = [cells.get(name) for name in self.columns.options]
             while options and not as_text(options[-1], "option"):
@@ -164,24 +178,22 @@ class RowReader:
         return as_options(options)
 
     def _question(self, value: Any) -> tuple[str, list[Message]]:
-        if (turns := as_turns(value)) is None:
+        if (turns := self._turns("question", value)) is None:
             if self.roles["question"] in (*CONVERSATIONS, "chosen") and value:
                 raise CycleCoTError(
                     'the conversation is not a list of messages like {"role": "user", "content": "..."}.'
                 )
             return as_text(value, "question"), []
         is_shared = self.roles["question"] in (self.roles.get("answer"), self.roles.get("rationale"))
-        self._pass_over("question", [field for turn in turns for field in turn.other_fields])
         self._pass_over("question", part=any(turn.reasoning for turn in turns[:-1]) and "earlier replies' reasoning")
         self._pass_over("question", part=bool(last_reply(turns).text) and not is_shared and "the last reply")
         return as_question(turns)
 
     def _reply(self, role: str, value: Any, question: str) -> tuple[str, str] | None:
         """The reasoning and the text of a conversation's last reply."""
-        if (turns := as_turns(value)) is None:
+        if (turns := self._turns(role, value)) is None:
             return None
         reply = last_reply(turns)
-        self._pass_over(role, [field for turn in turns for field in turn.other_fields])
         lost = any(turn is not reply and turn.text not in question for turn in turns)
         self._pass_over(role, part=lost and "the messages before the last reply")
         return reply.reasoning, reply.text
@@ -190,16 +202,15 @@ class RowReader:
         """A reply's reasoning, the answer as it was written, and the other right answers."""
         if reply := self._reply("answer", value, question):
             return *reply, []
-        if self.keeps_json:
-            return "", as_json(value) if isinstance(value, (list, dict)) else as_text(value, "answer"), []
-        answers, fields = as_answers(value, self.is_plural) or ([as_text(value, "answer")], [])
-        self._pass_over("answer", fields)
+        if self.keeps_json and isinstance(value, (list, dict)):
+            return "", as_json(value), []
+        if self.keeps_json or (answers := as_answers(value, self.is_plural)) is None:
+            return "", as_text(value, "answer"), []
+        self._pass_over("answer", other_fields(value, "text", "value", "aliases"))
         return "", "".join(answers[:1]), answers[1:]
 
     def _rationale(self, value: Any, question: str) -> str:
-        if reply := self._reply("rationale", value, question):
-            value = list(reply)
-        steps = value if isinstance(value, list) else [value]
+        steps = self._reply("rationale", value, question) or as_list(value)
         text = "\n".join(filter(None, (as_text(step, "rationale") for step in steps)))
         return (split_marked(text) or [text])[0]
 
@@ -226,29 +237,28 @@ def filled_columns(records: Iterable[Record]) -> set[str]:
 
 def read_entries(
     records: list[Record], named: Mapping[str, str], kind: AnswerKind | None, filled: Collection[str], notes: list[str]
-) -> tuple[list[Entry], Columns]:
+) -> tuple[list[Entry], RowReader]:
     """An entry with an id of its own for each record, except those that the data itself rejects."""
     kept = {number: record for number, record in enumerate(without_rejected(records, named, notes), 1) if record}
+    if not kept:
+        raise CycleCoTError(f"No row is left. {notes[-1]}")
     reader = RowReader(list(kept.values()), named, kind, filled)
     entries = list(map(reader.read, kept.values()))
-    ids = {entry.id for entry in entries}
-    uses_ids = "" not in ids and len(ids) == len(entries)
-    if named.get("id") and not uses_ids:
-        counts = Counter(entry.id for entry in entries)
-        first = next(entry for entry in entries if not entry.id or counts[entry.id] > 1)
-        what = f"the id {quoted(first.id)} comes again" if first.id else "the id is empty"
-        raise first.record.error(f"{what}. Give each row its own, or leave --id_column out.")
-    if not uses_ids:
+    counts = Counter(entry.id for entry in entries)
+    if odd := next((entry for entry in entries if not entry.id or counts[entry.id] > 1), None):
+        if named.get("id"):
+            what = f"the id {quoted(odd.id)} comes again" if odd.id else "the id is empty"
+            raise odd.record.error(f"{what}. Give each row its own, or leave --id_column out.")
         for number, entry in zip(kept, entries, strict=True):
             entry.id = f"row-{number}"
-    if note := reader.note(records[0].source, filled, uses_ids):
+    if note := reader.note(records[0].source, filled, uses_ids=not odd):
         notes.append(note)
-    return entries, reader.columns
+    return entries, reader
 
 
 def unused_fields(rows: list[Mapping[str, Any]]) -> str | None:
     """The note on what `to_example` passes over, for rows that share their columns."""
-    records, notes = [Record(dict(row), number, "The dataset") for number, row in enumerate(rows, 1)], list[str]()
+    records, notes = numbered(rows), list[str]()
     with suppress(CycleCoTError):
         if records:
             read_entries(records, {}, None, filled_columns(records), notes)
@@ -273,26 +283,15 @@ def to_examples(rows: Iterable[Mapping[str, Any]], target_format: TargetFormat |
     """Each row may have columns of its own. The format of the targets is one for all."""
     if target_format not in (None, *get_args(TargetFormat)):
         raise CycleCoTError(f"target_format must be answer or verbatim, not {target_format!r}.")
-    read = list(map(_read_alone, rows))
-    entries = [entry for entry, _ in read]
-    if target_format is None and read:
-        kind = Counter(kind for _, kind in read).most_common(1)[0][0]
-        may_be_labels = kind == "text" or (kind == "number" and entries[0].is_class)
-        kind = "label" if may_be_labels and is_closed_set([entry.answer for entry in entries]) else kind
-        target_format = infer_format(entries, kind)
-        if (target_format, kind) == ("verbatim", "text"):
-            take_whole_replies(entries)
-    return [entry.example(target_format or "answer") for entry in entries]
-
-
-def _read_alone(row: Mapping[str, Any]) -> tuple[Entry, AnswerKind]:
-    try:
-        record = Record(dict(row), 1, "The row")
-        try:
-            without_rejected([record], {}, [])
-        except CycleCoTError:
-            raise record.error("the reply is rejected: its label is false. Leave out such rows.") from None
-        entry = RowReader([record], {}, None, filled_columns([record])).read(record)
-        return entry, settle_answers([entry], None, None, [])
-    except CycleCoTError as error:
-        raise CycleCoTError(str(error).replace("The row, line 1:", f"In the row {quoted(dict(row))},")) from None
+    entries, kinds = [], Counter[AnswerKind]()
+    for row in rows:
+        record = Record(dict(row), 0, f"The row {quoted(row)}")
+        if without_rejected([record], {}, []) == [None]:
+            raise record.error("the reply is rejected: its label is false. Leave out such rows.")
+        entries.append(RowReader([record], {}, None, filled_columns([record])).read(record))
+        kinds[settle_answers(entries[-1:], None, [])] += 1
+    kind: AnswerKind = max(kinds, key=kinds.__getitem__, default="text")
+    may_be_labels = kind == "text" or (kind == "number" and entries[0].is_class)
+    kind = "label" if may_be_labels and is_closed_set([entry.answer for entry in entries]) else kind
+    target_format = settle_format(entries, kind, target_format, [])
+    return [entry.example(target_format) for entry in entries]

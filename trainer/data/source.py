@@ -13,5 +13,5 @@ class Source:
     splits: Splits
     absent: dict[str, str] = field(default_factory=dict)  # for a split with no rows: why, and what to do
     notes: list[str] = field(default_factory=list)
-    columns: dict[str, str] = field(default_factory=dict)  # role: column, for a user's data
+    columns: str = ""  # which of a user's columns took which role
     is_whole: bool = False  # whether the test split is all of a user's file

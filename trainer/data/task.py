@@ -3,31 +3,15 @@
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
+
+import yaml
 
 from .example import AnswerKind, Example, TargetFormat
 
 MOST_NAMED = 24  # labels or keys that an instruction lists
-BASE_INSTRUCTIONS: dict[AnswerKind, str] = {
-    "number": 'Solve step by step. End with "The answer is" and the number.',
-    "choice": 'Think step by step. End with "The answer is" and the letter of one option.',
-    "yes_no": 'Think step by step. End with "The answer is yes" or "The answer is no".',
-    "text": 'Think step by step. End with "The answer is" and a short answer.',
-    "math": 'Solve step by step. End with "The answer is" and the expression.',
-    "json": 'Think step by step. End with "The answer is" and the JSON value.',
-    "label": 'Label this text. End with "The answer is" and the label.',
-}
-# Replies that are trained on as written need no instruction, unless the base alone could not guess their form.
-VERBATIM_INSTRUCTIONS: dict[AnswerKind, str] = {"json": "Reply with JSON only.", "label": "Reply with a label only."}
-ASSISTANT_INSTRUCTIONS: dict[AnswerKind, str] = {
-    "number": "Plan the calculation for this problem.",
-    "choice": "Weigh the options of this question.",
-    "yes_no": "Recall the facts that decide this question.",
-    "text": "Plan how to answer this question.",
-    "math": "Plan the solution of this problem.",
-    "json": "Work out the values that this question asks for.",
-    "label": "Work out what this text is about.",
-}
+INSTRUCTIONS: dict[str, dict[str, str]] = yaml.safe_load(Path(__file__).with_suffix(".yaml").read_bytes())
 
 
 @dataclass(frozen=True)
@@ -49,17 +33,12 @@ class Task:
     target_format: TargetFormat = "answer"
     labels: list[str] | None = None  # for the kind label
     system_prompt: str | None = None
-    columns: dict[str, str] = field(
-        default_factory=dict
-    )  # of a user's data, by role: those that its rows were read from
+    columns: dict[str, str] = field(default_factory=dict)  # by role: those that a user's rows were read from
 
 
 def usual_task(name: str, title: str, kind: AnswerKind, version: int = 1, **fields: Any) -> Task:
     """A task with the usual instructions for its kind of answer, unless `fields` names others."""
-    instructions: dict[str, Any] = {
-        "base_instruction": BASE_INSTRUCTIONS[kind],
-        "assistant_instruction": ASSISTANT_INSTRUCTIONS[kind],
-    }
+    instructions: dict[str, Any] = {f"{who}_instruction": INSTRUCTIONS[who][kind] for who in ("base", "assistant")}
     return Task(name=name, version=version, kind=kind, title=title, **(instructions | fields))
 
 
@@ -70,7 +49,7 @@ def labels_of(examples: Sequence[Example]) -> list[str]:
 def own_task(name: str, title: str, kind: AnswerKind, examples: Sequence[Example], **fields: Any) -> Task:
     """The task of a user's examples. Version 1 had no labels, no replies as written and no roles."""
     is_verbatim = any(example.reply is not None for example in examples)
-    instruction = VERBATIM_INSTRUCTIONS.get(kind, "") if is_verbatim else BASE_INSTRUCTIONS[kind]
+    instruction = INSTRUCTIONS["verbatim" if is_verbatim else "base"].get(kind, "")
     labels = labels_of(examples) if kind == "label" else None
     if labels:
         instruction += _listing(labels)
@@ -105,4 +84,4 @@ def _keys(examples: Sequence[Example]) -> list[str]:
 def is_usual(instruction: str) -> bool:
     """Whether it was derived from some data, and not written by a user."""
     stem = instruction.partition(" The labels are: ")[0].partition(" The keys are: ")[0]
-    return stem in ("", *BASE_INSTRUCTIONS.values(), *VERBATIM_INSTRUCTIONS.values())
+    return stem in ("", *INSTRUCTIONS["base"].values(), *INSTRUCTIONS["verbatim"].values())

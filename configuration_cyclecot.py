@@ -7,14 +7,17 @@ from typing import Any
 from transformers import AutoConfig, PreTrainedConfig
 from transformers.utils import logging
 
+from .model.assistants import Assistant, CausalAssistant
 from .model.backbones import as_dtype
+from .model.drafts import DraftingAssistant
 from .model.errors import CycleCoTError
 from .model.methods import DEFAULT_METHOD, METHODS, Method, Part
 from .model.template import check_template_options
 
 logger: Any = logging.get_logger(__name__)
 
-FORMAT_VERSION = 3  # the newest. A model is stored in the oldest format that can hold it.
+FORMAT_VERSION = 4
+ASSISTANTS: dict[str, type[Assistant]] = {"placeholders": CausalAssistant, "draft": DraftingAssistant}
 CUSTOM_TYPE = "cyclecot_custom"  # of a subclass's checkpoint, so that the Auto classes never take ours in its place
 ADAPTED = {"assistant": ("assistant",), "base": ("base",), "both": ("assistant", "base")}
 # What a config, recipe or study of an earlier format means where it is silent.
@@ -70,6 +73,8 @@ class CycleCoTConfig(PreTrainedConfig):
     )
     base_license: str | None = None
     assistant_license: str | None = None
+    base_signature: str | None = None  # a few values of its weights, which tell it from other models of its shape
+    assistant_signature: str | None = None
     base_config: dict[str, Any] | None = None
     bundled: dict[str, str] | None = None  # in an export's file: each role's subfolder, a copy of the model above
 
@@ -87,6 +92,7 @@ class CycleCoTConfig(PreTrainedConfig):
     assistant_cue: str | None = setting(
         None, "Opening words of the assistant's reply, after which it is read. '' turns a task's own off.", "assistant"
     )
+    assistant_reads: str = "conversation"  # before format 4, "question": the last one alone
     slot_position: str = setting("question", "Slots end the question, or begin the answer.", "slots", "question answer")
     slot_token_id: int | None = setting(None, "The base's token that marks a slot.", card=False)
     slot_token: str | None = None
@@ -96,7 +102,7 @@ class CycleCoTConfig(PreTrainedConfig):
 
     # The projectors.
     states_position: str = setting(
-        "placeholders", "Read the assistant at placeholders, or read its draft.", "assistant", "placeholders draft"
+        "placeholders", "Read the assistant at placeholders, or read its draft.", "assistant", " ".join(ASSISTANTS)
     )
     projector: str | None = setting(
         None, "By default anchored. residual is the paper's.", "projector", "anchored residual linear"
@@ -127,14 +133,16 @@ class CycleCoTConfig(PreTrainedConfig):
     lora_rank: int = setting(16, "The rank of every adapter.", "adapter")
     lora_alpha: float = setting(32.0, "An adapter's output is scaled by this, over its rank.", "adapter")
 
-    format_version: int = 1
+    format_version: int = FORMAT_VERSION
 
     def __post_init__(self, **kwargs: Any) -> None:
         as_dtype(self.dtype or kwargs.get("torch_dtype"))
         super().__post_init__(**kwargs)
-        defaults = FORMER_DEFAULTS | ({} if self.has_draft else self.traits.defaults)
-        self.projector = self.projector or defaults["projector"]
-        self.initial_gain = self.initial_gain or ("hidden" if self.is_anchored else defaults["initial_gain"])
+        defaults = self.assistant_kind.defaults if self.traits.has("projector") else self.traits.defaults
+        self.projector = self.projector or defaults.get("projector", "residual")
+        self.initial_gain = self.initial_gain or defaults.get(
+            "initial_gain", "hidden" if self.is_anchored else "embedding"
+        )
         self.check()
 
     @classmethod
@@ -182,17 +190,9 @@ class CycleCoTConfig(PreTrainedConfig):
             raise CycleCoTError(
                 "bundled names the subfolders of an export, and is not to be set. Export the model again."
             )
-        if self.has_draft and not self.has_assistant:
-            raise CycleCoTError(f"The method {self.method} has no assistant to draft. Leave states_position out.")
-        if self.has_draft and (self.is_anchored or self.initial_gain == "hidden" or self.assistant_cue):
-            raise CycleCoTError(
-                "A draft is read as tokens, so it takes no anchored projector, initial_gain hidden or assistant_cue. "
-                "Leave those out."
-            )
-        if self.has_draft and self.num_static_thoughts and self.num_thoughts not in (0, self.num_static_thoughts):
-            raise CycleCoTError(
-                f"This model's draft takes {self.num_static_thoughts} thoughts. Leave num_thoughts out."
-            )
+        if self.assistant_reads not in ("conversation", "question"):
+            raise CycleCoTError(f"assistant_reads must be conversation or question, not {self.assistant_reads!r}.")
+        self.assistant_kind.check(self)
         if self.adapts("assistant") and not self.has_assistant:
             raise CycleCoTError(f"The method {self.method} has no assistant to adapt. Leave adapters out.")
         for name, value in self.traits.settings.items():
@@ -212,8 +212,8 @@ class CycleCoTConfig(PreTrainedConfig):
         return self.traits.has("assistant")
 
     @property
-    def has_draft(self) -> bool:
-        return self.states_position == "draft"
+    def assistant_kind(self) -> type[Assistant]:
+        return ASSISTANTS.get(str(self.states_position), CausalAssistant)  # `check` refuses any other name
 
     @property
     def is_anchored(self) -> bool:
@@ -223,19 +223,6 @@ class CycleCoTConfig(PreTrainedConfig):
     def magnifies_states(self) -> bool:
         """At placeholders, questions differ by a few percent of the states, which the anchored projector scales up."""
         return self.is_anchored and not self.assistant_cue
-
-    @property
-    def has_relative_states(self) -> bool:
-        """An adapter moves all questions' states alike, far from the mean that was fitted. A difference stays put."""
-        return self.is_anchored and self.adapts("assistant")
-
-    @property
-    def oldest_format(self) -> int:
-        """The first format that can hold this model."""
-        prompts = self.assistant_cue or self.system_prompt or self.chat_template_kwargs
-        if self.thought_size or self.assistant_dtype or prompts:
-            return 3
-        return 2 if self.adapters or self.inference_only or self.has_draft else self.traits.format_version
 
     def adapts(self, role: str) -> bool:
         return role in ADAPTED.get(self.adapters or "", ())
@@ -274,6 +261,8 @@ class CycleCoTConfig(PreTrainedConfig):
         stored = {name: value for name, value in config_dict.items() if "_implementation" not in name}
         if stored.get("format_version") in (1, 2):
             stored = FORMER_DEFAULTS | stored
+        if stored.get("format_version") in (1, 2, 3):
+            stored = {"assistant_reads": "question"} | stored
         stored.pop("model_type", None)
         settings = cls.take_settings(kwargs)
         # An Auto class passes the unused arguments on to the model, which honours or refuses each. None may be lost

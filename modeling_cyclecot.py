@@ -1,17 +1,21 @@
 """CycleCoT: a frozen assistant thinks, a trained projector carries its thoughts over, and a frozen base reasons.
 
+    messages ─┬─ assistant ─ states ─ projector ─ thoughts ─┐
+              └─ the base's template ─ ids with slots ──────┴─ base ─ loss or answer
+
 Shapes: B rows, L positions, N thoughts, V vocabulary entries, and the widths d_a (assistant) and d_b (base).
 Symbols: T the assistant's states, F and G the two projectors, H the base's last states at the slots.
 """
 
+import copy
 import dataclasses
 import os
-from collections.abc import Mapping
-from contextlib import nullcontext
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 import torch
+from huggingface_hub import HfApi
 from torch import Tensor, nn
 from torch.nn import functional
 from transformers import (
@@ -24,36 +28,36 @@ from transformers import (
     PreTrainedTokenizerBase,
 )
 from transformers.modeling_outputs import CausalLMOutputWithPast
-from transformers.utils import logging
 
 from .configuration_cyclecot import CycleCoTConfig, check_count
 from .model.adapters import Adapter
-from .model.anchored import REFERENCE, Whitening, unit_rms
+from .model.anchored import Whitening, unit_rms
+from .model.assistants import Assistant
 from .model.backbones import (
+    ROLES,
     Backbone,
     LoadOptions,
-    accepted,
-    as_dtype,
     check_fits,
     checkpoint_layers,
     context_length,
     device_of,
-    embedded_inputs,
+    name_of,
 )
-from .model.batches import IGNORE, SlottedBatch, check_ids, insert_thoughts, pad_with_mask, refuse_packed, take
+from .model.batches import IGNORE, PerRow, SlottedBatch, check_ids
 from .model.checkpoint import load, save
-from .model.drafts import draft_states
+from .model.conversations import Messages, as_messages
 from .model.errors import CycleCoTError
 from .model.generation import count_thoughts, filled_cache, generate, refuse_unsupported, setting
 from .model.methods import METHODS
-from .model.pairing import find_backbone, record_assistant, record_base
-from .model.private import attention_of, leave_out_of_checkpoints, set_attention
+from .model.pairing import load_pair
+from .model.passes import after_cache, check_arguments, read
+from .model.private import attention_of, leave_out_of_checkpoints, set_attention, with_children
 from .model.projectors import new_projectors
-from .model.prompts import PromptFormat
+from .model.prompts import Prompt, PromptFormat
 from .model.template import adapt
 from .model.thoughts import Anchors, StaticThoughts, latent_thoughts, thought_size
 
-logger: Any = logging.get_logger(__name__)
+Source = str | os.PathLike | PreTrainedModel
 
 
 class Counts(NamedTuple):
@@ -71,13 +75,23 @@ class CycleCoTOutput(CausalLMOutputWithPast):
     align_loss: Tensor | None = None
     cycle_loss: Tensor | None = None
 
+    def with_losses(self, losses: dict[str, Any]) -> Self:
+        """`loss` must come first, and a subclass's terms are no fields."""
+        output = type(self)(**self, **{name: value for name, value in losses.items() if name in OUTPUT_FIELDS})
+        for name, value in losses.items():
+            output[name] = value
+        return output
+
+
+OUTPUT_FIELDS = {field.name for field in dataclasses.fields(CycleCoTOutput)}
+
 
 class CycleCoTForCausalLM(PreTrainedModel, GenerationMixin):
     """A causal language model whose prompt holds slots, filled with soft thoughts about its last question.
 
     Make one with [`from_backbones`] or [`from_pretrained`]. Its parts are `base`, `assistant`, `forward_projector`,
-    `reverse_projector` and `tokenizer`. A subclass may override [`new_projectors`] and [`loss_terms`], and its own
-    weights and source are saved with it.
+    `reverse_projector` and `tokenizer`. A subclass may override [`new_projectors`] and [`loss_terms`], or set
+    `assistant_class`. Its own weights and source are saved with it.
 
     Args:
         config: A [`CycleCoTConfig`] that names the backbones.
@@ -93,11 +107,13 @@ class CycleCoTForCausalLM(PreTrainedModel, GenerationMixin):
     config: CycleCoTConfig
     checkpoint_revision: str | None = None  # the commit that `from_pretrained` read
     base_origin: str | None = None  # of an export: the model that its folder `base` is a copy of
+    is_for_upload = False  # it is then saved without the paths of this machine
     backbone_class = Backbone
+    assistant_class: type[Assistant] | None = None  # in place of the kind that the config names
     base: PreTrainedModel
     # Each of these is None where the method has no such part.
-    assistant: Any
-    assistant_tokenizer: Any
+    assistant_module: Assistant | None  # turns messages into states, with the frozen model `assistant`
+    assistant: PreTrainedModel | None
     forward_projector: Any
     reverse_projector: Any
     static_thoughts: Any
@@ -108,31 +124,21 @@ class CycleCoTForCausalLM(PreTrainedModel, GenerationMixin):
         config.check()
         if not config.base_model or (config.has_assistant and not config.assistant_model):
             raise CycleCoTError("Name both backbones: CycleCoTForCausalLM.from_backbones(base, assistant).")
+        if type(self).assistant_states is not CycleCoTForCausalLM.assistant_states:
+            raise CycleCoTError("An override of assistant_states would have no effect. Set assistant_class instead.")
         options = LoadOptions.parse({"attn_implementation": attention_of(config), **loading})
         set_attention(config, "eager")  # the backbones attend; this wrapper does not
         super().__init__(config)
         self.post_init()  # before the backbones are attached, so that it cannot touch their weights
         set_attention(config, options.model.get("attn_implementation"))
 
-        base = find_backbone(config, "base", options, self.backbone_class)
-        assistant = find_backbone(config, "assistant", options, self.backbone_class) if config.has_assistant else None
-        self.hub_options = base.options.hub
-        config.dtype = dtype = options.dtype or as_dtype(config.dtype) or options.dtype_for_device()
-        self.base = base.load(dtype)
-        record_base(config, base, self.base)
-        self.assistant = self.assistant_tokenizer = None
-        if assistant:
-            same = (assistant.name, assistant.revision) == (base.name, base.revision)
-            wide = config.magnifies_states and not same  # 16 bits would round much of those differences away
-            own = as_dtype(config.assistant_dtype) or (torch.promote_types(dtype, torch.float32) if wide else dtype)
-            shared = same and own == dtype and base.loads_whole_base and not config.adapters
-            self.assistant = self.base if shared else assistant.load(own, is_base=False)
-            record_assistant(config, assistant, self.assistant)
-            self.assistant_tokenizer = adapt(assistant.tokenizer)
-        self._tokenizer = adapt(base.tokenizer)
-        self._formats: tuple[tuple, PromptFormat, Any] | None = None
-        self._start_trained_parts(torch.promote_types(dtype, torch.float32))
-        config.format_version = max(config.format_version, config.oldest_format)
+        kind = self.assistant_class or config.assistant_kind
+        kind.check(config)
+        source, self.base, module = load_pair(config, options, self.backbone_class, kind)
+        self.assistant_module, self.assistant = module, module.model if module else None
+        self.hub_options, self._tokenizer = source.options.hub, adapt(source.tokenizer)
+        self._format: tuple[tuple, PromptFormat] | None = None
+        self._start_trained_parts(torch.promote_types(self.dtype, torch.float32))
 
         self.generation_config = self.prompts.stopping(self.base.generation_config)
         leave_out_of_checkpoints(self, {key for key in self.state_dict() if key.startswith(("base.", "assistant."))})
@@ -147,11 +153,11 @@ class CycleCoTForCausalLM(PreTrainedModel, GenerationMixin):
         kind = Anchors if config.thought_size else StaticThoughts
         static = kind(config, self.base) if config.traits.thoughts == "static" else None
         projectors = self.new_projectors() if config.has_assistant else (None, None)
-        parts = (part and part.to(self.device, dtype) for part in (*projectors, static))
-        self.forward_projector, self.reverse_projector, self.static_thoughts = parts
+        parts = (part and part.to(self.device, dtype) for part in (*projectors, static, self.assistant_module))
+        self.forward_projector, self.reverse_projector, self.static_thoughts, _ = parts
         self.base_adapter, self.assistant_adapter = (
             Adapter(getattr(self, role), config.lora_rank, config.lora_alpha, dtype) if config.adapts(role) else None
-            for role in ("base", "assistant")
+            for role in ROLES
         )
 
     def new_projectors(self) -> tuple[nn.Module | None, nn.Module | None]:
@@ -165,17 +171,19 @@ class CycleCoTForCausalLM(PreTrainedModel, GenerationMixin):
             ...     def new_projectors(self):
             ...         return super().new_projectors()[0], None
         """
-        return new_projectors(self.config, self.base)
+        assert self.assistant_module is not None
+        forward, reverse = new_projectors(self.config, self.base)
+        return self.assistant_module.adapt_projector(forward, self.base), reverse
 
     # Loading and saving.
 
     @classmethod
-    def from_backbones(cls, base: str | os.PathLike, assistant: str | os.PathLike | None = None, **kwargs: Any) -> Self:
+    def from_backbones(cls, base: Source, assistant: Source | None = None, **kwargs: Any) -> Self:
         """An untrained model.
 
         Args:
-            base: The Hub id or folder of the model that reasons.
-            assistant: That of the model that reads the question first, where the method has one.
+            base: The model that reasons: a Hub id, a folder, or a loaded model, which is then frozen.
+            assistant: The model that reads the question first, where the method has one.
             **kwargs: Settings of [`CycleCoTConfig`], and loading options such as `dtype` and `device_map`.
 
         Example:
@@ -187,7 +195,10 @@ class CycleCoTForCausalLM(PreTrainedModel, GenerationMixin):
             raise CycleCoTError("Name each backbone once: from_backbones(base, assistant).")
         method = METHODS.get(str(kwargs.get("method")))
         settings = (method.settings if method else {}) | cls.config_class.take_settings(kwargs)
-        settings |= {"base_model": str(base), "assistant_model": assistant and str(assistant)}
+        for role, given in zip(ROLES, (base, assistant), strict=True):
+            settings[f"{role}_model"] = name_of(given)
+            if isinstance(given, PreTrainedModel):
+                kwargs[role] = given.requires_grad_(False)
         return cls(cls.config_class(**settings), **kwargs)
 
     @classmethod
@@ -200,6 +211,7 @@ class CycleCoTForCausalLM(PreTrainedModel, GenerationMixin):
             pretrained_model_name_or_path: A Hub id or a folder.
             config: In place of the stored one.
             **kwargs: Loading options, and settings to override. `base_model=` names another copy of the base.
+                `base=` and `assistant=` take loaded models, which several checkpoints can share.
 
         Example:
             >>> model = CycleCoTForCausalLM.from_pretrained("cyclecot-model", dtype="float32")
@@ -233,6 +245,20 @@ class CycleCoTForCausalLM(PreTrainedModel, GenerationMixin):
         if is_main_process:
             save(self, Path(save_directory))
 
+    def push_to_hub(self, repo_id: str, *, private: bool | None = None, **kwargs: Any) -> Any:  # type: ignore[override]
+        """As for any model, but to a private repository unless `private` is False: it holds its task's labels.
+
+        Example:
+            >>> url = model.push_to_hub("me/cyclecot-model")  # doctest: +SKIP
+        """
+        hub = HfApi(token=kwargs.get("token"))
+        repo_id = hub.create_repo(repo_id, private=private is not False, exist_ok=True).repo_id
+        if private is not False and not hub.model_info(repo_id).private:
+            raise CycleCoTError(f"{repo_id} is public. Name another repository, or pass private=False.")
+        view = with_children(self)
+        view.is_for_upload = True
+        return PreTrainedModel.push_to_hub(view, repo_id, private=private, **kwargs)
+
     # The prompts.
 
     @property
@@ -242,100 +268,126 @@ class CycleCoTForCausalLM(PreTrainedModel, GenerationMixin):
 
     @property
     def prompts(self) -> PromptFormat:
-        return self._current_formats()[0]
-
-    @property
-    def assistant_prompts(self) -> PromptFormat:
-        return self._current_formats()[1]
-
-    def _current_formats(self) -> tuple[PromptFormat, PromptFormat]:
-        """The base's and the assistant's, which follow the config when it is changed."""
+        """The base's, which follows the config when that is changed."""
         config = self.config
         slots = (config.slot_token_id, check_count("num_thoughts", config.num_thoughts), config.slot_position)
         options = dict(config.chat_template_kwargs or {})
-        base = (config.base_chat_template, config.base_instruction, *slots, config.system_prompt, options)
-        assistant = (config.assistant_chat_template, config.assistant_instruction)
-        if self._formats is None or self._formats[0] != (base, assistant):
-            formats: list[Any] = [
-                args[0] and PromptFormat(*args)
-                for args in ((self._tokenizer, *base), (self.assistant_tokenizer, *assistant))
-            ]
-            self._tokenizer.chat_template = formats[0].template
-            self._formats = (base, assistant), formats[0], formats[1]
-        return self._formats[1:]
+        settings: Any = (config.base_chat_template, config.base_instruction, *slots, config.system_prompt, options)
+        if self._format is None or self._format[0] != settings:
+            self._format = settings, PromptFormat(self._tokenizer, *settings)
+            self._tokenizer.chat_template = self._format[1].template
+        return self._format[1]
 
-    def assistant_ids(self, question: str, num_thoughts: int) -> list[int]:
-        """[assistant instruction, question, N placeholders], or the whole prompt and then the cue."""
-        assert self.config.placeholder_token_id is not None
-        prompts = self.assistant_prompts
-        if self.config.assistant_cue:
-            return prompts.encode_opening(question, self.config.assistant_cue)
-        ids = prompts.encode(question) if self.config.has_draft else prompts.encode_question(question)
-        return ids + [self.config.placeholder_token_id] * num_thoughts
+    def with_settings(self, **settings: Any) -> Self:
+        """A view that shares all weights, and has a config of its own. This model stays as it is."""
+        module = copy.copy(self.assistant_module)
+        view = with_children(self, **({"assistant_module": module} if module else {}))
+        view.config = copy.copy(self.config)
+        view.config.override(settings)
+        vars(view).update(_tokenizer=copy.copy(self._tokenizer), _format=None)
+        if module:
+            module.config = view.config
+        return view
 
-    def read_positions(self, num_thoughts: int) -> list[int]:
-        """Where each slot's state is read, counted from the end of `assistant_ids`."""
-        return [-1] * num_thoughts if self.config.assistant_cue else list(range(-num_thoughts, 0))
+    def place(
+        self, ids: list[int], messages: Messages | None, num_thoughts: int, prompt_length: int | None = None
+    ) -> Prompt:
+        """One row with its slots, and with what the assistant reads. Without `messages`, the ids must tell that."""
+        prompts, assistant = self.prompts, self.assistant_module
+        if assistant is None or not num_thoughts:
+            return prompts.place(ids, num_thoughts, prompt_length)
+        if self.config.assistant_reads == "question":  # as the base's tokenizer gave it back in training
+            messages = as_messages(prompts.last_question(ids[:prompt_length]))
+        elif messages is None:
+            messages = prompts.conversation(ids[:prompt_length])
+        else:
+            messages = prompts.without_usual_system(as_messages(messages))
+        placed = prompts.place(ids, assistant.num_slots(messages, num_thoughts), prompt_length)
+        return dataclasses.replace(placed, messages=messages)
 
-    def _slot(self, num_thoughts: int | None, input_ids: Tensor | None, *args: Any, **kwargs: Any) -> SlottedBatch:
+    def slot(
+        self,
+        input_ids: Tensor | None,
+        attention_mask: Tensor | None = None,
+        labels: Tensor | None = None,
+        conversations: Sequence[Messages] | None = None,
+        num_thoughts: int | None = None,
+        thoughts: PerRow | None = None,
+        pad_left: bool = False,
+    ) -> SlottedBatch:
+        """A caller's batch with its slots. The arguments are those of [`forward`]."""
         input_ids = check_ids(input_ids, len(self.get_input_embeddings().weight))
         count = self.config.num_thoughts if num_thoughts is None else check_count("num_thoughts", num_thoughts)
-        batch = SlottedBatch(self.prompts, count, input_ids, *args, **kwargs)
-        if batch.longest > (context_length(self.base) or batch.longest) and len(input_ids.unique()) == 1:
-            # Harnesses find their batch size with one token over the whole context. It asks nothing to think about.
-            batch = SlottedBatch(self.prompts, 0, input_ids, *args, **kwargs)
+        given = (
+            None if thoughts is None else count_thoughts(thoughts, len(input_ids), num_thoughts, self.config.base_width)
+        )
+        if conversations is not None and len(conversations) != len(input_ids):
+            raise CycleCoTError("conversations must hold one list of messages for each row of input_ids.")
+
+        def place(row: int, ids: list[int], length: int | None) -> Prompt:
+            if given is not None:
+                return self.prompts.place(ids, given[row], length)
+            prompt = self.place(ids, conversations[row] if conversations else None, count, length)
+            if len(prompt) > (context_length(self.base) or len(prompt)) and len(set(ids)) == 1:
+                # Harnesses find their batch size with one token over the whole context, which asks nothing.
+                return self.prompts.place(ids, 0, length)
+            return prompt
+
+        batch = SlottedBatch(self.prompts, place, input_ids, attention_mask, labels, pad_left)
         check_fits(batch.longest, self.base, "base")
         return batch
 
     # The method.
 
-    def assistant_states(self, questions: list[str], num_thoughts: int) -> Tensor:
-        """The assistant's states, (B, N, d_a): by default, its last hidden states at its placeholders."""
+    def assistant_states(self, questions: Sequence[str | Messages], num_thoughts: int) -> PerRow:
+        """The assistant's states, (batch, thoughts, its width), for questions or for whole conversations."""
+        if (assistant := self.assistant_module) is None:
+            raise CycleCoTError(f"The method {self.config.method} has no assistant, and so no states.")
         if num_thoughts == 0:
-            return torch.empty(len(questions), 0, self.config.assistant_width or 0)
-        relative = self.config.has_relative_states
-        rows = [self.assistant_ids(question, num_thoughts) for question in [*questions, *[REFERENCE] * relative]]
-        check_fits(max(map(len, rows)), self.assistant, "assistant")
-        if self.config.has_draft:  # it takes the placeholders' places
-            prompts = [row[:-num_thoughts] for row in rows]
-            return draft_states(self.assistant, prompts, num_thoughts, self.assistant_prompts.end_id)
-        ids, mask = (tensor.to(device_of(self.assistant)) for tensor in pad_with_mask(rows, 0, side="right"))
-        options = accepted(self.assistant, logits_to_keep=[0])  # given a number, Gemma 4 keeps only as many states
-        with torch.autocast(ids.device.type, enabled=False) if self.config.magnifies_states else nullcontext():
-            output = self.assistant(ids, attention_mask=mask, output_hidden_states=True, use_cache=False, **options)
-        last = mask.sum(dim=1, keepdim=True) + mask.new_tensor(self.read_positions(num_thoughts))
-        states = take(output.hidden_states[-1], last)
-        return states[:-1] - states[-1] if relative else states
+            return torch.empty(len(questions), 0, assistant.width)
+        conversations = list(map(as_messages, questions))
+        return assistant(conversations, [assistant.num_slots(messages, num_thoughts) for messages in conversations])
 
-    def states_and_thoughts(self, batch: SlottedBatch) -> tuple[Tensor, Tensor]:
+    def project(self, states: PerRow) -> PerRow:
+        """The thoughts. A projector never sees padding."""
+        if isinstance(states, Tensor):
+            return self.forward_projector(states)
+        return [self.forward_projector(row[None])[0] for row in states]
+
+    def states_and_thoughts(self, batch: SlottedBatch) -> tuple[PerRow, PerRow]:
         """The assistant's states, and the thoughts for the slots. Without an assistant, the states have no width."""
-        rows, count = batch.slots.shape
-        if self.assistant is not None:
-            states = self.assistant_states(batch.questions, count)
-            return states, self.forward_projector(states)
-        if self.static_thoughts is not None:
+        rows, count = len(batch.counts), max(batch.counts)
+        if count == 0:
+            thoughts = torch.empty(rows, 0, self.config.base_width or 0, device=self.device)
+        elif self.assistant_module is not None:
+            states = self.assistant_module(batch.conversations, batch.counts)
+            return states, self.project(states)
+        elif self.static_thoughts is not None:
             thoughts = self.static_thoughts(rows, count)
-        elif count:
-            if self.config.traits.thoughts != "latent":
-                raise CycleCoTError(f"The method {self.config.method} has no thoughts. Leave num_thoughts out.")
+        elif self.config.traits.thoughts == "latent":
             thoughts = latent_thoughts(self.base, batch)
         else:
-            thoughts = torch.empty(rows, 0, self.config.base_width or 0, device=self.device)
+            raise CycleCoTError(f"The method {self.config.method} has no thoughts. Leave num_thoughts out.")
         return thoughts[..., :0], thoughts.to(torch.promote_types(self.dtype, torch.float32))
 
-    def think(self, input_ids: Tensor, attention_mask: Tensor | None = None, num_thoughts: int | None = None) -> Tensor:
-        """The projected thoughts about each row's last question, (batch, thoughts, the base's width).
+    def think(
+        self,
+        input_ids: Tensor,
+        attention_mask: Tensor | None = None,
+        num_thoughts: int | None = None,
+        conversations: Sequence[Messages] | None = None,
+    ) -> PerRow:
+        """The projected thoughts, (batch, thoughts, the base's width), or a list where their number differs by row.
 
         Args:
-            input_ids, attention_mask: Prompts, as for `generate`.
-            num_thoughts: In place of the config's.
+            input_ids, attention_mask, num_thoughts, conversations: As for [`generate`].
 
         Example:
             >>> thoughts = model.think(**model.tokenizer(["What is 12 + 30?"], return_tensors="pt"))
         """
-        return self.states_and_thoughts(self._slot(num_thoughts, input_ids, attention_mask))[1]
+        return self.states_and_thoughts(self.slot(input_ids, attention_mask, None, conversations, num_thoughts))[1]
 
-    def fit_projector(self, states: Tensor) -> None:
+    def fit_projector(self, states: PerRow) -> None:
         """Give an anchored projector its statistics. `CycleCoTTrainer` does so, and another training loop must.
 
         Args:
@@ -364,23 +416,6 @@ class CycleCoTForCausalLM(PreTrainedModel, GenerationMixin):
             return whitenings[0](states), unit_rms(thoughts), unit_rms(slot_states)
         return states, thoughts, slot_states
 
-    def auxiliary_losses(self, states: Tensor, thoughts: Tensor, slot_states: Tensor) -> tuple[Tensor, Tensor]:
-        """`align` and `cycle` for each row. The arguments are those of [`loss_terms`]."""
-        if thoughts.shape[1] == 0 or self.reverse_projector is None:
-            return thoughts.new_zeros(len(thoughts)), thoughts.new_zeros(len(thoughts))
-
-        def dist(x: Tensor, y: Tensor) -> Tensor:
-            squares = (x - y).square()
-            return (squares.mean(-1) if self.config.distance == "mean" else squares.sum(-1)).mean(-1)
-
-        states, thoughts, slot_states = self.as_compared(states, thoughts, slot_states)
-        if self.config.detach_align_target:
-            slot_states = slot_states.detach()
-        returned = self.reverse_projector(thoughts)
-        align = (dist(thoughts, slot_states) + dist(self.reverse_projector(slot_states), states)) / 2
-        cycle = dist(returned, states) + 1 - functional.cosine_similarity(returned, states, dim=-1).mean(-1)
-        return align, cycle
-
     def loss_terms(self, states: Tensor, thoughts: Tensor, slot_states: Tensor) -> dict[str, Tensor]:
         """The terms beside `lm`, by name, each with one value for each row. Override this to add one.
 
@@ -396,32 +431,39 @@ class CycleCoTForCausalLM(PreTrainedModel, GenerationMixin):
             ...     def loss_terms(self, states, thoughts, slot_states):
             ...         return super().loss_terms(states, thoughts, slot_states) | {"size": thoughts.abs().mean((1, 2))}
         """
-        terms: Any = self.auxiliary_losses(states, thoughts, slot_states)
-        if isinstance(terms, Mapping):
-            return dict(terms)
-        return dict(zip(["align", "cycle", *(f"term_{n + 1}" for n in range(2, len(terms)))], terms, strict=True))
+        if thoughts.shape[1] == 0 or self.reverse_projector is None:
+            return {name: thoughts.new_zeros(len(thoughts)) for name in ("align", "cycle")}
+
+        def dist(x: Tensor, y: Tensor) -> Tensor:
+            squares = (x - y).square()
+            return (squares.mean(-1) if self.config.distance == "mean" else squares.sum(-1)).mean(-1)
+
+        states, thoughts, slot_states = self.as_compared(states, thoughts, slot_states)
+        if self.config.detach_align_target:
+            slot_states = slot_states.detach()
+        returned = self.reverse_projector(thoughts)
+        align = (dist(thoughts, slot_states) + dist(self.reverse_projector(slot_states), states)) / 2
+        cycle = dist(returned, states) + 1 - functional.cosine_similarity(returned, states, dim=-1).mean(-1)
+        return {"align": align, "cycle": cycle}
+
+    def terms_of(self, states: Any, thoughts: Any, slot_states: Any) -> dict[str, Tensor]:
+        """`loss_terms`, also for rows with different numbers of thoughts, and for given thoughts, which have none."""
+        if states is None:
+            return {}
+        if isinstance(states, Tensor):
+            return self.loss_terms(states, thoughts, slot_states)
+        rows = [self.loss_terms(*(x[None] for x in row)) for row in zip(states, thoughts, slot_states, strict=True)]
+        return {name: torch.cat([row[name] for row in rows]) for name in rows[0]}
 
     def named_losses(self, nll: Tensor, terms: dict[str, Tensor], counts: Counts) -> dict[str, Tensor]:
-        """`loss` and each `<name>_loss`, from the summed `nll` and the rows' `loss_terms`."""
-        sums = {name.removesuffix("_loss"): values.sum().to(nll.device) for name, values in terms.items()}
-        zero = nll.new_zeros(())
-        losses = self.combine_losses(nll, sums.pop("align", zero), sums.pop("cycle", zero), *counts)
-        for name, total in sums.items():
-            losses[f"{name}_loss"] = term = total / counts.rows
+        """`loss` and each `<name>_loss`, from the summed `nll` and the rows' terms."""
+        lm = nll / (max(counts.tokens, 1) if self.config.lm_reduction == "mean" else counts.rows)
+        losses = {"loss": lm, "lm_loss": lm, "align_loss": lm.new_zeros(()), "cycle_loss": lm.new_zeros(())}
+        for name, values in terms.items():
+            name = name.removesuffix("_loss")
+            losses[f"{name}_loss"] = term = values.sum().to(lm.device) / counts.rows
             losses["loss"] = losses["loss"] + getattr(self.config, f"lambda_{name}", 1.0) * term
         return losses
-
-    def combine_losses(self, nll: Tensor, align: Tensor, cycle: Tensor, tokens: Any, rows: Any) -> dict[str, Tensor]:
-        """`loss`, `lm_loss`, `align_loss` and `cycle_loss`. An override may add keys, which are logged.
-
-        Args:
-            nll, align, cycle: Sums over a part of a batch.
-            tokens, rows: The whole batch's target tokens and rows, by which they are divided.
-        """
-        lm = nll / (max(tokens, 1) if self.config.lm_reduction == "mean" else rows)
-        align, cycle = align.to(lm.device) / rows, cycle.to(lm.device) / rows
-        loss = lm + self.config.lambda_align * align + self.config.lambda_cycle * cycle
-        return {"loss": loss, "lm_loss": lm, "align_loss": align, "cycle_loss": cycle}
 
     def forward(
         self,
@@ -432,7 +474,8 @@ class CycleCoTForCausalLM(PreTrainedModel, GenerationMixin):
         num_thoughts: int | None = None,
         logits_to_keep: int | Tensor = 0,
         return_dict: bool | None = None,
-        thoughts: Tensor | None = None,
+        thoughts: PerRow | None = None,
+        conversations: Sequence[Messages] | None = None,
         counts: Counts | None = None,
         **kwargs: Any,
     ) -> Any:
@@ -442,92 +485,39 @@ class CycleCoTForCausalLM(PreTrainedModel, GenerationMixin):
             input_ids, attention_mask, labels, position_ids, logits_to_keep: As for any causal language model.
             num_thoughts: In place of the config's. With 0, the base runs alone.
             thoughts: In place of the model's own, shaped as [`think`] gives them. The loss is then `lm` alone.
+            conversations: Each row's messages, for the assistant. Without them, they are recovered from the ids.
             counts: Of the larger batch that this is a part of, so that the parts' losses add up.
 
         Example:
             >>> inputs = model.tokenizer(["What is 12 + 30?"], return_tensors="pt")
             >>> loss = model(**inputs, labels=inputs["input_ids"]).loss
         """
-        if kwargs.pop("shift_labels", None) is not None:
-            raise CycleCoTError("A CycleCoT model cannot take shift_labels. Pass labels, which it shifts itself.")
         window = kwargs.pop("num_items_in_batch", None)
-        if filled_cache(kwargs) is not None:
-            if labels is not None:
-                raise CycleCoTError("The loss needs the whole prompt. Pass labels or a filled cache, not both.")
-            kwargs["return_dict"] = return_dict is not False
-            return self._after_cache(input_ids, attention_mask, position_ids, logits_to_keep, kwargs)
-        if kwargs.pop("inputs_embeds", None) is not None:
-            raise CycleCoTError("The assistant cannot read a question from inputs_embeds. Pass input_ids.")
-        if labels is not None and not (isinstance(logits_to_keep, int) and logits_to_keep == 0):
-            raise CycleCoTError("The loss needs every position's logits. Pass labels or logits_to_keep, not both.")
+        options = {"position_ids": position_ids, "logits_to_keep": logits_to_keep, **kwargs}
+        check_arguments(labels is not None, options)
+        if filled_cache(options) is not None:
+            output = after_cache(self.base, self.prompts, input_ids, attention_mask, options)
+            return output.to_tuple() if return_dict is False else output
 
-        if thoughts is not None and input_ids is not None:
-            num_thoughts = count_thoughts(thoughts, len(input_ids), num_thoughts, self.config.base_width)
-        batch = self._slot(num_thoughts, input_ids, attention_mask, labels)
-        tied = ("use_cache", "cache", "past_key_values", "output_attentions", "token_type_ids")
-        batch.refuse_if_rewritten(position_ids=position_ids, **{name: kwargs.get(name) for name in tied})
-        refuse_packed(position_ids, batch.attention_mask)
-        if kwargs.get("use_cache") is None and (batch.rewritten or labels is not None):
-            kwargs["use_cache"] = False
-        show_states = kwargs.pop("output_hidden_states", False)
-
+        batch = self.slot(input_ids, attention_mask, labels, conversations, num_thoughts, thoughts)
         states, thoughts = self.states_and_thoughts(batch) if thoughts is None else (None, thoughts)
-        mask = batch.attention_mask.to(self.device, torch.long)
-        ids = batch.input_ids.to(self.device)
-        output = self.base(
-            **embedded_inputs(self.base, ids, insert_thoughts(self.get_input_embeddings()(ids), thoughts, batch.slots)),
-            attention_mask=mask,
-            output_hidden_states=bool(show_states) or labels is not None,
-            **accepted(
-                self.base,
-                position_ids=(mask.cumsum(-1) - 1).clamp(min=0) if position_ids is None else position_ids,
-                logits_to_keep=0 if batch.rewritten else logits_to_keep,
-            ),
-            **kwargs,
-        )
-
-        names = {field.name for field in dataclasses.fields(CycleCoTOutput)} - {"hidden_states"}
-        fields = {name: value for name, value in output.items() if name in names}
-        if batch.rewritten:
-            kept = slice(-logits_to_keep, None) if isinstance(logits_to_keep, int) else logits_to_keep.cpu()
-            fields["logits"] = take(output.logits, batch.sources[:, kept])
-        if show_states:
-            layers = output.hidden_states
-            fields["hidden_states"] = tuple(take(x, batch.sources) for x in layers) if batch.rewritten else layers
+        fields, at_slots = read(self.base, batch, thoughts, options)
+        output = CycleCoTOutput(**{name: fields[name] for name in OUTPUT_FIELDS if name in fields})
         if labels is not None:
-            if self.training and self.needs_fitting:
-                logger.warning_once(
-                    "This projector has no statistics yet, so its thoughts will hardly depend on the question. "
-                    "Use CycleCoTTrainer, or first call model.fit_projector(model.assistant_states(questions, N))."
-                )
-            logits = fields["logits"][:, :-1].flatten(0, 1)  # (B · (L - 1), V)
-            targets = labels.cpu().masked_fill(~batch.can_be_labelled, IGNORE)[:, 1:].flatten().to(logits.device)
-            nll = functional.cross_entropy(
-                logits.to(torch.promote_types(self.dtype, torch.float32)), targets, reduction="sum"
-            )
-            at_slots = take(output.hidden_states[-1], batch.slots)
-            terms = {} if states is None else self.loss_terms(states, thoughts, at_slots)
-            losses = self.named_losses(nll, terms, counts or Counts(int((targets != IGNORE).sum()), len(labels)))
+            losses = self._losses(fields["logits"], batch, self.terms_of(states, thoughts, at_slots), counts)
             # A Trainer that passes the labels' count in an accumulation window adds up its batches' losses.
             share = int((labels[:, 1:] != IGNORE).sum()) / int(window) if window else 1
-            fields |= {name: share * value for name, value in losses.items()}
-        result = CycleCoTOutput(**{name: fields.pop(name) for name in [*names, "hidden_states"] if name in fields})
-        for name, value in fields.items():
-            result[name] = value
-        return result.to_tuple() if return_dict is False else result
+            output = output.with_losses({name: share * value for name, value in losses.items()})
+        return output.to_tuple() if return_dict is False else output
 
-    def _after_cache(
-        self, ids: Tensor | None, mask: Tensor | None, positions: Tensor | None, keep: int | Tensor, kwargs: dict
-    ) -> Any:
-        """The base alone, since the prompt and its thoughts are in the cache."""
-        if ids is not None and ids.shape[1] > 1:
-            real = torch.ones_like(ids) if mask is None or mask.ndim != 2 else mask[:, -ids.shape[1] :]
-            if any(self.prompts.has_slots(row[kept.bool()].tolist()) for row, kept in zip(ids, real, strict=True)):
-                raise CycleCoTError("Slots after a filled cache would get no thoughts. Pass the whole prompt at once.")
-        if positions is None and ids is not None and mask is not None and mask.ndim == 2:
-            positions = (mask.long().cumsum(-1)[:, -ids.shape[1] :] - 1).clamp(min=0)
-        options = accepted(self.base, position_ids=positions, logits_to_keep=keep)
-        return self.base(ids, attention_mask=mask, **options, **kwargs)
+    def _losses(
+        self, logits: Tensor, batch: SlottedBatch, terms: dict[str, Tensor], counts: Counts | None
+    ) -> dict[str, Tensor]:
+        assert batch.targets is not None
+        targets, dtype = batch.targets[:, 1:], torch.promote_types(self.dtype, torch.float32)
+        logits = logits[:, :-1].flatten(0, 1).to(dtype)  # (B · (L - 1), V)
+        nll = functional.cross_entropy(logits, targets.flatten().to(logits.device), reduction="sum")
+        return self.named_losses(nll, terms, counts or Counts(int((targets != IGNORE).sum()), len(targets)))
 
     @torch.no_grad()
     def generate(
@@ -536,7 +526,8 @@ class CycleCoTForCausalLM(PreTrainedModel, GenerationMixin):
         generation_config: GenerationConfig | None = None,
         *,
         num_thoughts: int | None = None,
-        thoughts: Tensor | None = None,
+        thoughts: PerRow | None = None,
+        conversations: Sequence[Messages] | None = None,
         **kwargs: Any,
     ) -> Any:
         """The prompt's ids, then the new ones. The assistant runs once for each prompt.
@@ -545,6 +536,7 @@ class CycleCoTForCausalLM(PreTrainedModel, GenerationMixin):
             inputs, generation_config, **kwargs: As for the base's own `generate`.
             num_thoughts: In place of the config's. With 0, the base runs alone.
             thoughts: In place of the model's own, shaped as [`think`] gives them.
+            conversations: Each row's messages, for the assistant. Without them, they are recovered from the ids.
 
         Example:
             >>> output = model.generate(**model.tokenizer(["What is 12 + 30?"], return_tensors="pt"), max_new_tokens=8)
@@ -552,9 +544,7 @@ class CycleCoTForCausalLM(PreTrainedModel, GenerationMixin):
         kwargs["generation_config"] = generation_config
         refuse_unsupported(kwargs, self.generation_config)
         given = check_ids(kwargs.pop("input_ids", inputs), len(self.get_input_embeddings().weight))
-        if thoughts is not None:
-            num_thoughts = count_thoughts(thoughts, len(given), num_thoughts, self.config.base_width)
-        if num_thoughts is None:
+        if num_thoughts is None and thoughts is None:
             num_thoughts = setting("num_thoughts", kwargs, self.generation_config)
         if (mask := kwargs.pop("attention_mask", None)) is None:  # padding is told from text only by its own id
             padding = setting("pad_token_id", kwargs, self.generation_config)
@@ -562,13 +552,13 @@ class CycleCoTForCausalLM(PreTrainedModel, GenerationMixin):
             mask = None if padding in (None, *shared) else (given != padding).long()
         if setting("stop_strings", kwargs, self.generation_config) and kwargs.get("tokenizer") is None:
             kwargs["tokenizer"] = self.tokenizer
-        batch = self._slot(num_thoughts, given, mask, pad_left=True)
+        batch = self.slot(given, mask, None, conversations, num_thoughts, thoughts, pad_left=True)
         if thoughts is None:
             thoughts = self.states_and_thoughts(batch)[1]
         return generate(self.base, self.generation_config, given, batch, thoughts, kwargs)
 
     def init_continuous_batching(self, *args: Any, **kwargs: Any) -> Any:
-        raise CycleCoTError("A CycleCoT model would lose its thoughts in continuous batching. Use generate.")
+        raise CycleCoTError("transformers' continuous batching would not compute the thoughts. Use generate.")
 
     generate_batch = init_continuous_batching
 

@@ -61,7 +61,7 @@ def measure(data, seed, decorrelate=None, faster=1, kind=CycleCoTForCausalLM, **
     set_seed(seed)
     model = kind.from_backbones(BASE, assistant, dtype="bfloat16", **prompt | settings)
     if decorrelate is not None:
-        states = AssistantStates(model, None, pack=True)([example.prompt for example in train])
+        states = AssistantStates(model.assistant_module, pack=True)([example.messages for example in train])
         model.forward_projector.whiten.fit(states, decorrelate)
     with tempfile.TemporaryDirectory() as folder:
         pace = {

@@ -20,12 +20,12 @@ if __name__ == "__main__":
     data = load_data(DataArguments("banking77", parser.parse_args().data_dir))
     prompt = {name: getattr(data.task, name) for name in ("assistant_instruction", "assistant_cue")}
     model = CycleCoTForCausalLM.from_backbones(ASSISTANT, ASSISTANT, dtype="bfloat16", **prompt)
-    read = AssistantStates(model, None, pack=True)
+    read = AssistantStates(model.assistant_module, pack=True)
     intents = sorted({example.answer for example in data.split("train")})
     states, labels = {}, {}
     for split, count in (("train", 2310), ("validation", 128), ("test", 1000)):
         rows = data.split(split, count)
-        states[split] = read([example.prompt for example in rows])[:, 0].double()  # after a cue, all slots are alike
+        states[split] = read([example.messages for example in rows])[:, 0].double()  # after a cue, all slots are alike
         labels[split] = torch.tensor([intents.index(example.answer) for example in rows])
 
     deviation, mean = torch.std_mean(states["train"], 0)

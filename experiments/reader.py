@@ -4,7 +4,7 @@ import torch
 from torch import nn
 from torch.nn import functional
 
-from cyclecot import CycleCoTForCausalLM
+from cyclecot import CausalAssistant, CycleCoTForCausalLM
 from cyclecot.model.anchored import PACE
 
 TOKENS, HEADS = 64, 4  # the last tokens before the placeholders, whose states follow the placeholders' own
@@ -28,19 +28,18 @@ class Reader(nn.Module):
         return self.anchored.anchors.moved_by(self.anchored.moves(own) + PACE * read @ self.out.T / read.shape[-1])
 
 
+class WithTokens(CausalAssistant):
+    def pool(self, hidden, count):
+        before = (torch.arange(-TOKENS, 0) + len(hidden) - count).clamp(min=1)
+        return torch.cat([hidden[-count:], hidden[before]])
+
+
 class ReaderModel(CycleCoTForCausalLM):
+    assistant_class = WithTokens
+
     def new_projectors(self):
         forward, reverse = super().new_projectors()
         return Reader(forward), reverse
-
-    def assistant_states(self, questions, num_thoughts):
-        rows = []
-        for question in questions:
-            ids = torch.tensor([self.assistant_ids(question, num_thoughts)])
-            states = self.assistant.base_model(ids, use_cache=False).last_hidden_state[0]
-            before = (torch.arange(-TOKENS, 0) + len(states) - num_thoughts).clamp(min=1)
-            rows.append(torch.cat([states[-num_thoughts:], states[before]]))
-        return torch.stack(rows)
 
     def fit_projector(self, states):
         super().fit_projector(states[:, :-TOKENS])

@@ -37,6 +37,7 @@ class Adapter(nn.Module):
 
     def __init__(self, backbone: PreTrainedModel, rank: int, alpha: float, dtype: torch.dtype) -> None:
         super().__init__()
+        vars(backbone)["cyclecot_adapted"] = True  # so that no other task takes it
         for name, layer in backbone.named_modules():
             if isinstance(layer, nn.Linear | Conv1D) and layer is not backbone.get_output_embeddings():
                 device = device_of(backbone) if layer.weight.is_meta else layer.weight.device

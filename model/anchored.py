@@ -10,6 +10,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from .batches import PerRow, resized
+from .errors import CycleCoTError
 from .thoughts import Anchors
 
 # AdamW moves every weight by about the learning rate, so a layer's output by that times its inputs' number. Divided by
@@ -18,7 +20,6 @@ PACE = 3.0
 MOST_AXES = 1024  # further ones hold little variance, and would make a checkpoint larger
 LARGEST_RMS = 2.0  # of z. A question unlike all training rows would otherwise drown the anchors.
 LEAST_SHARE = 1e-4  # of a feature's size: less variation than this is rounding
-REFERENCE = "What is asked here?"  # an adapted assistant's states are measured from this question's
 
 
 def unit_rms(vectors: Tensor) -> Tensor:
@@ -43,10 +44,10 @@ class Whitening(nn.Module):
         self.register_buffer("rows", torch.zeros(()))
 
     @torch.no_grad()
-    def fit(self, states: Tensor, decorrelate: bool = True) -> None:
+    def fit(self, given: PerRow, decorrelate: bool = True) -> None:
         """From the states of distinct questions, (B, N, d_a), which then have an RMS of 1 once whitened."""
         # Each slot's states depend only on those before it, so further ones are not needed, and missing ones repeat.
-        states = states.cpu().double()[:, torch.arange(len(self.mean)) % states.shape[1]]
+        states = torch.stack([resized(row, len(self.mean)) for row in given]).cpu().double()
         deviation, mean = torch.std_mean(states, dim=0, correction=0)
         varies = deviation > LEAST_SHARE * states.square().mean(0).sqrt()
         # In a few rows, a feature may vary little by chance. It must not be blown up in all later ones.
@@ -63,6 +64,14 @@ class Whitening(nn.Module):
         self.axes.copy_(axes[:, kept])
         self.shrinkage.copy_(1 - factors[kept])
         self.rows.fill_(len(states))
+
+    def check_fitted(self, _: Tensor) -> None:
+        """Without statistics, training would run, and give thoughts that hardly depend on the question."""
+        if not self.rows:
+            raise CycleCoTError(
+                "This anchored projector has no statistics yet, so it cannot be trained. Use CycleCoTTrainer, "
+                "or first call model.fit_projector(model.assistant_states(questions, num_thoughts))."
+            )
 
     def forward(self, states: Tensor) -> Tensor:
         """The whitened states, (..., N, d_a). Slots beyond those of training repeat them."""
@@ -83,6 +92,7 @@ class AnchoredProjector(nn.Module):
         self.w1 = nn.Linear(d_a, bottleneck, bias=False)
         self.w2 = nn.Linear(bottleneck, d_b, bias=False)
         nn.init.zeros_(self.w2.weight)
+        self.w2.weight.register_post_accumulate_grad_hook(self.whiten.check_fitted)
 
     def forward(self, states: Tensor) -> Tensor:
         return self.anchors.moved_by(self.moves(states))

@@ -4,14 +4,14 @@ import functools
 import inspect
 import os
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, cast
 
 import torch
-from huggingface_hub import HfApi, constants, metadata_load, try_to_load_from_cache
+from huggingface_hub import HfApi, metadata_load, try_to_load_from_cache
 from huggingface_hub.errors import GatedRepoError, HFValidationError, RepositoryNotFoundError, RevisionNotFoundError
 from safetensors import SafetensorError
 from torch.utils.checkpoint import checkpoint
@@ -32,9 +32,9 @@ from transformers.utils import cached_file
 
 from .errors import CycleCoTError, OutOfReachError
 from .private import attention_of, attention_set_to, execution_device
-from .template import own_template
 from .widening import cpu_has_bfloat16, widen_products
 
+ROLES = ("base", "assistant")
 HUB_OPTIONS = ("token", "cache_dir", "local_files_only", "force_download", "proxies")
 MODEL_OPTIONS = (
     "attn_implementation",
@@ -49,12 +49,12 @@ DTYPES = {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torch
 
 
 def preferred_dtype(device: torch.device | str | None = None) -> torch.dtype:
-    """bfloat16 where the hardware multiplies it natively. Elsewhere it is slower than float32."""
-    device = torch.device(device if device is not None else "cuda" if torch.cuda.is_available() else "cpu")
+    """bfloat16, unless the hardware is slower at it than at float32."""
+    device = torch.device(device or torch.accelerator.current_accelerator(check_available=True) or "cpu")
     if device.type == "cuda":
         native = torch.cuda.is_bf16_supported(including_emulation=False)
     else:
-        native = device.type == "cpu" and cpu_has_bfloat16()
+        native = device.type != "cpu" or cpu_has_bfloat16()
     return torch.bfloat16 if native else torch.float32
 
 
@@ -76,6 +76,8 @@ class LoadOptions:
     dtype: torch.dtype | None = None
     trust_code: bool = False
     quantization_config: Any = None  # of the base alone
+    allow_other_weights: bool = False
+    loaded: dict[str, PreTrainedModel] = field(default_factory=dict, repr=False)  # by role: the caller's own
 
     @classmethod
     def parse(cls, kwargs: dict[str, Any]) -> "LoadOptions":
@@ -89,11 +91,22 @@ class LoadOptions:
         dtype = given.pop("dtype", given.pop("torch_dtype", "auto"))
         trust_code = bool(given.pop("trust_backbone_code", False))
         quantization_config = given.pop("quantization_config", None)
+        allow_other_weights = bool(given.pop("allow_other_weights", False))
+        loaded = {role: given.pop(role) for role in ROLES if role in given}
+        given.pop("tqdm_class", None)  # `transformers serve` passes it, and the backbones have their own progress bars
+        if not all(isinstance(one, PreTrainedModel) for one in loaded.values()):
+            raise CycleCoTError(
+                "base= and assistant= take loaded models. For a name, use base_model= or assistant_model=."
+            )
+        if (base := loaded.get("base")) is not None:
+            if quantization_config is not None or as_dtype(dtype) not in (None, base.dtype):
+                raise CycleCoTError("A loaded base is used as it is. Leave dtype and quantization_config out.")
+            dtype, model = base.dtype, {"device_map": str(device_of(base))} | model
         if given:
             raise CycleCoTError(f"A CycleCoT model has no setting or loading option {next(iter(given))!r}. Remove it.")
         if isinstance(model.get("device_map"), dict) and set(model["device_map"]) != {""}:
             raise CycleCoTError("A device_map by module cannot serve two backbones. Use 'auto' with max_memory.")
-        return cls(hub, model, as_dtype(dtype), trust_code, quantization_config)
+        return cls(hub, model, as_dtype(dtype), trust_code, quantization_config, allow_other_weights, loaded)
 
     def dtype_for_device(self) -> torch.dtype:
         device = self.model.get("device_map")
@@ -136,45 +149,46 @@ def explained(name: str) -> Iterator[None]:
         raise OutOfReachError(f"Cannot load {name}: {problem}") from error
 
 
-def pin(name: str, revision: str | None, hub: dict[str, Any]) -> tuple[str, str | None]:
+def pin(name: str, revision: str | None, hub: dict[str, Any], subfolder: str = "") -> tuple[str, str | None]:
     """A folder's absolute path, or a Hub id with the commit that `revision` stands for today.
 
-    Where the Hub is out of reach or busy, `hub` is changed to read the cache alone: retries would take minutes.
+    Where the Hub is out of reach or busy, or wants a token, `hub` is changed to read the cache alone. The libraries
+    would retry each file for minutes, or refuse the tokenizer.
     """
     if os.path.isdir(folder := os.path.expanduser(name)):
         if revision not in (None, "main"):
             raise CycleCoTError(f"{name} is a folder here, so it has no revision {revision}. Name it without one.")
+        if not Path(folder, subfolder, "config.json").is_file():
+            raise CycleCoTError(f"The folder {name} holds no model: it has no config.json.")
         return os.path.abspath(folder), None
-    cause = "offline"
     with explained(name):
-        cached = try_to_load_from_cache(name, "config.json", hub.get("cache_dir"), revision)
         try:
             if not hub.get("local_files_only"):
-                commit = str(HfApi().model_info(name, revision=revision, token=hub.get("token"), timeout=10).sha)
-                _remember(name, revision or "main", commit, hub.get("cache_dir"))
-                return name, commit
+                HfApi().model_info(name, revision=revision, token=hub.get("token"), timeout=10)
         except Exception as error:  # the network's errors share no base class
             status = getattr(getattr(error, "response", None), "status_code", None)
-            if status and status < 500 and status != 429:
-                if re.fullmatch("[0-9a-f]{40}", revision or ""):  # it needs no answer, and may be in the cache
-                    return name, revision
-                raise
-            cause = f"offline, out of reach or busy ({status or type(error).__name__})"
-    if not isinstance(cached, str):
-        raise OutOfReachError(
-            f"Cannot load {name}: it is not in the local cache, and the Hub is {cause}. Load it once while online."
-        )
-    hub["local_files_only"] = True
-    return name, Path(cached).parent.name
+            is_down = not isinstance(error, HFValidationError) and (status is None or status >= 500 or status == 429)
+            cached = try_to_load_from_cache(
+                name, Path(subfolder, "config.json").as_posix(), hub.get("cache_dir"), revision
+            )
+            if isinstance(cached, str) and (is_down or isinstance(error, RepositoryNotFoundError)):
+                hub["local_files_only"] = True
+            elif is_down:
+                raise OutOfReachError(
+                    f"Cannot load {name}: it is not in the local cache, and the Hub is offline, out of reach or busy "
+                    f"({status or type(error).__name__}). Load it once while online."
+                ) from None
+        config = Path(str(cached_file(name, "config.json", revision=revision, subfolder=subfolder, **hub)))
+    return name, config.parents[len(Path(subfolder).parts)].name  # the cache names a snapshot by its commit
 
 
-def _remember(name: str, revision: str, commit: str, cache_dir: Any) -> None:
-    """Files that are fetched by their commit leave no note of its branch in the cache, which offline loading needs."""
-    ref = Path(cache_dir or constants.HF_HUB_CACHE, f"models--{name.replace('/', '--')}", "refs", revision).expanduser()
-    with suppress(OSError):  # the cache may be read-only
-        if revision != commit and not (ref.is_file() and ref.read_text() == commit):
-            ref.parent.mkdir(parents=True, exist_ok=True)
-            ref.write_text(commit)
+def name_of(model: Any) -> str | None:
+    """Of a backbone that is given by its name, or as a loaded model. Its tokenizer is found under that name."""
+    if model is None or isinstance(model, str | os.PathLike):
+        return None if model is None else os.fspath(model)
+    if not isinstance(model, PreTrainedModel) or not model.name_or_path:
+        raise CycleCoTError("A backbone must be a Hub id, a folder, or a model that from_pretrained has loaded.")
+    return model.name_or_path
 
 
 def _contiguous(head: Any, inputs: tuple[torch.Tensor, ...]) -> tuple[torch.Tensor, ...]:
@@ -194,42 +208,49 @@ def _one_stream(decoder: Any, inputs: Any, output: Any) -> None:
         output["hidden_states"] = (*active, output.last_hidden_state)
 
 
+def _with_one_stream(model: PreTrainedModel) -> PreTrainedModel:
+    for layer in model.modules():
+        if hasattr(layer, "altup_projections"):
+            layer.register_forward_hook(_one_stream)
+    return model
+
+
 class Backbone:
     """One frozen model. Making this checks its config and tokenizer; the weights wait for `load`."""
 
     loads_whole_base = True
 
-    def __init__(self, name: str, revision: str | None, options: LoadOptions) -> None:
+    def __init__(
+        self,
+        name: str,
+        revision: str | None,
+        options: LoadOptions,
+        auto_class: Any = None,
+        loaded: PreTrainedModel | None = None,
+    ) -> None:
+        """Without `auto_class`, it must be a causal language model."""
         self.options = options = replace(options, hub=dict(options.hub))
+        self.loaded = loaded
         self.name, self.revision = pin(name, revision, options.hub)
         self._source = {"revision": self.revision, "trust_remote_code": options.trust_code, **options.hub}
         with explained(name):
-            if self.revision is None and not os.path.isfile(os.path.join(self.name, "config.json")):
-                raise CycleCoTError(f"The folder {name} holds no model: it has no config.json.")
             self.config = AutoConfig.from_pretrained(self.name, **self._source)
-            check_decoder_only(name, self.config)
+            if auto_class is None:
+                check_decoder_only(name, self.config)
+                if loaded is not None and loaded.get_output_embeddings() is None:
+                    raise CycleCoTError(f"The loaded {name} has no head. Load it with AutoModelForCausalLM.")
+            # Some language models are published only together with an encoder of images, which then stays idle.
+            causal = AutoModelForCausalLM if _is_causal(self.config) else AutoModelForImageTextToText
+            self.auto_class: Any = auto_class or causal
             # With mistral-common installed, theirs would be its tokenizer, which takes no chat template.
             plain = {"mistral_format": False} if re.match("mi[a-z]*tral|pixtral", self.config.model_type) else {}
             self.tokenizer = AutoTokenizer.from_pretrained(self.name, **self._source, **plain)
         if len(self.tokenizer) <= len(self.tokenizer.added_tokens_decoder):
             raise CycleCoTError(f"{name} has no tokenizer files. Save its tokenizer beside it.")
 
-    @property
-    def auto_class(self) -> Any:
-        """Some language models are published only together with an encoder of images, which then stays idle."""
-        return AutoModelForCausalLM if _is_causal(self.config) else AutoModelForImageTextToText
-
-    @property
-    def merged_settings(self) -> dict[str, Any]:
-        """Of a model from `cyclecot export --merge`: the task and the prompt that it was trained with."""
-        return getattr(self.config, "cyclecot", {})
-
-    @property
-    def template(self) -> str:
-        """Its chat template, without an instruction of ours."""
-        return self.merged_settings.get("base_chat_template") or own_template(self.tokenizer)
-
     def load(self, dtype: torch.dtype, is_base: bool = True) -> PreTrainedModel:
+        if self.loaded is not None:
+            return _with_one_stream(self.loaded)
         # transformers would fetch kernels from the Hub on a GPU, which fails offline.
         options = {"output_loading_info": True, "ignore_mismatched_sizes": True, "use_kernels": False}
         options |= self.options.model
@@ -252,12 +273,10 @@ class Backbone:
                 layer.support_avx512bf16_for_cpu = False
             if type(layer).__name__ == "Linear8bitLt" and layer.weight.device.type == "cpu":
                 layer.register_forward_pre_hook(_weights_only)
-            if hasattr(layer, "altup_projections"):
-                layer.register_forward_hook(_one_stream)
         widen_products(model)
         if (head := model.get_output_embeddings()) is not None:
             head.register_forward_pre_hook(_contiguous)
-        return model.requires_grad_(False).eval()
+        return _with_one_stream(model).requires_grad_(False).eval()
 
     def license(self) -> str | None:
         """What its model card declares."""
@@ -322,6 +341,12 @@ def device_of(model: PreTrainedModel) -> torch.device:
     if model.device.type != "meta":
         return model.device
     return torch.device("cpu" if (device := execution_device(model.get_input_embeddings())) is None else device)
+
+
+def embed(model: PreTrainedModel, *rows: Sequence[int]) -> torch.Tensor:
+    """The rows' embeddings, one after another. Through the module, not its weight, since some scale their rows."""
+    ids = torch.tensor([token for row in rows for token in row], device=device_of(model))
+    return model.get_input_embeddings()(ids)
 
 
 def context_length(model: PreTrainedModel) -> int | None:

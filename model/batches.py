@@ -1,6 +1,6 @@
 """A batch of prompts with their slots in place. Shapes are as in `modeling_cyclecot`."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -8,9 +8,10 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
 from .errors import CycleCoTError
-from .prompts import PromptFormat
+from .prompts import Prompt, PromptFormat
 
 IGNORE = -100  # the label of a position that adds nothing to the loss
+PerRow = Tensor | list[Tensor]  # (B, N, d) or, where the rows have different numbers of slots, one (N, d) for each
 
 
 def pad(rows: Sequence[Sequence[int]], value: int, side: str = "left") -> Tensor:
@@ -37,11 +38,13 @@ def check_ids(input_ids: Any, vocabulary: int) -> Tensor:
     return input_ids
 
 
-def refuse_packed(position_ids: Tensor | None, attention_mask: Tensor) -> None:
-    if position_ids is not None:
-        real = attention_mask.to(position_ids.device).bool()
-        if ((position_ids.diff() < 0) & real[:, 1:] & real[:, :-1]).any():
-            raise CycleCoTError("A row has one set of slots, and these position_ids start again. Turn packing off.")
+def stacked(rows: Sequence[Tensor]) -> PerRow:
+    return torch.stack(list(rows)) if len({len(row) for row in rows}) == 1 else list(rows)
+
+
+def resized(row: Tensor, count: int) -> Tensor:
+    """One row's states or thoughts for `count` slots. Those that are missing repeat."""
+    return row if len(row) == count else row[torch.arange(count) % len(row)]
 
 
 class SlottedBatch:
@@ -50,30 +53,32 @@ class SlottedBatch:
     def __init__(
         self,
         prompts: PromptFormat,
-        num_slots: int,
+        place: Callable[[int, list[int], int | None], Prompt],
         input_ids: Tensor,
         attention_mask: Tensor | None,
         labels: Tensor | None = None,
         pad_left: bool = False,
     ) -> None:
+        """`place` gets a row's number, its ids, and the length of its prompt where the labels tell that."""
         mask = torch.ones_like(input_ids) if attention_mask is None else attention_mask
         if input_ids.ndim != 2 or mask.shape != input_ids.shape:
             raise CycleCoTError("input_ids and attention_mask must both have the shape (batch, length).")
         if labels is not None and labels.shape != input_ids.shape:
             raise CycleCoTError("labels must have the shape of input_ids, with -100 where there is nothing to learn.")
-        if not len(mask) or not mask.any(dim=1).all():
+        real, labels = mask.bool().cpu(), None if labels is None else labels.cpu()
+        if not len(real) or not real.any(dim=1).all():
             raise CycleCoTError("A prompt is empty. Give every row a question.")
-        real = mask.bool().cpu()
         columns = [row.nonzero()[:, 0] for row in real]
         rows = [ids[kept].tolist() for ids, kept in zip(input_ids.cpu(), columns, strict=True)]
         lengths: list[int | None] = [None] * len(rows)
         if labels is not None:
-            labelled = [row[kept].tolist() for row, kept in zip((labels != IGNORE).cpu(), columns, strict=True)]
+            labelled = [row[kept].tolist() for row, kept in zip(labels != IGNORE, columns, strict=True)]
             lengths = [prompts.prompt_length(row, marks) for row, marks in zip(rows, labelled, strict=True)]
-        placed = [prompts.place(row, num_slots, length) for row, length in zip(rows, lengths, strict=True)]
+        placed = list(map(place, range(len(rows)), rows, lengths))
 
-        self.questions = [prompt.question for prompt in placed]
-        self.longest = max(len(prompt.ids) for prompt in placed)
+        self.conversations = [prompt.messages for prompt in placed]
+        self.counts = [len(prompt.slots) for prompt in placed]
+        self.longest = max(map(len, placed))
         self.rewritten = any(prompt.ids != row for prompt, row in zip(placed, rows, strict=True))
         self.rewritten |= pad_left and not bool(real[:, -1].all())
         self.input_ids, self.attention_mask = input_ids, mask
@@ -81,16 +86,21 @@ class SlottedBatch:
         if self.rewritten:
             padded = pad_with_mask([prompt.ids for prompt in placed], prompts.tokenizer.pad_token_id)
             self.input_ids, self.attention_mask = (tensor.to(input_ids.device) for tensor in padded)
-            new_columns = [torch.arange(self.longest - len(prompt.ids), self.longest) for prompt in placed]
+            new_columns = [torch.arange(self.longest - len(prompt), self.longest) for prompt in placed]
 
-        slots = [new[prompt.slots.start : prompt.slots.stop] for new, prompt in zip(new_columns, placed, strict=True)]
-        self.slots = torch.stack(slots)  # (B, N) columns of `self.input_ids`
+        self.slots = torch.zeros(self.input_ids.shape, dtype=torch.bool)  # where `self.input_ids` has one
         self.sources = torch.zeros(real.shape, dtype=torch.long)  # (B, L) the column that answers for each given one
-        self.can_be_labelled = torch.zeros_like(real)  # (B, L) neither padding, nor a slot, nor a row's first token
+        taught = torch.zeros_like(real)  # neither padding, nor a slot, nor a row's first token
         for row, (old, new, prompt) in enumerate(zip(columns, new_columns, placed, strict=True)):
-            self.sources[row, old] = new[prompt.sources]
-            self.can_be_labelled[row, old[1:]] = True
-            self.can_be_labelled[row, old[prompt.given_slots.start : prompt.given_slots.stop]] = False
+            self.slots[row, new[prompt.slots.start : prompt.slots.stop]] = True
+            self.sources[row, old] = new[list(prompt.sources)]
+            taught[row, old[1:]] = True
+            taught[row, old[prompt.given_slots.start : prompt.given_slots.stop]] = False
+        self.targets = None if labels is None else labels.masked_fill(~taught, IGNORE)  # (B, L)
+
+    def at_slots(self, states: Tensor) -> PerRow:
+        """(B, N, d), from states for all of `input_ids`."""
+        return stacked(states[self.slots].split(self.counts))
 
     def refuse_if_rewritten(self, **options: object) -> None:
         """Refuse the options that are tied to the caller's positions, where those have moved."""
@@ -102,8 +112,9 @@ class SlottedBatch:
                 )
 
 
-def insert_thoughts(embeddings: Tensor, thoughts: Tensor, slots: Tensor, start: int = 0) -> Tensor:
-    """Put (B, N, d_b) thoughts at their (B, N) slots, in embeddings that begin at column `start`."""
-    slots = slots.to(embeddings.device) - start
-    rows, thought = ((slots >= 0) & (slots < embeddings.shape[1])).nonzero(as_tuple=True)
-    return embeddings.index_put((rows, slots[rows, thought]), thoughts.to(embeddings)[rows, thought])
+def insert_thoughts(embeddings: Tensor, thoughts: PerRow, slots: Tensor, start: int = 0) -> Tensor:
+    """Put the thoughts where (B, L) `slots` is true. The embeddings begin at column `start`, and may repeat rows."""
+    copies = len(embeddings) // len(slots)  # beams and return sequences
+    rows, columns = slots[:, start : start + embeddings.shape[1]].repeat_interleave(copies, 0).nonzero(as_tuple=True)
+    places = (slots.flatten().cumsum(0).view_as(slots) - 1)[rows // copies, columns + start]
+    return embeddings.index_put((rows, columns), torch.cat(list(thoughts)).to(embeddings)[places])

@@ -18,17 +18,18 @@ from safetensors.torch import load_file, save_file
 from transformers import GenerationConfig
 from transformers.utils import cached_file
 
-from ..configuration_cyclecot import CUSTOM_TYPE, CycleCoTConfig
-from .backbones import HUB_OPTIONS, explained, pin
+from ..configuration_cyclecot import CUSTOM_TYPE, FORMAT_VERSION, CycleCoTConfig
+from .backbones import HUB_OPTIONS, ROLES, explained, name_of, pin
 from .errors import CycleCoTError
 from .licences import licence_files
 from .private import is_hooked, optional_file
+from .published import without_paths
 from .sources import CUSTOM_MODULE, flat_code, flat_name, module_for
 
 WEIGHTS = "model.safetensors"
 OUR_CLASS = "CycleCoTForCausalLM"
 OUR_CLASSES = ["configuration_cyclecot.CycleCoTConfig", f"modeling_cyclecot.{OUR_CLASS}"]
-LOSS_HOOKS = {"__init__", "auxiliary_losses", "loss_terms", "combine_losses"}
+LOSS_HOOKS = {"__init__", "loss_terms"}
 TRAINED_PARTS = ("forward_projector", "reverse_projector", "static_thoughts", "base_adapter", "assistant_adapter")
 # What the Auto classes and pipelines pass on after they have used it, and options that hold for every checkpoint.
 SPENT = ("adapter_kwargs", "name_or_path", "code_revision")
@@ -66,10 +67,9 @@ def load(cls: Any, name: str, config: CycleCoTConfig | None, kwargs: dict[str, A
     kwargs = {key: value for key, value in kwargs.items() if not (key in ALWAYS_TRUE and value)}
     kwargs.pop("trust_remote_code", None)  # consent to the checkpoint's code says nothing of the backbones'
     hub = {key: kwargs[key] for key in HUB_OPTIONS if kwargs.get(key) is not None}
-    source, revision = pin(name, kwargs.pop("revision", None), hub)
-    where = {"revision": revision, "subfolder": kwargs.pop("subfolder", None) or "", **hub}
-    if revision is None and not Path(source, where["subfolder"], "config.json").is_file():
-        raise CycleCoTError(f"The folder {name} holds no model: it has no config.json.")
+    subfolder = kwargs.pop("subfolder", None) or ""
+    source, revision = pin(name, kwargs.pop("revision", None), hub, subfolder)
+    where = {"revision": revision, "subfolder": subfolder, **hub}
     with explained(name):
         config = stored_config(cls.config_class, source, **where) if config is None else copy.deepcopy(config)
         try:
@@ -83,6 +83,7 @@ def load(cls: Any, name: str, config: CycleCoTConfig | None, kwargs: dict[str, A
         if config.bundled:
             _point_inside(config, source, where)
     config.override(config.take_settings(kwargs))
+    config.override({f"{role}_model": name_of(kwargs.get(role)) for role in ROLES})
     config.name_or_path = name
     stored_class, stored_format = (config.architectures or [OUR_CLASS])[0], config.format_version
     if stored_class != OUR_CLASS and not subclasses(cls):
@@ -143,6 +144,7 @@ def answers_like_ours(model: Any, weights: dict[str, torch.Tensor]) -> bool:
 
     return (
         {name for name, value in members if inspect.isfunction(value)} <= LOSS_HOOKS
+        and model.assistant_class is None
         and all(map(is_ours, parts))
         and all(
             is_ours(module, "torch.nn") and not (subclasses(type(model)) and is_hooked(module)) for module in inside
@@ -172,14 +174,16 @@ def save(model: Any, folder: Path) -> None:
     names = type(config).__name__, type(model).__name__
     classes = [f"{CUSTOM_MODULE}.{name}" for name in names] if code else OUR_CLASSES
     auto_map = {"AutoConfig": classes[0], "AutoModel": classes[1], "AutoModelForCausalLM": classes[1]}
-    config.update({"auto_map": auto_map, "architectures": [OUR_CLASS if is_ours else names[1]]})
-    config.update({"dtype": model.dtype, "format_version": max(config.format_version, config.oldest_format)})
-    config.format_version = config.format_version if is_ours else 3
+    # `transformers serve` would look for any class that `architectures` names in its own package.
+    config.update({"auto_map": auto_map, "architectures": None if is_ours else [names[1]]})
+    config.update({"dtype": model.dtype, "format_version": FORMAT_VERSION})
     for left in folder.glob(".saving-*"):  # by a process that was killed
         shutil.rmtree(left, ignore_errors=True)
     with tempfile.TemporaryDirectory(dir=folder, prefix=".saving-") as aside:
         save_file(weights, Path(aside, WEIGHTS), metadata={"format": "pt"})
         stored = json.loads(config.to_json_string()) | ({"model_type": CUSTOM_TYPE} if code and not is_ours else {})
+        if model.is_for_upload:  # a user's rows were read from columns, and a benchmark's name is one word
+            stored = without_paths(stored, not config.task_columns and str(config.task_name).isidentifier())
         Path(aside, "config.json").write_text(json.dumps(stored, indent=2) + "\n", encoding="utf-8")
         shutil.copymode(Path(aside, "config.json"), Path(aside, WEIGHTS))  # safetensors writes for the owner alone
         # Not `save_pretrained`: it refuses sampling settings beside greedy decoding, which many bases ship.

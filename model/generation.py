@@ -10,7 +10,7 @@ from torch import Tensor
 from transformers import GenerationConfig, LogitsProcessorList, PreTrainedModel, StoppingCriteriaList
 
 from .backbones import context_length, device_of, embedded_inputs
-from .batches import SlottedBatch, insert_thoughts
+from .batches import PerRow, SlottedBatch, insert_thoughts
 from .errors import CycleCoTError
 
 
@@ -35,32 +35,29 @@ def refuse_unsupported(kwargs: dict[str, Any], defaults: GenerationConfig) -> No
         raise CycleCoTError("A CycleCoT model cannot generate with a paged cache. Leave cache_implementation out.")
 
 
-def count_thoughts(thoughts: Any, rows: int, wanted: int | None, width: int | None) -> int:
-    """The number of thoughts for each row in a tensor that a caller gives."""
-    shape = tuple(thoughts.shape) if isinstance(thoughts, Tensor) else ()
-    if len(shape) != 3 or shape != (rows, shape[1] if wanted is None else wanted, width):
+def count_thoughts(thoughts: Any, rows: int, wanted: int | None, width: int | None) -> list[int]:
+    """The number for each row, of thoughts that a caller gives."""
+    given = thoughts if isinstance(thoughts, list) or (isinstance(thoughts, Tensor) and thoughts.ndim) else []
+    shapes = [tuple(getattr(row, "shape", ())) for row in given]
+    if len(shapes) != rows or any(shape[1:] != (width,) or wanted not in (None, shape[0]) for shape in shapes):
         needed = f"({rows}, {'N' if wanted is None else wanted}, {width})"
         raise CycleCoTError(f"thoughts must be a tensor of the shape {needed}, as model.think gives it.")
-    return shape[1]
+    return [shape[0] for shape in shapes]
 
 
-def with_thoughts(base: PreTrainedModel, defaults: GenerationConfig, thoughts: Tensor, slots: Tensor) -> Any:
+def with_thoughts(base: PreTrainedModel, defaults: GenerationConfig, thoughts: PerRow, slots: Tensor) -> Any:
     """A view of the base for one call. It shares the weights and holds the call's state, so threads do not meet."""
     view: Any = copy.copy(base)
     view.forward, view.generation_config = base.forward, defaults
     prepare = view.prepare_inputs_for_generation
-    slots_end = int(slots.max()) + 1 if slots.numel() else 0
+    slots_end = max(slots.nonzero()[:, 1].tolist(), default=-1) + 1
 
     @functools.wraps(prepare)
     def prepare_with_thoughts(input_ids: Tensor, *args: Any, **kwargs: Any) -> dict[str, Any]:
         inputs = prepare(input_ids, *args, **kwargs)
         start = input_ids.shape[1] - inputs["input_ids"].shape[1]  # what the cache already holds
         if start < slots_end:
-            copies = len(input_ids) // len(slots)  # beams and return sequences
-            embeddings = base.get_input_embeddings()(inputs["input_ids"])
-            embeddings = insert_thoughts(
-                embeddings, thoughts.repeat_interleave(copies, 0), slots.repeat_interleave(copies, 0), start
-            )
+            embeddings = insert_thoughts(base.get_input_embeddings()(inputs["input_ids"]), thoughts, slots, start)
             inputs |= embedded_inputs(base, inputs["input_ids"], embeddings) | {"input_ids": None}
         return inputs
 
@@ -124,7 +121,7 @@ def generate(
     defaults: GenerationConfig,
     given: Tensor,
     batch: SlottedBatch,
-    thoughts: Tensor,
+    thoughts: PerRow,
     kwargs: dict[str, Any],
 ) -> Any:
     """Continue the batch, and return the `given` ids followed by the new ones."""

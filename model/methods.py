@@ -21,7 +21,6 @@ class Method:
     fixed: dict[str, Any] = field(default_factory=dict)  # settings that cannot be otherwise
     defaults: dict[str, Any] = field(default_factory=dict)  # for settings that are left at None
     training: Literal["once", "in_stages", "peft"] = "once"  # see `trainer.training.methods`
-    format_version: int = 2  # the oldest checkpoint format that knows it
 
     def has(self, part: Part) -> bool:
         implied = {"thoughts": self.thoughts, "assistant": self.thoughts == "assistant", "adapter": True}
@@ -42,8 +41,6 @@ METHODS = {
         "input embeddings for the base, {base}, which then writes the answer.",
         thoughts="assistant",
         choices=("slots", "size", "projector", "reverse"),
-        defaults={"projector": "anchored"},
-        format_version=1,
     ),
     "softcot": Method(  # Xu, Guo, Zeng and Miao, ACL 2025
         "SoftCoT",

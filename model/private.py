@@ -1,12 +1,15 @@
 """Other libraries' private names that the model relies on. tests/system checks that they exist."""
 
+import copy
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, TypeVar
 
 from torch import nn
 from transformers import GenerationConfig, PreTrainedConfig, PreTrainedModel
 from transformers.utils import cached_file
+
+Module = TypeVar("Module", bound=nn.Module)
 
 
 def attention_of(config: PreTrainedConfig) -> str | None:
@@ -24,6 +27,13 @@ def attention_set_to(config: PreTrainedConfig, implementation: str | None) -> It
         yield
     finally:
         config._attn_implementation = before
+
+
+def with_children(module: Module, **children: nn.Module | None) -> Module:
+    """A shallow copy of a module, with some children replaced."""
+    view = copy.copy(module)
+    view._modules = module._modules | children
+    return view
 
 
 def optional_file(name: str, file: str, **options: Any) -> str | None:

@@ -1,25 +1,25 @@
-"""From a question to a prompt's ids, and from any ids back to the question and the slots."""
+"""From a question to a prompt's ids, and from any ids back to the slots and the conversation."""
 
 import bisect
 import copy
 import itertools
 import re
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from jinja2 import TemplateError
 
+from .conversations import Messages
 from .errors import CycleCoTError
 from .private import detach_from_model_config
 from .template import chat_template, escape, instruction_block, special_tokens
 
 _TOKENIZING = threading.Lock()  # a fast tokenizer resets its padding on each call, which is not safe in threads
-QUESTION, ANSWER = "qqqqzqqqq", "aaaazaaaa"  # stand-ins that show what a template writes around a message
+# Stand-ins that show what a template writes around a message.
+SYSTEM, EARLIER, ANSWER, QUESTION = "sssszssss", "eeeezeeee", "aaaazaaaa", "qqqqzqqqq"
 _OPEN_THINKING = re.compile(r"<(?P<tag>[\w:]*think\w*)>(?P<space>\s*)\Z")
-
-History = Sequence[Mapping[str, Any]]  # the messages before a question
 
 
 def shared_length(*rows: Sequence) -> int:
@@ -27,15 +27,26 @@ def shared_length(*rows: Sequence) -> int:
     return sum(1 for _ in itertools.takewhile(lambda column: len(set(column)) == 1, zip(*rows, strict=False)))
 
 
+def common_prefix(rows: Sequence[list[int]]) -> list[int]:
+    return rows[0][: shared_length(min(rows), max(rows))]  # what the first and the last in order share, all share
+
+
+def _between(text: str, first: str, second: str) -> str:
+    return text.partition(first)[2].partition(second)[0]
+
+
 @dataclass(frozen=True)
 class Prompt:
     """One row as the base reads it."""
 
     ids: list[int]
-    question: str
-    slots: range  # positions in `ids`
-    given_slots: range  # positions in the row that was given
-    sources: list[int]  # for each given position, the one in `ids` whose logits predict the next given token
+    slots: range = range(0)  # positions in `ids`
+    messages: Messages = ()  # what the assistant reads
+    given_slots: range = range(0)  # positions in the row that was given
+    sources: Sequence[int] = ()  # for each given position, the one in `ids` whose logits predict the next given token
+
+    def __len__(self) -> int:
+        return len(self.ids)
 
 
 @dataclass(frozen=True)
@@ -100,7 +111,15 @@ class PromptFormat:
         answered, _, end = self._render([QUESTION, ANSWER], bare, reply=False).partition(ANSWER)
         answered = answered.partition(QUESTION)[2]
         self._lead = answered[len(self._tail) :] if answered.startswith(self._tail) else ""
-        between = self._render(["x", ANSWER, QUESTION], bare).partition(ANSWER)[2].partition(QUESTION)[0]
+        chat = self._render([EARLIER, ANSWER, QUESTION], bare, history=[{"role": "system", "content": SYSTEM}])
+        between = _between(chat, ANSWER, QUESTION)
+        self._system_head = self._squash(chat.partition(SYSTEM)[0])
+        self._roles: dict[
+            str, tuple[str, set[int]]
+        ] = {}  # by what stands between two turns: the second's role, its ids
+        for role, *around in (("user", SYSTEM, EARLIER), ("assistant", EARLIER, ANSWER), ("user", ANSWER, QUESTION)):
+            if squashed := self._squash(separator := _between(chat, *around)):
+                self._roles[squashed] = role, set(self.tokenize(separator))
         head = self._text(self.tokenize(self._head))
         shared = shared_length(head.text[::-1], self._squash(between)[::-1])
         opener = "".join(head.pieces[head.token_at(len(head.text) - shared) :])  # whole tokens only
@@ -122,11 +141,11 @@ class PromptFormat:
         with _TOKENIZING:
             return self.tokenizer(text, add_special_tokens=False, verbose=False)["input_ids"]
 
-    def encode(self, question: str, history: History | None = None) -> list[int]:
+    def encode(self, question: str, history: Messages | None = None) -> list[int]:
         """The prompt for one question, as `apply_chat_template` gives it."""
         return self.tokenize(self._render([question], self.template, history=history))
 
-    def encode_target(self, question: str, target: str, history: History | None = None) -> tuple[list[int], list[int]]:
+    def encode_target(self, question: str, target: str, history: Messages | None = None) -> tuple[list[int], list[int]]:
         """The prompt, and the ids that the model is to write after it, down to the end of its turn."""
         prompt, reply = self._encode_reply(question, target, history)
         return prompt, reply + ([] if self.end_id is None else [self.end_id])
@@ -136,7 +155,7 @@ class PromptFormat:
         prompt, reply = self._encode_reply(question, opening)
         return prompt + reply
 
-    def _encode_reply(self, question: str, words: str, history: History | None = None) -> tuple[list[int], list[int]]:
+    def _encode_reply(self, question: str, words: str, history: Messages | None = None) -> tuple[list[int], list[int]]:
         text, reply = self._render([question], self.template, history=history), self._as_reply(words)
         prompt, whole = self.tokenize(text), self.tokenize(text + reply)
         return prompt, whole[len(prompt) :] if whole[: len(prompt)] == prompt else self.tokenize(reply)
@@ -172,8 +191,7 @@ class PromptFormat:
 
     def shared_prefix(self) -> list[int]:
         """The ids with which every prompt starts."""
-        prompts = [self.encode(question) for question in ("a", "1", "(")]
-        return prompts[0][: shared_length(*prompts)]
+        return common_prefix([self.encode(question) for question in ("a", "1", "(")])
 
     def stopping(self, generation_config: Any) -> Any:
         """A copy of the backbone's generation settings that pads, and stops at the token which ends a turn."""
@@ -209,16 +227,9 @@ class PromptFormat:
 
     def place(self, ids: list[int], num_slots: int, prompt_length: int | None = None) -> Prompt:
         """Give a row exactly `num_slots` slots. What follows `prompt_length`, where that is known, is no prompt."""
-        prompt = ids[:prompt_length]
-        text = self._text(prompt)
-        turn = self._turn_with_slots(prompt, text) or self._turn_without_slots(prompt, text)
+        turn = self._last_turn(ids[:prompt_length])
         stop, old = turn.question.stop, turn.slots
-        with _TOKENIZING:
-            question = self.tokenizer.decode(
-                ids[turn.question.start : stop], clean_up_tokenization_spaces=False
-            ).strip()
-
-        placed, positions = self._instructed(ids, turn, question) if num_slots else (ids[:stop], list(range(stop)))
+        placed, positions = self._instructed(ids, turn) if num_slots else (ids[:stop], list(range(stop)))
         tail = self.tokenize(self._tail) if turn.plain and num_slots else []
         left, right = ([], tail) if self.position == "question" else (tail, [])
         positions += range(len(placed), len(placed) + old.start - stop)
@@ -227,14 +238,59 @@ class PromptFormat:
         placed += [self.slot_id] * num_slots + right + ids[old.stop :]
         positions += [slots.start + min(index, num_slots) for index in range(len(old))]
         positions += range(slots.stop + len(right), len(placed) + 1)
-        return Prompt(placed, question, slots, old, [max(position - 1, 0) for position in positions[1:]])
+        return Prompt(placed, slots, (), old, [max(position - 1, 0) for position in positions[1:]])
 
-    def _instructed(self, ids: list[int], turn: _Turn, question: str) -> tuple[list[int], list[int]]:
+    def last_question(self, ids: list[int]) -> str:
+        return self._decode(ids, self._last_turn(ids).question)
+
+    def conversation(self, ids: list[int]) -> Messages:
+        """The messages that a prompt was rendered from, as far as its template lets them be told apart."""
+        question, text = self._last_turn(ids).question, self._text(ids)
+        end = text.offsets[question.start]
+        end -= len(self._squashed_instruction) if text.text.endswith(self._squashed_instruction, 0, end) else 0
+        heads = {self._squashed_head: "user", self._system_head: "system"}
+        head = next((one for one in heads if text.text.startswith(one)), "")  # none, if it holds another day's date
+        messages, start, role = [], len(head), heads.get(head)
+        for offset, separator, following in self._separators(ids, text, start, end):
+            if offset >= start:
+                content = self._decode(ids, range(text.token_at(start), text.token_at(offset)))
+                messages += [{"role": role, "content": content}] if role else []
+                start, role = offset + len(separator), following
+        if start < end and role:  # the template has no system role, and that message opens the first turn
+            messages.append({"role": "system", "content": self._decode(ids, range(*map(text.token_at, (start, end))))})
+        last = range(max(question.start, text.token_at(start)), question.stop)
+        return [*messages, {"role": "user", "content": self._decode(ids, last)}]
+
+    def _separators(self, ids: list[int], text: _Text, start: int, end: int) -> Iterator[tuple[int, str, str]]:
+        """Each place where the template opens a turn, with its words and that turn's role. Users' text opens none."""
+        special = special_tokens(self.tokenizer).keys()
+        pattern = "|".join(map(re.escape, sorted(self._roles, key=len, reverse=True)))
+        for found in re.compile(pattern).finditer(text.text, start, end) if pattern else ():
+            role, written = self._roles[found[0]]
+            if special & written <= {*ids[text.token_at(found.start()) : text.token_at(found.end())]}:
+                yield found.start(), found[0], role
+
+    def without_usual_system(self, messages: Messages) -> Messages:
+        """A system message that the template would write anyway is the base's own, and leaves no trace in the ids."""
+        if messages[0]["role"] != "system":
+            return messages
+        usual, given = (self._render([QUESTION], self.template, history=one) for one in ((), messages[:1]))
+        return messages[1:] if usual == given else messages
+
+    def _last_turn(self, ids: list[int]) -> _Turn:
+        text = self._text(ids)
+        return self._turn_with_slots(ids, text) or self._turn_without_slots(ids, text)
+
+    def _decode(self, ids: list[int], span: range) -> str:
+        with _TOKENIZING:
+            return self.tokenizer.decode(ids[span.start : span.stop], clean_up_tokenization_spaces=False).strip()
+
+    def _instructed(self, ids: list[int], turn: _Turn) -> tuple[list[int], list[int]]:
         """The row down to its question's end as our template writes it, and each given token's position in that."""
         cut, stop = turn.uninstructed, turn.question.stop
         if cut is None:
             return ids[:stop], list(range(stop))
-        text = escape(question, self.tokenizer)
+        text = escape(self._decode(ids, turn.question), self.tokenizer)
         if self.tokenizer.unk_token_id in set(ids[cut:stop]) - {self.slot_id}:  # it stands for text that is lost
             text = text.replace(escape(self.tokenizer.unk_token, self.tokenizer), self.tokenizer.unk_token)
         written = self.tokenize(self._head + self._instruction + text)
@@ -292,7 +348,7 @@ class PromptFormat:
                 return offset + len(marker), marker.endswith(instruction)
         return None, False
 
-    def _render(self, turns: list[str], template: str, reply: bool = True, history: History | None = None) -> str:
+    def _render(self, turns: list[str], template: str, reply: bool = True, history: Messages | None = None) -> str:
         messages = [{"role": ("user", "assistant")[index % 2], "content": text} for index, text in enumerate(turns)]
         try:
             return self.tokenizer.apply_chat_template(

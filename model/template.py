@@ -8,7 +8,7 @@ from typing import Any
 
 from jinja2 import TemplateError
 from tokenizers import Tokenizer
-from transformers import PreTrainedTokenizerBase, PreTrainedTokenizerFast
+from transformers import PreTrainedModel, PreTrainedTokenizerBase, PreTrainedTokenizerFast
 
 from .errors import CycleCoTError
 
@@ -75,8 +75,15 @@ PRELUDE = """\
 POSTLUDE = "{{ cyclecot.before_answer if add_generation_prompt and messages[-1]['role'] == 'user' else '' }}"
 
 
-def own_template(tokenizer: PreTrainedTokenizerBase) -> str:
-    return tokenizer.get_chat_template() if tokenizer.chat_template else PLAIN_TEMPLATE
+def merged_settings(model: PreTrainedModel) -> dict[str, Any]:
+    """Of a model from `cyclecot export --merge`: the task and the prompt that it was trained with."""
+    return getattr(model.config, "cyclecot", {})
+
+
+def own_template(tokenizer: PreTrainedTokenizerBase, model: PreTrainedModel) -> str:
+    """Its chat template, without an instruction of ours."""
+    stored = merged_settings(model).get("base_chat_template")
+    return stored or (tokenizer.get_chat_template() if tokenizer.chat_template else PLAIN_TEMPLATE)
 
 
 def special_tokens(tokenizer: PreTrainedTokenizerBase) -> dict[int, str]:

@@ -1,14 +1,18 @@
 """Thoughts that need no assistant, and how large thoughts are. Shapes are as in `modeling_cyclecot`."""
 
+from typing import TYPE_CHECKING
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
-from ..configuration_cyclecot import CycleCoTConfig
 from .backbones import accepted, accepts, device_of, embedded_inputs, embeddings_of
 from .batches import SlottedBatch, pad_with_mask
 from .errors import CycleCoTError
+
+if TYPE_CHECKING:
+    from ..configuration_cyclecot import CycleCoTConfig
 
 # The RMS at which anchors are stored. Only their direction counts, so a smaller one turns them faster: at a learning
 # rate of 1e-3, which suits the other weights, a step moves them by up to a sixth of their length.
@@ -33,7 +37,7 @@ def hidden_rms(model: PreTrainedModel, tokenizer: PreTrainedTokenizerBase) -> fl
     return sum(sizes) / len(sizes)
 
 
-def thought_size(config: CycleCoTConfig, base: PreTrainedModel, tokenizer: PreTrainedTokenizerBase) -> float:
+def thought_size(config: "CycleCoTConfig", base: PreTrainedModel, tokenizer: PreTrainedTokenizerBase) -> float:
     """The RMS that `initial_gain` asks for, to two digits, so that devices and precisions agree on it."""
     if config.initial_gain == "one":
         return 1.0
@@ -43,7 +47,7 @@ def thought_size(config: CycleCoTConfig, base: PreTrainedModel, tokenizer: PreTr
 class Anchors(nn.Module):
     """N learned directions, which start as random tokens' embeddings. Their thoughts have the RMS `thought_size`."""
 
-    def __init__(self, config: CycleCoTConfig, base: PreTrainedModel) -> None:
+    def __init__(self, config: "CycleCoTConfig", base: PreTrainedModel) -> None:
         super().__init__()
         assert config.thought_size
         config.num_static_thoughts = count = config.num_static_thoughts or config.num_thoughts or 1
@@ -65,7 +69,7 @@ class Anchors(nn.Module):
 class StaticThoughts(nn.Module):
     """N learned vectors, the same for every question. They start as random tokens' embeddings, or as noise of RMS 1."""
 
-    def __init__(self, config: CycleCoTConfig, base: PreTrainedModel) -> None:
+    def __init__(self, config: "CycleCoTConfig", base: PreTrainedModel) -> None:
         super().__init__()
         config.num_static_thoughts = count = config.num_static_thoughts or config.num_thoughts
         embed = embeddings_of(base)
@@ -82,7 +86,7 @@ class StaticThoughts(nn.Module):
 
 def latent_thoughts(base: PreTrainedModel, batch: SlottedBatch) -> Tensor:
     """Coconut's, (B, N, d_b): each is the base's last state at the position before its slot."""
-    real, starts = batch.attention_mask.bool(), batch.slots[:, 0].tolist()
+    real, starts = batch.attention_mask.bool(), batch.slots.int().argmax(1).tolist()
     rows = [ids[:start][kept[:start]].tolist() for ids, kept, start in zip(batch.input_ids, real, starts, strict=True)]
     ids, mask = (tensor.to(device_of(base)) for tensor in pad_with_mask(rows, 0))
     kinds = getattr(base.config.get_text_config(), "layer_types", None) or ()
@@ -91,7 +95,7 @@ def latent_thoughts(base: PreTrainedModel, batch: SlottedBatch) -> Tensor:
     caches &= set(kinds) <= {"full_attention", "sliding_attention", "chunked_attention"}
     cache_name = "cache" if accepts(base, "cache") else "past_key_values"
     new, cache, thoughts = base.get_input_embeddings()(ids), None, []
-    for slot in batch.input_ids.gather(1, batch.slots.to(batch.input_ids.device)).to(ids).split(1, dim=1):
+    for slot in batch.input_ids[batch.slots].view(len(ids), -1).to(ids).split(1, dim=1):
         positions = (mask.cumsum(-1) - 1).clamp(min=0)[:, -new.shape[1] :]
         options = embedded_inputs(base, ids, new) | accepted(base, position_ids=positions, logits_to_keep=1)
         options |= {cache_name: cache} if cache is not None else {}

@@ -19,7 +19,7 @@ def load(folder, **settings):
 
 
 def argmax_text(reasoner, count):
-    prompt, new = reasoner.encode(QUESTION, count), []
+    prompt, new = reasoner.encode(QUESTION, count).ids, []
     while len(new) < count and reasoner.tokenizer.eos_token_id not in new:
         with torch.no_grad():
             new.append(int(reasoner.model(torch.tensor([prompt + new])).logits[0, -1].argmax()))

@@ -55,7 +55,7 @@ def test_every_template_of_trl_gets_its_slots_and_at_most_one_closed_block(templ
         for reply in ("The answer is 6.", REPLY):
             prompt, labels = prompts.encode_target("What is 2 times 3?", reply)
             placed = prompts.place(prompt + labels, 2, len(prompt))
-            assert (placed.question, placed.ids) == ("What is 2 times 3?", prompt + labels)
+            assert (prompts.last_question(prompt), placed.ids) == ("What is 2 times 3?", prompt + labels)
             turn = prompts.tokenizer.decode(prompt + labels).rpartition("times 3?")[2]
             tags = re.findall(r"<(/?)[\w:]*think\w*>", turn)
             assert tags in ([], ["/"], ["", "/"]) and "answer is 6." in turn.rpartition("think>")[2], turn

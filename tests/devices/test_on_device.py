@@ -7,6 +7,7 @@ import torch
 from training_tools import rows
 
 from cyclecot import CycleCoTForCausalLM
+from cyclecot.model.conversations import as_messages
 from cyclecot.trainer.cli import main
 from cyclecot.trainer.generation import row_model
 from cyclecot.trainer.generation.arguments import GenerationArguments
@@ -31,9 +32,11 @@ def test_the_fast_path_gives_the_plain_loss_and_gradient(make_model, base, dtype
 @pytest.mark.parametrize("settings", [{}, {"assistant_cue": "So"}, {"assistant": "gpt2"}, {"assistant": "gemma2"}])
 def test_the_assistants_packed_states_are_its_plain_ones(make_model, settings):
     model = make_model(device_map=str(DEVICE), **settings)
-    packed = AssistantStates(model, None, pack=True)
-    torch.testing.assert_close(packed(QUESTIONS), model.assistant_states(QUESTIONS, 4).cpu(), atol=1e-4, rtol=1e-4)
-    assert packed._start is not None
+    packed = AssistantStates(model.assistant_module, pack=True)
+    torch.testing.assert_close(
+        packed(list(map(as_messages, QUESTIONS))), model.assistant_states(QUESTIONS, 4).cpu(), atol=1e-4, rtol=1e-4
+    )
+    assert packed._encode is not None
 
 
 def assert_same_texts(model, temperature=0.0):

@@ -19,7 +19,7 @@ SMALL = ["--dtype", "float32", "--max_eval_samples", "6", "--max_new_tokens", "6
 
 def own(reasoner, examples):
     with torch.no_grad():
-        return torch.cat([reasoner.model.think(torch.tensor([reasoner.encode(one.prompt, 0)])) for one in examples])
+        return torch.cat([reasoner.model.think(torch.tensor([reasoner.encode(one.prompt, 0).ids])) for one in examples])
 
 
 def given(reasoner, name, examples=EXAMPLES, training=()):
@@ -66,7 +66,7 @@ def test_both_engines_put_the_given_thoughts_in_the_slots(reasoner, engine):
     prompts, thoughts = [reasoner.encode(text, 6) for text in TEXTS], given(reasoner, "noise")
     requests = [Request(ids, 0, vectors) for ids, vectors in zip(prompts, thoughts, strict=True)]
     answers = dict(engine(reasoner, requests, GenerationArguments(max_new_tokens=6, batch_size=3)))
-    for index, ids in enumerate(prompts):
+    for index, ids in enumerate(prompt.ids for prompt in prompts):
         output = reasoner.model.generate(torch.tensor([ids]), thoughts=thoughts[index, None], max_new_tokens=6)
         assert answers[index].text == reasoner.tokenizer.decode(output[0, len(ids) :], skip_special_tokens=True)
 
@@ -81,14 +81,14 @@ def test_eval_runs_each_control_and_none_is_the_bare_base(checkpoint, backbones,
     assert all(completions(tmp_path / name) != completions(tmp_path / "own") for name in names[1:4])
 
     reasoner, data = load_reasoner(str(checkpoint), LoadArguments()), load_data(DataArguments())
-    with reasoner.on_task(data):
-        examples = data.split("test", 6)
-        for example, thoughts, text in zip(
-            examples, given(reasoner, "swapped", examples), completions(tmp_path / "swapped"), strict=True
-        ):
-            ids = torch.tensor([reasoner.encode(example.prompt, 6)])
-            output = reasoner.model.generate(ids, thoughts=thoughts[None], max_new_tokens=6)
-            assert reasoner.tokenizer.decode(output[0, ids.shape[1] :], skip_special_tokens=True) == text
+    reasoner = reasoner.on_task(data)
+    examples = data.split("test", 6)
+    for example, thoughts, text in zip(
+        examples, given(reasoner, "swapped", examples), completions(tmp_path / "swapped"), strict=True
+    ):
+        ids = torch.tensor([reasoner.encode(example.prompt, 6).ids])
+        output = reasoner.model.generate(ids, thoughts=thoughts[None], max_new_tokens=6)
+        assert reasoner.tokenizer.decode(output[0, ids.shape[1] :], skip_special_tokens=True) == text
 
     capsys.readouterr()
     assert evaluate(checkpoint, tmp_path / "own", "--thoughts", "zeros") == 2
@@ -123,7 +123,7 @@ def test_varied_thoughts_give_each_greedy_chain_its_own_prompt_on_both_engines(c
     seen = []
 
     def both(reasoner, requests, args, done):
-        seen.extend((reasoner.model.think(torch.tensor([one.prompt]))[0], one.thoughts) for one in requests)
+        seen.extend((reasoner.model.think(torch.tensor([one.prompt.ids]))[0], one.thoughts) for one in requests)
         fast, plain = (dict(engine(reasoner, requests, args)) for engine in (generate_fast, generate_plain))
         assert {index: one.ids for index, one in fast.items()} == {index: one.ids for index, one in plain.items()}
         return fast.items()

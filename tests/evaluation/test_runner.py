@@ -45,7 +45,7 @@ def contents(folder):
 
 def argmax_tokens(reasoner, question, count):
     """Greedy decoding by plain forward passes, with no cache, no padding and no `generate`."""
-    prompt, new = reasoner.encode(question, count), []
+    prompt, new = reasoner.encode(question, count).ids, []
     with torch.no_grad():
         for _ in range(count):
             new.append(int(reasoner.model(torch.tensor([prompt + new])).logits[0, -1].argmax()))

@@ -8,6 +8,7 @@ import torch
 from transformers import AutoModelForCausalLM
 
 from cyclecot import CycleCoTError
+from cyclecot.model.prompts import Prompt
 from cyclecot.trainer.generation import engines, fast_engine, packed_attention, row_cache, row_model
 from cyclecot.trainer.generation.arguments import GenerationArguments
 from cyclecot.trainer.generation.engines import Request, generate_completions, generate_fast, generate_plain
@@ -94,7 +95,10 @@ def test_slots_at_the_end_and_little_to_share(settings, batch_size, make_model):
 
 
 def test_prompts_that_share_nothing(backbones):
-    reasoner, requests = load(backbones["llama"]), [Request([20], 0), Request([30, 40, 50], 1), Request([20], 2)]
+    reasoner, requests = (
+        load(backbones["llama"]),
+        [Request(Prompt(ids), seed) for seed, ids in enumerate([[20], [30, 40, 50], [20]])],
+    )
     assert answers(generate_fast, reasoner, requests, SAMPLED) == answers(generate_plain, reasoner, requests, SAMPLED)
 
 

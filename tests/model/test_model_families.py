@@ -77,7 +77,7 @@ def test_a_family_works_as_the_table_says(make_model, tmp_path, name):
     ids = torch.tensor([model.prompts.encode("What is 12 + 30?")])
     plain = ids[:, ids[0] != model.config.slot_token_id]
     torch.testing.assert_close(model(plain, num_thoughts=0).logits, bare(plain).logits, atol=1e-4, rtol=0)
-    own = model.assistant_ids("Why?", 4)
+    own = model.assistant_module.prompt_for("Why?", 4)
     states = bare.base_model(torch.tensor([own])).last_hidden_state
     torch.testing.assert_close(model.assistant_states(["Why?"], 4), states[:, -4:], atol=1e-4, rtol=0)
 
@@ -93,7 +93,9 @@ def test_a_family_works_as_the_table_says(make_model, tmp_path, name):
 
     try:
         has_engine = bool(
-            list(generate_fast(Reasoner(model), [Request(model.prompts.encode("Why?"), 0)], GenerationArguments(2)))
+            list(
+                generate_fast(Reasoner(model), [Request(Reasoner(model).encode("Why?", 2), 0)], GenerationArguments(2))
+            )
         )
     except UnsupportedModelError:
         has_engine = False

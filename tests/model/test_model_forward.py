@@ -74,17 +74,20 @@ def test_a_prompt_without_slots_gets_one_row_for_each_given_position(each_pair):
 
 
 @pytest.mark.parametrize("system", [[], [{"role": "system", "content": "There are 96 children."}]])
-def test_a_conversation_has_one_set_of_slots_and_thoughts_about_its_last_question(each_pair, system):
+def test_a_conversation_has_one_set_of_slots_and_thoughts_about_all_of_it(each_pair, system):
     model, plain = each_pair
     turns = [*system, user(QUESTIONS[1]), {"role": "assistant", "content": "34"}, user(QUESTION)]
+    opening = "".join(f"{message['content']}\n\n" for message in system)
+    expected = plain.thoughts(f"{opening}{QUESTIONS[1]}\n\nAssistant: 34\n\nUser: {QUESTION}")
     ids = chat(model.tokenizer, turns)["input_ids"]
     (slots,) = (ids[0] == model.config.slot_token_id).nonzero(as_tuple=True)
     assert ids[0, slots[0] :].tolist() == [model.config.slot_token_id] * 4 + plain.encode(plain.tail)
-    close(model(ids).logits[0], plain.run(ids[0].tolist(), slots[0], plain.thoughts(QUESTION)))
-    close(model.think(**chat(model.tokenizer, [*system, user(QUESTION)]))[0], plain.thoughts(QUESTION))
-    if plain.tokenizer.chat_template:
+    for given in (None, [turns], [[*turns, {"role": "assistant", "content": "The reply."}]]):
+        close(model(ids, conversations=given).logits[0], plain.run(ids[0].tolist(), slots[0], expected))
+    close(model.think(**chat(model.tokenizer, [*system, user(QUESTION)]))[0], plain.thoughts(opening + QUESTION))
+    if (template := plain.tokenizer.chat_template) and not (system and "strftime_now" in template):
         own = plain.tokenizer.apply_chat_template(turns, add_generation_prompt=True, return_tensors="pt")
-        close(model.think(own["input_ids"])[0], plain.thoughts(QUESTION))
+        close(model.think(own["input_ids"])[0], expected)
 
 
 def test_thoughts_enter_where_token_embeddings_would(each_pair):
@@ -195,7 +198,8 @@ def test_packed_rows_are_refused(one_pair):
 
 @pytest.mark.parametrize("role", ["base", "assistant"])
 def test_a_prompt_longer_than_a_context_is_refused(make_model, tmp_path, role):
-    model = make_model(**{role: tiny.make_backbone(tmp_path, "gpt2", max_position_embeddings=64)})
+    short = tiny.make_backbone(tmp_path, "gpt2", max_position_embeddings=64)
+    model = make_model(**{role: short}, assistant_reads="question")
     assert model(**model.tokenizer("yes", return_tensors="pt")).logits.isfinite().all()
     for call in (model, model.think, model.generate):
         with pytest.raises(CycleCoTError, match=f"the {role} reads at most 64"):

@@ -5,15 +5,18 @@ import json
 import os
 import shutil
 import subprocess
+from pathlib import Path
 
 import model_fixtures
 import pytest
 import tiny
 import torch
+from huggingface_hub import HfApi, snapshot_download
 from plain_method import QUESTIONS, Plain, chat, close
 from publishing.wheel_check import borrowing_venv
 from safetensors.torch import load_file, save_file
 from stand_in_hub import StandInHub
+from tqdm import tqdm
 from transformers import AutoConfig, AutoModel, AutoModelForCausalLM, AutoTokenizer
 
 from cyclecot import CycleCoTConfig, CycleCoTError, CycleCoTForCausalLM
@@ -86,7 +89,11 @@ def test_a_pushed_model_runs_and_saves_in_a_process_without_this_package(one_pai
     model, plain = one_pair
     with StandInHub(tmp_path / "hub") as hub:
         with hub.as_default(tmp_path / "cache"):
-            model.push_to_hub("me/x")
+            model.save_pretrained(tmp_path / "local")
+            names = {f"{role}_model": f"me/{role}" for role in ("base", "assistant")}
+            for role, name in names.items():
+                hub.add_repo(name, getattr(model.config, role))
+            load(tmp_path / "local", **names).push_to_hub("me/x", private=False)
         homes = {name: str(tmp_path / name) for name in ("HF_HOME", "HF_HUB_CACHE", "HF_MODULES_CACHE")}
         env = os.environ | hub.env | homes | {"PYTHONPATH": ""}
         command = [borrowing_venv(tmp_path / "venv"), "-c", NEWCOMER, QUESTION]
@@ -95,6 +102,36 @@ def test_a_pushed_model_runs_and_saves_in_a_process_without_this_package(one_pai
     result, expected = json.loads(done.stdout), plain.greedy(QUESTION, 5)
     close(torch.tensor(result["logits"]), plain.logits(QUESTION))
     assert (result["ids"], result["text"]) == (expected, plain.tokenizer.decode(expected, skip_special_tokens=True))
+
+
+def test_a_push_is_private_and_names_no_path_unless_asked(make_model, tmp_path):
+    model = make_model(task_name="merger.csv", task_columns={"question": "text"})
+    with StandInHub(tmp_path / "hub") as hub, hub.as_default(tmp_path / "cache"):
+        model.push_to_hub("me/x")
+        assert HfApi().model_info("me/x").private
+        for path in Path(snapshot_download("me/x")).iterdir():
+            assert b"merger" not in path.read_bytes() and b"backbones0" not in path.read_bytes()
+        assert "backbones0" in model.config.base_model
+        HfApi().create_repo("me/open", private=False)
+        with pytest.raises(CycleCoTError, match="me/open is public"):
+            model.push_to_hub("me/open")
+        assert "config.json" not in HfApi().list_repo_files("me/open")
+
+
+def test_a_cached_private_backbone_loads_without_a_token(backbones, tmp_path):
+    with StandInHub(tmp_path / "hub") as hub, hub.as_default(tmp_path / "cache"):
+        commit = hub.add_repo("me/secret", backbones["llama"], private=True)
+        CycleCoTForCausalLM.from_backbones("me/secret", method="static_prompt")
+        model = CycleCoTForCausalLM.from_backbones("me/secret", method="static_prompt", token=False)
+        assert model.config.base_revision == commit
+
+
+def test_transformers_serve_finds_the_class(checkpoint):
+    """Its loader takes a class that `architectures` names from transformers itself, and passes these options."""
+    assert not AutoConfig.from_pretrained(checkpoint).architectures
+    options = {"revision": "main", "attn_implementation": None, "dtype": "auto", "device_map": "auto"}
+    model = AutoModelForCausalLM.from_pretrained(checkpoint, trust_remote_code=True, tqdm_class=tqdm, **options)
+    assert torch.equal(logits(model), logits(load(checkpoint)))
 
 
 def test_a_checkpoints_size_does_not_grow_with_its_backbones(make_model, checkpoint, tmp_path):
@@ -142,8 +179,8 @@ def test_another_reading_of_the_assistant_is_never_ignored(copied, name, same, o
 
 @LOADERS
 def test_a_newer_format_is_refused(copied, loader):
-    edit_config(copied, format_version=4, projector="of the future")
-    with pytest.raises(CycleCoTError, match=r"format_version 4.*Upgrade"):
+    edit_config(copied, format_version=99, projector="of the future")
+    with pytest.raises(CycleCoTError, match=r"format_version 99.*Upgrade"):
         loader.from_pretrained(copied)
 
 
@@ -271,7 +308,7 @@ def test_another_copy_of_a_backbone_can_be_named(one_pair, backbones, copied, tm
 
 def test_a_base_as_wide_but_with_another_tokenizer_is_refused(checkpoint, backbones):
     with pytest.raises(CycleCoTError, match="a copy of its own base"):
-        load(checkpoint, base_model=backbones["gpt2"])
+        load(checkpoint, base_model=backbones["gpt2"], allow_other_weights=True)
 
 
 @LOADERS

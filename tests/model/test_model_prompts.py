@@ -138,7 +138,7 @@ def test_a_user_turn_is_found_whatever_stands_before_it(make_model, tmp_path):
     )
     tokenizer.save_pretrained(tmp_path)
     ids = chat(tokenizer, [{"role": "system", "content": "Be brief."}, user(QUESTION)], padding=False)["input_ids"]
-    assert make_model(tmp_path).prompts.place(ids[0].tolist(), 4).question == QUESTION
+    assert make_model(tmp_path).prompts.last_question(ids[0].tolist()) == QUESTION
 
 
 def test_a_prompt_may_lack_the_templates_default_system_turn(one_pair):
@@ -182,7 +182,8 @@ def test_every_kind_of_prompt_becomes_the_templates_own(formats, instructed, kin
     placed = plain.model.prompts.place(ids, count, length)
 
     expected, start = plain.prompt(question, count)
-    assert (placed.question, placed.ids, placed.slots) == (question, expected + written, range(start, start + count))
+    assert plain.model.prompts.conversation(ids[:length]) == [{"role": "user", "content": question}]
+    assert (placed.ids, placed.slots) == (expected + written, range(start, start + count))
     assert len(placed.sources) == len(ids)
     assert placed.sources == sorted(placed.sources)
     assert placed.sources[len(prompt) - 1 :] == list(range(len(expected) - 1, len(placed.ids)))

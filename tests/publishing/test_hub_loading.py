@@ -10,7 +10,7 @@ from safetensors.torch import load_file, save_file
 from transformers import AutoModel, AutoTokenizer
 
 from cyclecot import CycleCoTError, CycleCoTForCausalLM
-from cyclecot.trainer.publishing.hub import upload
+from cyclecot.trainer.publishing.hub import Repository
 
 hub = hub_fixtures.hub
 
@@ -37,7 +37,7 @@ def publish(hub, backbones, make_model, tmp_path):
         hub.add_repo("makers/assistant", backbones["qwen2"], private=private)
         model = make_model("makers/base", "makers/assistant")
         model.save_pretrained(tmp_path / "run")
-        upload(tmp_path / "run", "me/x", private=private)
+        Repository("me/x", private=private).upload(tmp_path / "run")
         return model
 
     return publish
@@ -58,7 +58,9 @@ def test_a_backbone_that_changes_later_is_loaded_as_it_was(hub, publish, tmp_pat
 
     loaded = CycleCoTForCausalLM.from_pretrained("me/x", cache_dir=tmp_path / "empty cache")
     assert torch.equal(logits(loaded), logits(model))
-    newest = CycleCoTForCausalLM.from_pretrained("me/x", base_revision="main")
+    with pytest.raises(CycleCoTError, match="other weights"):
+        CycleCoTForCausalLM.from_pretrained("me/x", base_revision="main")
+    newest = CycleCoTForCausalLM.from_pretrained("me/x", base_revision="main", allow_other_weights=True)
     assert not torch.allclose(logits(newest), logits(model))
 
 
@@ -67,7 +69,7 @@ def test_revision_chooses_the_checkpoint_and_never_reaches_a_backbone(hub, publi
     first, commit = logits(model), hub.repos["me/x"].branches["main"]
     model.forward_projector.anchors.weight.data *= -1
     model.save_pretrained(tmp_path / "run")
-    upload(tmp_path / "run", "me/x", revision="v2")
+    Repository("me/x", private=False, revision="v2").upload(tmp_path / "run")
 
     assert not torch.allclose(logits(model), first)
     assert torch.equal(logits(AutoModel.from_pretrained("me/x", revision="v2")), logits(model))
@@ -130,12 +132,13 @@ def test_push_to_hub_sends_all_that_loading_needs_and_no_backbone(hub, make_mode
         "forward_projector",
         "reverse_projector",
     }
-    assert torch.equal(logits(AutoModel.from_pretrained("me/pushed")), logits(model))
+    local = {name: getattr(model.config, name) for name in ("base_model", "assistant_model")}
+    assert torch.equal(logits(AutoModel.from_pretrained("me/pushed", **local)), logits(model))
     assert AutoTokenizer.from_pretrained("me/pushed").chat_template == model.tokenizer.chat_template
 
 
 def test_an_upload_leaves_out_no_file_that_a_model_saves(hub, make_model, backbones, tmp_path):
     for family in backbones:
         make_model(family).save_pretrained(tmp_path / family)
-        upload(tmp_path / family, family)
+        Repository(family).upload(tmp_path / family)
         assert set(hub.files(f"me/{family}")) == {".gitattributes", *(p.name for p in (tmp_path / family).iterdir())}

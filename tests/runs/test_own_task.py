@@ -45,6 +45,7 @@ def test_a_chat_has_the_same_ids_in_training_eval_the_cards_snippet_and_vllm(sma
     monkeypatch.setattr(runner, "generate_completions", lambda *args: scored.extend(args[1]) or generate(*args))
     file = save(Path("chats.jsonl"), CHATS)
     model = train(dataset=file, output_dir="out", **small | {"base_model": str(backbones[base])}).model
+    scored.clear()
     evaluate("out", file, max_new_tokens=2, dtype="float32")
 
     tokenizer = AutoTokenizer.from_pretrained("out")
@@ -52,11 +53,12 @@ def test_a_chat_has_the_same_ids_in_training_eval_the_cards_snippet_and_vllm(sma
         tokenizer.apply_chat_template(row["messages"][:-1], add_generation_prompt=True)["input_ids"] for row in CHATS
     ]
     assert len(trained) == 18 and all(row.ids[: row.prompt_length].tolist() in served for row in trained)
-    assert [request.prompt for request in scored[-20:]] == served
+    taught = [row.ids[: row.prompt_length].tolist() for row in trained[:-1]]  # the last is for validation
+    assert [request.prompt.ids for request in scored] == [ids for ids in served if ids not in taught]
     assert (
         tokenizer.apply_chat_template(CHATS[0]["messages"][1:-1], add_generation_prompt=True)["input_ids"] == served[0]
     )
-    assert model.prompts.place(served[1], 4).question == "Where are my 1 eggs?"
+    assert model.prompts.last_question(served[1]) == "Where are my 1 eggs?"
     with StandInVLLM(backbones[base]) as server:
         sent = CycleCoTClient("out", server.url, dtype="float32").embed(CHATS[1]["messages"][:-1])
     ids = torch.tensor(served[1])
@@ -69,7 +71,7 @@ def test_a_system_prompt_reaches_training_and_ask(small, monkeypatch):
     from cyclecot.trainer.generation import single_answer
 
     seen, generate = [], single_answer.call_generate
-    monkeypatch.setattr(single_answer, "call_generate", lambda *a, **k: seen.append(a[1][0]) or generate(*a, **k))
+    monkeypatch.setattr(single_answer, "call_generate", lambda *a, **k: seen.append(a[1][0].ids) or generate(*a, **k))
     model = train(dataset=save(Path("o.jsonl"), ORDERS), system_prompt="Be {{ brief }}", **small).model
     for flags in ([], ["--system_prompt", "Be long"]):
         assert main(["ask", "cyclecot-model", "Eggs?", "--max_new_tokens", "1", *flags]) == 0

@@ -204,7 +204,7 @@ def test_resuming_notices_a_changed_backbone_and_spares_a_model_without_checkpoi
     before = contents(tmp_path / "out")
     assert "as it has no checkpoint" in refusal([*flags, "--num_train_epochs", "3"], capsys)
     tiny.make_backbone(base, "llama", initializer_range=0.1)
-    assert "other weights in the base's folder" in refusal(flags, capsys)
+    assert "other weights than this checkpoint's base" in refusal(flags, capsys)
     assert contents(tmp_path / "out") == before
 
 

@@ -28,8 +28,6 @@ ARGUMENTS = {  # the first ones, in their order
     f"{MODEL}.forward": "input_ids attention_mask labels position_ids num_thoughts logits_to_keep return_dict thoughts",
     f"{MODEL}.generate": "inputs generation_config num_thoughts thoughts",
     f"{MODEL}.think": "input_ids attention_mask num_thoughts",
-    f"{MODEL}.auxiliary_losses": "states thoughts slot_states",
-    f"{MODEL}.combine_losses": "nll align cycle tokens rows",
     "cyclecot.trainer:CycleCoTTrainer": "model args train_dataset eval_dataset processing_class callbacks optimizers",
     "cyclecot.trainer:CycleCoTTrainer.train": "resume_from_checkpoint",
     "cyclecot.trainer:CycleCoTTrainer.evaluate": "eval_dataset",

@@ -27,7 +27,7 @@ def test_it_gives_its_logits_also_once_saved_again(kind, stored, tmp_path, monke
         model = load_reasoner(folder, LoadArguments(device_map="cpu", trust_remote_code=True)).model
         for chat, logits in zip(expected["chats"], expected["logits"][kind], strict=True):
             inputs = model.tokenizer.apply_chat_template(chat, add_generation_prompt=True, return_tensors="pt")
-            for given in ({},):
+            for given in ({}, {"conversations": [chat]}):
                 found = model(**inputs, **given).logits[0, -1, : len(logits)]
                 torch.testing.assert_close(found, torch.tensor(logits), atol=1e-4, rtol=0)
         model.save_pretrained(tmp_path)

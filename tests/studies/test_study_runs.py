@@ -330,7 +330,7 @@ def test_the_alignment_measures_are_those_of_the_losses(make_model):
     reasoner, examples = Reasoner(make_model()), load_data(DataArguments()).split("test", 11)
     pairs, losses = measure_alignment(reasoner, examples)["pairs"], []
     for example in examples:
-        ids = torch.tensor([reasoner.encode(example.prompt, 0)])
+        ids = torch.tensor([reasoner.encode(example.prompt, 0).ids])
         output = reasoner.model(ids, labels=torch.full_like(ids, -100))
         losses.append([output.align_loss.item(), output.cycle_loss.item()])
     forward, backward, cycle = pairs.values()

@@ -30,7 +30,7 @@ def test_the_trainers_helpers(tmp_path):
     assert args.n_gpu == 1
     assert [action.dest for action in private.actions_of(argparse.ArgumentParser())] == ["help"]
     module = torch.nn.Sequential(torch.nn.ReLU())
-    assert (private.with_submodule(module, "0", torch.nn.Identity())(x := torch.tensor(-1.0)), module(x)) == (-1, 0)
+    assert (of_model.with_children(module, **{"0": torch.nn.Identity()})(x := torch.tensor(-1.0)), module(x)) == (-1, 0)
 
 
 def test_the_models_helpers(tmp_path):

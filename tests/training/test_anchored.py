@@ -239,13 +239,13 @@ def test_a_run_from_before_the_new_defaults_is_resumed_with_its_own(command, tmp
     for more in (["--resume_from_checkpoint", str(tmp_path / "checkpoint-3")], ["--resume_from_checkpoint"]):
         assert main(["train", *flags, *more]) == 0
     assert (tmp_path / "model.safetensors").read_bytes() == before
-    assert read(tmp_path / "config.json")["format_version"] == 1
+    assert read(tmp_path / "config.json")["projector"] == "residual"
 
 
 def test_the_command_keeps_the_assistants_prompt_on_another_task(command, tmp_path, capsys):
     assert main(["train", *command(tmp_path / "out", "--assistant_cue", "First,", "--max_steps", 2)]) == 0
     config = read(tmp_path / "out" / "config.json")
-    assert (config["projector"], config["assistant_cue"], config["format_version"]) == ("anchored", "First,", 3)
+    assert (config["projector"], config["assistant_cue"], config["format_version"]) == ("anchored", "First,", 4)
     (tmp_path / "other.jsonl").write_text(json.dumps({"question": "Is it?", "answer": "yes"}))
     capsys.readouterr()
     scoring = ["--dataset", tmp_path / "other.jsonl", "--output_dir", tmp_path / "scores", "--max_new_tokens", 2]

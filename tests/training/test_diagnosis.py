@@ -9,7 +9,7 @@ from training_tools import make_trainer, rows
 from cyclecot.trainer import CycleCoTTrainer
 from cyclecot.trainer.cli import main
 from cyclecot.trainer.evaluation import runner
-from cyclecot.trainer.evaluation.diagnosis import in_swap_order, share_between_questions, verdict
+from cyclecot.trainer.evaluation.diagnosis import distinct, share_between_questions, verdict
 from cyclecot.trainer.generation.decoding import Completion
 from cyclecot.trainer.training.encoding import as_examples, collate, encode
 
@@ -23,10 +23,10 @@ def test_the_gap_is_that_of_giving_the_assistant_another_question(make_model, tm
     )
     metrics, examples = trainer.evaluate(), as_examples(validation)
     inputs = collate([encode(model.prompts, example.prompt, example.target) for example in examples])
-    order, states_of = in_swap_order([example.prompt for example in examples]), model.assistant_states
-    own, states = model(**inputs).lm_loss, states_of(order, 4)
-    model.assistant_states = lambda questions, n: states_of([order[order.index(one) - 1] for one in questions], n)
-    gap = float(model(**inputs).lm_loss - own)
+    order = distinct([example.messages for example in examples])
+    own, states = model(**inputs).lm_loss, model.assistant_states(order, 4)
+    others = [order[order.index(example.messages) - 1] for example in examples]
+    gap = float(model(**inputs | {"conversations": others}).lm_loss - own)
     assert abs(gap) > 1e-4 and metrics["eval_swap_gap"] == pytest.approx(gap, abs=1e-5)
     assert metrics["eval_states_variance"] == pytest.approx(share_between_questions(states), rel=1e-3)
     assert metrics["eval_thoughts_variance"] == pytest.approx(
@@ -62,7 +62,7 @@ def writing(command, tmp_path, monkeypatch):
         assert reasoner.config.num_thoughts == 0 and args.effective_temperature > 0
         for index in set(range(len(requests))) - set(done):
             asked.append(index)
-            n = int(reasoner.tokenizer.decode(requests[index].prompt).rpartition("What is ")[2].split()[0])
+            n = int(reasoner.tokenizer.decode(requests[index].prompt.ids).rpartition("What is ")[2].split()[0])
             right = f"One more. The answer is {n + 1 + n % 2}."
             text, tokens = [("It is -1.", 3), (f"Cut at {n + 1}", args.max_new_tokens), (right, 9), (f"Or {right}", 9)][
                 index % 4

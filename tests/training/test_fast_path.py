@@ -7,11 +7,13 @@ import tiny
 import torch
 from training_tools import make_trainer, rows, weights
 
+from cyclecot.model.conversations import as_messages
+from cyclecot.modeling_cyclecot import Counts
 from cyclecot.trainer import CycleCoTTrainingArguments
-from cyclecot.trainer.generation import packed_attention, prepacking
+from cyclecot.trainer.generation import packed_attention, packing, prepacking
 from cyclecot.trainer.generation.probe import UnsupportedModelError, check_agreement
 from cyclecot.trainer.training.encoding import as_examples, collate, encode, encode_examples, size_of
-from cyclecot.trainer.training.fast_path import FastPath, head, packing, states, trial, why_not_fast
+from cyclecot.trainer.training.fast_path import FastPath, head, states, trial, why_not_fast
 
 PAIRS = [("llama", "qwen2"), ("qwen2", "gemma2"), ("gemma2", "gpt2"), ("gpt2", "llama"), ("llama", "llama")]
 TERMS = ("loss", "lm_loss", "align_loss", "cycle_loss")
@@ -134,7 +136,7 @@ def test_labels_before_the_slots_and_prompts_without_slots(make_model):
     batch = collate(encoded(model, 3))
     everywhere = batch["input_ids"].masked_fill(batch["attention_mask"] == 0, -100)
     tokens = int(batch["attention_mask"].sum()) - 3 * (1 + model.config.num_thoughts)
-    assert_same_as_plain(model, batch | {"labels": everywhere}, size=(tokens, 3))
+    assert_same_as_plain(model, batch | {"labels": everywhere}, size=Counts(tokens, 3))
 
     model.config.num_thoughts = 0
     bare = collate(encoded(model, 3))
@@ -211,7 +213,9 @@ def cached_states(model, folder, question="How many?"):
     path = FastPath(model, 0, folder)
     path.prepare([encode(model.prompts, question, "4")], keep_prefixes=False)
     with torch.no_grad():
-        assert torch.equal(path.states([question]), model.assistant_states([question], model.config.num_thoughts))
+        assert torch.equal(
+            path.states([as_messages(question)]), model.assistant_states([question], model.config.num_thoughts)
+        )
     return set(folder.glob("*"))
 
 

@@ -54,7 +54,7 @@ def test_only_a_whole_right_answer_is_rewarded(make_model, tmp_path):
 def test_the_odds_are_those_that_the_model_samples_from(make_model, tmp_path, fast_path):
     model = make_model("gemma2")
     stage, job = stage_for(model, tmp_path, fast_path=fast_path)
-    trainer, (short, long, *_) = AnswerTrainer(stage, job, tmp_path), stage.prompts.values()
+    trainer, (short, long, *_) = AnswerTrainer(stage, job, tmp_path), [one.ids for one in stage.prompts.values()]
     assert (trainer._fast_path is not None) == fast_path
     gap = len(long) - len(short)
     ids = torch.tensor([[0] * gap + short + [30, 31, 32], [*long, 40, 0, 0]])
@@ -107,7 +107,7 @@ def test_the_rewarded_answer_gains_from_a_checkpoint(command, make_model, tmp_pa
     def sample(self, prompts, trainer):
         right = 1 + trainer.state.global_step
         answers = [[good]] * right + [[bad]] * (4 - right)
-        return {"prompt_ids": [self.prompts[name] for name in prompts], "completion_ids": answers, "logprobs": None}
+        return {"prompt_ids": [self.prompts[name].ids for name in prompts], "completion_ids": answers, "logprobs": None}
 
     monkeypatch.setattr(Reinforcement, "sample", sample)
     (before := make_model(slot_position="answer")).save_pretrained(tmp_path / "start")
@@ -118,7 +118,7 @@ def test_the_rewarded_answer_gains_from_a_checkpoint(command, make_model, tmp_pa
     assert "Right answers in reinforcement" in capsys.readouterr().out
     after = CycleCoTForCausalLM.from_pretrained(tmp_path / "out")
     assert after.config.bottleneck_size == 16
-    (prompt,) = easy_reward[0].prompts.values()
+    (prompt,) = (one.ids for one in easy_reward[0].prompts.values())
     start, end = (one(torch.tensor([prompt])).logits[0, -1] for one in (before, after))
     assert end[good] - end[bad] > start[good] - start[bad]
 
@@ -147,7 +147,7 @@ def test_a_run_that_is_stopped_in_the_second_stage_ends_as_an_unbroken_one(comma
 def test_what_cannot_be_reinforced_is_refused_before_training(command, checkpoint, tmp_path, capsys):
     steps = ["--reinforce_steps", 1]
     for flags, message in [
-        ([*steps, "--start_from", tmp_path], "needs a trained model's folder"),
+        ([*steps, "--start_from", tmp_path], "holds no model"),
         ([*steps, "--start_from", checkpoint, "--output_dir", checkpoint], "its own --start_from"),
         ([*steps, "--method", "lora"], "leaves the base untouched"),
         ([*steps, "--reinforce_samples", 1], "2 or more"),

@@ -8,7 +8,7 @@ import training_tools
 from training_tools import logged, make_trainer
 from transformers import AutoModel
 
-from cyclecot import CycleCoTError, CycleCoTForCausalLM
+from cyclecot import CausalAssistant, CycleCoTError, CycleCoTForCausalLM
 from cyclecot.trainer import train
 from cyclecot.trainer.cli import main
 
@@ -33,22 +33,10 @@ class WithWeights(CycleCoTForCausalLM):
         return forward, reverse
 
 
-class Combined(CycleCoTForCausalLM):
-    def combine_losses(self, nll, align, cycle, tokens, rows):
-        losses = super().combine_losses(nll, align, cycle, tokens, rows)
-        return losses | {"loss": losses["loss"] + 2 * losses["lm_loss"], "mine_loss": 2 * losses["lm_loss"]}
-
-
 class Auxiliary(CycleCoTForCausalLM):
-    def auxiliary_losses(self, states, thoughts, slot_states):
-        align, cycle = super().auxiliary_losses(states, thoughts, slot_states)
-        return {"align": align, "cycle": cycle, "mine": 3 * align}
-
-
-class Longer(CycleCoTForCausalLM):
-    def auxiliary_losses(self, states, thoughts, slot_states):
-        align, cycle = super().auxiliary_losses(states, thoughts, slot_states)
-        return align, cycle, 3 * align
+    def loss_terms(self, states, thoughts, slot_states):
+        terms = super().loss_terms(states, thoughts, slot_states)
+        return terms | {"mine": 3 * terms["align"]}
 
 
 class Doubled(torch.nn.Linear):
@@ -62,9 +50,13 @@ class Swapped(CycleCoTForCausalLM):
         self.forward_projector.w1 = Doubled(config.assistant_width, 16, bias=False)
 
 
+class Negated(CausalAssistant):
+    def pool(self, hidden, count):
+        return -super().pool(hidden, count)
+
+
 class OtherStates(CycleCoTForCausalLM):
-    def assistant_states(self, questions, num_thoughts):
-        return -super().assistant_states(questions, num_thoughts)
+    assistant_class = Negated
 
 
 class UsesAModule(CycleCoTForCausalLM):
@@ -81,12 +73,9 @@ def thoughts(model):
 
 
 @pytest.mark.parametrize("fast_path", [True, False])
-@pytest.mark.parametrize(
-    ("kind", "name", "like", "factor"),
-    [(Combined, "mine", "lm", 2), (Auxiliary, "mine", "align", 3), (Longer, "term_3", "align", 3)],
-)
-def test_an_extra_term_reaches_the_loss_the_log_and_the_card(backbones, tmp_path, kind, name, like, factor, fast_path):
-    trainer = make_trainer(build(kind, backbones), tmp_path, fast_path=fast_path, logging_steps=1)
+def test_an_extra_term_reaches_the_loss_the_log_and_the_card(backbones, tmp_path, fast_path):
+    name, like, factor = "mine", "align", 3
+    trainer = make_trainer(build(Auxiliary, backbones), tmp_path, fast_path=fast_path, logging_steps=1)
     trainer.train()
     for prefix in ("", "eval_"):
         term = {key: logged(trainer, prefix + key)[-1] for key in ("loss", "lm", "align", "cycle", name)}
@@ -133,7 +122,8 @@ def test_a_class_without_source_still_keeps_its_weights(backbones, tmp_path):
 
 def test_an_earlier_checkpoint_that_lost_a_subclasss_weights_still_opens(make_model, tmp_path):
     make_model(projector="residual").save_pretrained(tmp_path)
-    assert json.loads((tmp_path / "config.json").read_text())["format_version"] == 1
+    config = tmp_path / "config.json"
+    config.write_text(json.dumps(json.loads(config.read_text()) | {"format_version": 1}))
     with pytest.warns(UserWarning, match="keeps its starting value"):
         WithWeights.from_pretrained(tmp_path)
 
@@ -154,3 +144,10 @@ def test_other_states_share_no_cache_with_ours(backbones, tmp_path):
 def test_a_class_whose_code_cannot_travel_is_refused_before_training_for_the_hub(tmp_path):
     with pytest.raises(CycleCoTError, match="Write `from training_tools import"):
         train(model_class=UsesAModule, push_to_hub=True, output_dir=tmp_path)
+
+
+@pytest.mark.parametrize("name", ["auxiliary_losses", "combine_losses", "assistant_states"])
+def test_an_override_that_nothing_calls_is_refused(backbones, tmp_path, name):
+    kind = type("Older", (CycleCoTForCausalLM,), {name: lambda *_: None})
+    with pytest.raises(CycleCoTError, match=name):
+        make_trainer(build(kind, backbones), tmp_path)

@@ -7,13 +7,12 @@ from typing import Any
 
 from tqdm.auto import tqdm
 
-from ...modeling_cyclecot import CycleCoTForCausalLM
 from ..generation.arguments import GenerationArguments
 from ..generation.decoding import Request
 from ..generation.engines import generate_completions
 from ..generation.loading import Reasoner
 from ..generation.plain_engine import call_generate, generate_plain
-from ..generation.single_answer import draft_options
+from ..generation.single_answer import speculative_options
 from .limit import evaluation_limit
 from .setup import Setup, now
 
@@ -36,26 +35,12 @@ def evaluate(setup: Setup, reasoner: Reasoner, batch_size: int, plain: bool) -> 
 
 def _answer(reasoner: Reasoner, question: str, thoughts: bool, **options: Any) -> tuple[float, list[int]]:
     """The seconds and the new ids. Without thoughts, the base runs on its own, as any ordinary model does."""
-    model = reasoner.model
-    with reasoner.with_settings(num_thoughts=reasoner.config.num_thoughts if thoughts else 0):
-        prompt = reasoner.encode(question, options["max_new_tokens"])
-        try:
-            reasoner.model = model if thoughts else _Bare(model)
-            started = now()
-            output = call_generate(reasoner, [prompt], **options)
-            return now() - started, output[0, len(prompt) :].tolist()
-        finally:
-            reasoner.model = model
-
-
-class _Bare:
-    """The model with its base's own `generate`."""
-
-    def __init__(self, model: CycleCoTForCausalLM) -> None:
-        self.model, self.generate = model, model.base.generate
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self.model, name)
+    if not thoughts:
+        reasoner = reasoner.with_settings(num_thoughts=0)
+        reasoner.model.generate = reasoner.base.generate
+    prompt, started = reasoner.encode(question, options["max_new_tokens"]), now()
+    output = call_generate(reasoner, [prompt], **options)
+    return now() - started, output[0, len(prompt) :].tolist()
 
 
 def answer(setup: Setup, reasoner: Reasoner) -> dict[str, Any]:
@@ -73,15 +58,15 @@ def answer(setup: Setup, reasoner: Reasoner) -> dict[str, Any]:
     return {name: median(times) for name, times in seconds.items()}
 
 
-def draft(setup: Setup, reasoner: Reasoner) -> dict[str, Any]:
+def speculate(setup: Setup, reasoner: Reasoner) -> dict[str, Any]:
     """Speculative decoding's seconds per token. The answers end by themselves: forced text repeats, and is easy."""
-    drafting, limit = draft_options(reasoner), {"max_new_tokens": setup.args.max_new_tokens}
+    speculative, limit = speculative_options(reasoner), {"max_new_tokens": setup.args.max_new_tokens}
     _answer(reasoner, setup.test[0].prompt, True, max_new_tokens=2)
     runs: dict[str, list[tuple[float, list[int]]]] = {"bare_seconds": [], "undrafted_seconds": [], "seconds": []}
     for example in tqdm(setup.test[: setup.args.repeats], unit="question"):
         runs["bare_seconds"].append(_answer(reasoner, example.prompt, False, **limit))
         runs["undrafted_seconds"].append(_answer(reasoner, example.prompt, True, **limit))
-        runs["seconds"].append(_answer(reasoner, example.prompt, True, **limit, **drafting))
+        runs["seconds"].append(_answer(reasoner, example.prompt, True, **limit, **speculative))
     same = [ours[1] == theirs[1] for ours, theirs in zip(runs["seconds"], runs["undrafted_seconds"], strict=True)]
     per_token = {name: sum(run[0] for run in own) / sum(len(run[1]) for run in own) for name, own in runs.items()}
     return per_token | {"same": sum(same), "answers": len(same), "tokens": sum(len(run[1]) for run in runs["seconds"])}

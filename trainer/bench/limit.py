@@ -32,9 +32,9 @@ def _seconds(reasoner: Reasoner, operations: float) -> float:
 
 
 def _reading(reasoner: Reasoner, examples: Sequence[Example]) -> int:
-    model = reasoner.model
-    rows = [model.assistant_ids(example.prompt, model.config.num_thoughts) for example in examples]
-    return _own_tokens(rows) * _per_token(model.assistant)[0]
+    assistant = reasoner.model.assistant_module
+    rows = [assistant.prepare(example.messages, reasoner.config.num_thoughts) for example in examples]
+    return _own_tokens(rows) * _per_token(assistant.model)[0]
 
 
 def training_limits(reasoner: Reasoner, examples: Sequence[Example], is_cached: bool) -> dict[str, float]:

@@ -35,7 +35,7 @@ def plan(args: BenchArguments) -> dict[str, Case]:
             for size in tried
         },
         "answer": {"answer": generation_cases.answer},
-        "draft": {"draft": generation_cases.draft},
+        "draft": {"draft": generation_cases.speculate},
     }
     return {name: case for part in args.parts or () for name, case in parts[part].items()}
 

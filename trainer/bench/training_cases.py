@@ -3,6 +3,7 @@
 import tempfile
 from typing import Any
 
+import torch
 from transformers import TrainerCallback
 
 from ..generation.loading import Reasoner
@@ -50,8 +51,8 @@ def _warm_up(setup: Setup, reasoner: Reasoner) -> None:
     """One row forwards and backwards, which reads every weight and loads the kernels, and changes nothing."""
     example = setup.test[0]
     batch = collate([encode(reasoner.prompts, example.prompt, example.target)])
-    reasoner.model(**{name: tensor.to(reasoner.model.device) for name, tensor in batch.items()}).loss.backward()
-    reasoner.model.zero_grad()
+    trained = [weight for weight in reasoner.model.parameters() if weight.requires_grad]
+    torch.autograd.grad(reasoner.model(**batch).loss, trained, allow_unused=True)
 
 
 def train(setup: Setup, reasoner: Reasoner, epochs: int, **settings: Any) -> dict[str, Any]:
@@ -72,8 +73,7 @@ def tune_prompt(setup: Setup, reasoner: Reasoner) -> dict[str, Any]:
     _warm_up(setup, reasoner)
     reasoner.base.train = lambda mode=True: reasoner.base  # its dropout stays off, as it does for us  # type: ignore[method-assign]
     limits = training_limits(reasoner, setup.train, False)
-    with reasoner.with_settings(num_thoughts=0):
-        rows = encode_examples(reasoner.model, setup.train, MAX_LENGTH, "training")
+    rows = encode_examples(reasoner.model.with_settings(num_thoughts=0), setup.train, MAX_LENGTH, "training")
     prompt = PromptTuningConfig(task_type="CAUSAL_LM", num_virtual_tokens=reasoner.config.num_thoughts)
     with tempfile.TemporaryDirectory() as folder:
         # TRL's defaults of mixed precision and activation checkpointing would slow it down here.

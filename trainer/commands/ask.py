@@ -33,15 +33,14 @@ def main(argv: list[str]) -> None:
         logging.getLogger("transformers.generation.utils").addFilter(
             lambda record: "`generation_config` together with" not in record.getMessage()
         )
-    reasoner = load_for_answers(flags.model, fill(LoadArguments, flags), serving)
-    with reasoner.with_prompt(prompt):
-        if isinstance(reasoner, ServedReasoner):
-            decoding = GenerationArguments(args.max_new_tokens, temperature=args.temperature)
-            for piece, cut_off in reasoner.stream(flags.question, decoding):  # noqa: B007 (the last one tells)
-                print(piece, end="", flush=True)
-            print()
-        else:
-            streamer = TextStreamer(reasoner.tokenizer, skip_prompt=True, skip_special_tokens=True)
-            cut_off = answer(reasoner, flags.question, args, streamer).cut_off
+    reasoner = load_for_answers(flags.model, fill(LoadArguments, flags), serving).with_prompt(prompt)
+    if isinstance(reasoner, ServedReasoner):
+        decoding = GenerationArguments(args.max_new_tokens, temperature=args.temperature)
+        for piece, cut_off in reasoner.stream(flags.question, decoding):  # noqa: B007 (the last one tells)
+            print(piece, end="", flush=True)
+        print()
+    else:
+        streamer = TextStreamer(reasoner.tokenizer, skip_prompt=True, skip_special_tokens=True)
+        cut_off = answer(reasoner, flags.question, args, streamer).cut_off
     if cut_off:
         logger.warning("The answer was cut off at %d tokens. Raise --max_new_tokens for more.", args.max_new_tokens)

@@ -8,7 +8,6 @@ import argparse
 import logging
 import os
 import re
-import shlex
 from pathlib import Path
 
 from ...model.errors import CycleCoTError
@@ -20,6 +19,7 @@ from ..studies.running import keep_best, run_steps, write_report
 from ..studies.shards import steps_of_shard
 from ..studies.study_file import read_study, shipped_studies
 from ..system.flags import FlagParser
+from ..system.shell import command_line
 from ..system.storage import check_can_be_folder
 
 logger = logging.getLogger(__name__)
@@ -54,7 +54,9 @@ def main(argv: list[str]) -> None:
     logger.info("The tables and plots are in %s.", args.output_dir / grid.study.name)
     if best := keep_best(grid):
         print(f"\nThe chosen model and its card are in {best}. Next:")
-        print(f"  cyclecot predict {shlex.quote(str(best))} --dataset NEW-ROWS.csv --output answers.csv")
+        print(
+            " ", command_line("cyclecot", "predict", str(best), "--dataset", "NEW-ROWS.csv", "--output", "answers.csv")
+        )
     if failures:
         listed = "".join(f"\n  {failure}" for failure in failures)
         raise CycleCoTError(

@@ -4,22 +4,24 @@ import argparse
 import hashlib
 import json
 from collections.abc import Sequence
-from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from ...model.batches import resized
+from ...model.conversations import Messages, transcript
 from ...model.errors import CycleCoTError
+from ...model.prompts import Prompt
 from ..data import Data, DataArguments, Example, load_data
 from ..data.own_data import BUILT_IN
 from ..data.splits import rank, sample
 from ..generation.arguments import GenerationArguments
 from ..generation.loading import Reasoner
-from ..generation.thinking import THINKING_GROUP, Thinker
+from ..generation.thinking import Thinker
 from ..system.flags import fill
-from .diagnosis import in_swap_order
+from .diagnosis import distinct, swapped
 from .results import CONTROLS
 
 ROWS_IN_MEAN = 1024
@@ -30,8 +32,8 @@ class Control:
     name: str
     training: Sequence[Example] = ()  # over which `mean` is taken
 
-    def applied_to(self, reasoner: Reasoner) -> AbstractContextManager:
-        return reasoner.with_settings(num_thoughts=0) if self.name == "none" else nullcontext()
+    def applied_to(self, reasoner: Reasoner) -> Reasoner:
+        return reasoner.with_settings(num_thoughts=0) if self.name == "none" else reasoner
 
     def check(self, reasoner: Reasoner, examples: Sequence[Example], args: GenerationArguments) -> None:
         if args.thought_noise and (self.name in ("none", "zeros") or not reasoner.config.num_thoughts):
@@ -45,7 +47,7 @@ class Control:
         """What it adds to the description of the model."""
         described: dict[str, Any] = {} if self.name == "own" else {"thoughts": self.name}
         if self.name == "mean":
-            questions = self._averaged()
+            questions = list(map(transcript, self._averaged()))
             digest = hashlib.sha256(json.dumps(questions).encode()).hexdigest()[:16]
             described |= {"mean_of_rows": len(questions), "mean_of_sha256": digest}
         return described
@@ -55,23 +57,29 @@ class Control:
         """Thoughts for each example's id or, unless `always`, nothing where the model is left to itself."""
         if self.name in ("own", "none") and not always:
             return {}
-        questions, config = _questions(examples), reasoner.config
-        if self.name == "zeros":
-            given = torch.zeros(len(questions), config.num_thoughts, config.base_width or 0)
-        elif self.name == "mean":
-            given = self.mean_thoughts(reasoner).expand(len(questions), -1, -1)
-        elif self.name in ("own", "swapped"):
-            given = _own_thoughts(reasoner, questions).roll(int(self.name == "swapped"), dims=0)
+        conversations = _questions(examples)
+        prompts, texts = _prompts(reasoner, conversations), list(map(transcript, conversations))
+        if self.name in ("zeros", "mean"):
+            one = (
+                self.mean_thoughts(reasoner) if self.name == "mean" else torch.zeros(1, reasoner.config.base_width or 0)
+            )
+            given = [resized(one, len(prompt.slots)) for prompt in prompts]
+        elif self.name == "noise":
+            given = list(map(noise_like, _own_thoughts(reasoner, prompts), texts))
         else:
-            given = torch.stack(list(map(noise_like, _own_thoughts(reasoner, questions), questions)))
-        by_question = dict(zip(questions, given, strict=True))
-        return {example.id: by_question[example.prompt] for example in examples}
+            given = (
+                swapped(_own_thoughts(reasoner, prompts))
+                if self.name == "swapped"
+                else _own_thoughts(reasoner, prompts)
+            )
+        by_text = dict(zip(texts, given, strict=True))
+        return {example.id: by_text[transcript(example.messages)] for example in examples}
 
-    @torch.no_grad()
     def mean_thoughts(self, reasoner: Reasoner) -> Tensor:
-        return _own_thoughts(reasoner, self._averaged()).mean(0)
+        own = _own_thoughts(reasoner, _prompts(reasoner, self._averaged()))
+        return torch.stack([resized(row, reasoner.config.num_thoughts) for row in own]).mean(0)
 
-    def _averaged(self) -> list[str]:
+    def _averaged(self) -> list[Messages]:
         return _questions(sample(list(self.training), ROWS_IN_MEAN))
 
 
@@ -99,14 +107,16 @@ def training_rows_of(reasoner: Reasoner, data: Data) -> list[Example]:
     return data.split("train")
 
 
-def _questions(examples: Sequence[Example]) -> list[str]:
-    return in_swap_order([example.prompt for example in examples])
+def _questions(examples: Sequence[Example]) -> list[Messages]:
+    return distinct([example.messages for example in examples])
 
 
-def _own_thoughts(reasoner: Reasoner, questions: Sequence[str]) -> Tensor:
-    prompts = [reasoner.prompts.place(reasoner.encode(text, 0), reasoner.config.num_thoughts) for text in questions]
-    think = Thinker(reasoner.model, prompts, THINKING_GROUP)
-    return torch.stack([think(index).cpu() for index in range(len(prompts))])
+def _prompts(reasoner: Reasoner, conversations: Sequence[Messages]) -> list[Prompt]:
+    return [reasoner.encode(messages[-1]["content"], 0, messages[:-1]) for messages in conversations]
+
+
+def _own_thoughts(reasoner: Reasoner, prompts: Sequence[Prompt]) -> list[Tensor]:
+    return [thoughts.cpu() for thoughts in map(Thinker(reasoner.model, prompts), range(len(prompts)))]
 
 
 def noise_like(thoughts: Tensor, seed: str) -> Tensor:

@@ -3,39 +3,49 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import torch
 from torch import Tensor
 
+from ...model.batches import PerRow, resized
+from ...model.conversations import Messages, transcript
 from ...modeling_cyclecot import CycleCoTForCausalLM
 from ..data.splits import rank
 
 LEAST_GAP = 0.01  # as a share of `lm`
 
 
-def in_swap_order(questions: Sequence[str]) -> list[str]:
-    """The distinct ones, in a fixed random order: a dataset's neighbours are often variations of one question."""
-    return sorted(set(questions), key=lambda question: rank("swap", question))
+def distinct(conversations: Sequence[Messages], purpose: str = "swap") -> list[Messages]:
+    """In a fixed random order: a dataset's neighbours are often variations of one question."""
+    by_text = {transcript(messages): messages for messages in conversations}
+    return [by_text[text] for text in sorted(by_text, key=lambda text: rank(purpose, text))]
 
 
-def share_between_questions(vectors: Tensor) -> float:
+def swapped(thoughts: PerRow) -> list[Tensor]:
+    """Each row gets those of the row before it, for its own number of slots."""
+    return [resized(thoughts[place - 1], len(own)) for place, own in enumerate(thoughts)]
+
+
+def share_between_questions(rows: PerRow) -> float:
     """Of the variance of all numbers in (questions, N, width), the share that is left once their places are known."""
-    vectors = vectors.cpu().double()
+    count = min(map(len, rows))
+    vectors = torch.stack([row[:count] for row in rows]).cpu().double()
     total = float(vectors.var(correction=0))
     return float(vectors.var(0, correction=0).mean()) / total if total else 0.0
 
 
 def swap_thoughts(
-    model: CycleCoTForCausalLM, questions: Sequence[str], states_of: Callable[[list[str]], Tensor]
-) -> tuple[Tensor, dict[str, float]]:
+    model: CycleCoTForCausalLM, conversations: Sequence[Messages], states_of: Callable[[list[Messages]], PerRow]
+) -> tuple[list[Tensor], dict[str, float]]:
     """Another question's thoughts for each one, and the shares of variance before and after the projector."""
-    order = in_swap_order(questions)
+    order = distinct(conversations)
     states = states_of(order)
-    thoughts = model.forward_projector(states)
-    donors = {question: place - 1 for place, question in enumerate(order)}
+    thoughts = model.project(states)
+    donated = dict(zip(map(transcript, order), swapped(thoughts), strict=True))
     shares = {
         "states_variance": share_between_questions(states),
         "thoughts_variance": share_between_questions(thoughts),
     }
-    return thoughts[[donors[question] for question in questions]], shares
+    return [donated[transcript(messages)] for messages in conversations], shares
 
 
 def verdict(training: dict[str, Any]) -> str | None:

@@ -15,6 +15,7 @@ from tqdm.auto import tqdm
 
 from ... import __version__
 from ...model.errors import CycleCoTError
+from ...model.prompts import Prompt
 from ..data import Data, Example, Task
 from ..generation.arguments import GenerationArguments
 from ..generation.decoding import Completion, Request
@@ -85,7 +86,8 @@ def evaluate_model(
         write_json(output_dir / RESULTS_FILE, results)
         return results
 
-    with control.applied_to(reasoner), ExitStack() as held:
+    reasoner = control.applied_to(reasoner)
+    with ExitStack() as held:
         control.check(reasoner, examples, args)
         prompts = encode_questions(reasoner, examples, args)
         settings = _settings(data, examples, args) | {"model": reasoner.describe() | control.describe()}
@@ -149,7 +151,7 @@ def examples_to_score(data: Data, split: str, max_samples: int | None) -> list[E
 
 def encode_questions(
     reasoner: Reasoner, examples: Sequence[Example], args: GenerationArguments, called: str = "Question"
-) -> dict[str, list[int]]:
+) -> dict[str, Prompt]:
     """Each example's prompt, by its id. One that leaves no room for its answer is refused."""
     prompts = {}
     for example in examples:
@@ -196,7 +198,7 @@ def record_answers(folder: Path, keys: list[Key], earlier: dict[Key, Line], new_
 
 def answer_all(
     reasoner: Reasoner,
-    prompts: dict[str, list[int]],
+    prompts: dict[str, Prompt],
     thoughts: dict[str, Tensor],
     keys: list[Key],
     finished: dict[Key, Line],

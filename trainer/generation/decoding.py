@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 from transformers import LogitsProcessor, StoppingCriteria, TopPLogitsWarper
 
+from ...model.prompts import Prompt
 from ...model.template import PLAIN_TEMPLATE
 from .loading import Reasoner
 
@@ -38,7 +39,7 @@ PLAIN_DECODING: dict[str, Any] = {
 
 @dataclass(frozen=True)
 class Request:
-    prompt: list[int]
+    prompt: Prompt
     seed: int  # of this sample's own random numbers; greedy decoding draws none
     thoughts: Tensor | None = None  # (N, d_b), in place of the model's own
 

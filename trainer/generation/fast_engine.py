@@ -14,7 +14,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ...model.prompts import Prompt
+from ...model.backbones import embed
+from ...model.prompts import common_prefix
 from .arguments import GenerationArguments
 from .cuda_graph import is_on_one_gpu
 from .decoding import Completion, NextQuestion, Request, end_tokens, to_completion, with_noise
@@ -22,7 +23,7 @@ from .loading import Reasoner
 from .plain_engine import call_generate
 from .probe import check_agreement, note_replaced_attention, precision_of, probing
 from .row_cache import Piece
-from .row_model import RowModel, common_prefix
+from .row_model import RowModel
 from .thinking import THINKING_GROUP, Thinker
 
 PREFILL_TOKENS_PER_ROW = 16  # prompts stop entering a pass at this many tokens, times the batch size
@@ -75,9 +76,9 @@ class _Engine:
         by_prompt: dict[tuple[tuple[int, ...], int], list[int]] = {}  # with other thoughts, it is another prompt
         for index, request in enumerate(requests):
             if index not in done or lengths.get(index):
-                by_prompt.setdefault((tuple(request.prompt), id(request.thoughts)), []).append(index)
+                by_prompt.setdefault((tuple(request.prompt.ids), id(request.thoughts)), []).append(index)
         distinct = sorted(by_prompt, key=lambda key: len(key[0]), reverse=True)  # so that a lack of memory shows early
-        self.prompts = [_placed(reasoner, list(ids)) for ids, _ in distinct]
+        self.prompts = [requests[by_prompt[key][0]].prompt for key in distinct]
         self.waiting = deque(
             _Sample(index, prompt, lengths.get(index))
             for prompt, key in enumerate(distinct)
@@ -104,13 +105,13 @@ class _Engine:
     def _probe(self, reasoner: Reasoner) -> None:
         """Continue two copies of the shortest prompt for a few tokens, and compare the logits with `generate`'s."""
         shortest, count = len(self.prompts) - 1, min(PROBE_TOKENS, self.args.max_new_tokens)
-        ids = self.prompts[shortest].ids
+        prompt = self.prompts[shortest]
         options: dict[str, Any] = {"thoughts": self.given[shortest][None]} if self.given else {}
         options |= {"max_new_tokens": count, "return_dict_in_generate": True, "output_logits": True}
-        plain = call_generate(reasoner, [ids], **options)
+        plain = call_generate(reasoner, [prompt], **options)
         samples = {row: _Sample(-1, shortest, cached=self.base.prefix_length) for row in range(2)}
-        self.base.reserve(len(samples), len(ids) + count)
-        for token, logits in zip(plain.sequences[0, len(ids) :].tolist(), plain.logits, strict=True):
+        self.base.reserve(len(samples), len(prompt) + count)
+        for token, logits in zip(plain.sequences[0, len(prompt) :].tolist(), plain.logits, strict=True):
             expected = logits.expand(len(samples), -1)
             check_agreement("prediction", self._logits(samples), expected, precision_of(reasoner.base))
             for sample in samples.values():
@@ -172,7 +173,7 @@ class _Engine:
                 thoughts.append((len(ids) + slots.start - sample.cached, self.think(sample.prompt)[-len(slots) :]))
             pieces.append(Piece(row, sample.cached, len(new)))
             ids += new
-        embeddings = self.base.embed(ids)
+        embeddings = embed(self.base.model, ids)
         for start, vectors in thoughts:
             embeddings[start : start + len(vectors)] = vectors
         return self.base.logits(embeddings, pieces)
@@ -193,11 +194,3 @@ class _Engine:
     def _append(self, sample: _Sample, token: int) -> None:
         sample.cached = self._length(sample)
         sample.tokens.append(token)
-
-
-def _placed(reasoner: Reasoner, ids: list[int]) -> Prompt:
-    """The prompt as the base reads it in `generate`."""
-    end = range(len(ids), len(ids))
-    if reasoner.config.num_thoughts:
-        return reasoner.prompts.place(ids, reasoner.config.num_thoughts)
-    return Prompt(ids, "", end, end, [])

@@ -1,28 +1,30 @@
 """Loading a model to answer questions with: a CycleCoT checkpoint, or any causal language model."""
 
+import copy
 import hashlib
 import logging
 import sys
 from collections.abc import Iterable, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from importlib.util import find_spec, module_from_spec, spec_from_file_location
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 import torch
 from accelerate.utils import align_module_device
 from transformers import BitsAndBytesConfig, PreTrainedConfig, PreTrainedModel, PreTrainedTokenizerBase
 from transformers.utils import cached_file
 
-from ...configuration_cyclecot import CUSTOM_TYPE, FORMER_DEFAULTS, CycleCoTConfig
+from ...configuration_cyclecot import CUSTOM_TYPE, CycleCoTConfig
 from ...model.backbones import Backbone, LoadOptions, check_fits, context_length, explained, pin
 from ...model.checkpoint import digest, trained_weights
+from ...model.conversations import Messages, as_messages
 from ...model.errors import CycleCoTError
 from ...model.methods import DEFAULT_METHOD
-from ...model.prompts import History, PromptFormat
+from ...model.prompts import Prompt, PromptFormat
 from ...model.sources import CUSTOM_MODULE, for_package
-from ...model.template import adapt
+from ...model.template import adapt, merged_settings, own_template
 from ...modeling_cyclecot import CycleCoTForCausalLM
 from ..data import Data, DataArguments, Example
 from ..data.arguments import template_options
@@ -49,6 +51,9 @@ class BackboneArguments:
     attn_implementation: str | None = flag(None, "Attention of the frozen models: sdpa, eager, flash_attention_2, ...")
     trust_remote_code: bool = flag(False, "Allow a frozen model to run code of its own.")
     use_kernels: bool = flag(False, "Let transformers fetch faster kernels from the Hub for the frozen models.")
+    allow_other_weights: bool = flag(
+        False, "Accept a frozen model with other weights than a checkpoint was trained with."
+    )
     load_in_8bit: bool = flag(False, "Quantise the base to 8 bits with bitsandbytes.")
     load_in_4bit: bool = flag(False, "Quantise the base to 4 bits (NF4) with bitsandbytes.")
 
@@ -65,6 +70,7 @@ class BackboneArguments:
             "device_map": self.device_map or str(device),
             "attn_implementation": self.attn_implementation,
             "use_kernels": self.use_kernels or None,
+            "allow_other_weights": self.allow_other_weights or None,
             "trust_backbone_code": self.trust_remote_code,
         }
         if bits := self.quantization_bits:
@@ -138,8 +144,9 @@ class Reasoner:
         self.model, self._backbone = model, backbone
         self.config: CycleCoTConfig = self.model.config
         if backbone:
-            self.config = CycleCoTConfig(num_thoughts=0, **FORMER_DEFAULTS, **backbone.merged_settings)
-            self.config.base_chat_template, self._tokenizer = backbone.template, adapt(backbone.tokenizer)
+            self.config = CycleCoTConfig(num_thoughts=0, **merged_settings(model))
+            self.config.base_chat_template = own_template(backbone.tokenizer, model)
+            self._tokenizer = adapt(backbone.tokenizer)
             self._formats: dict[str, PromptFormat] = {}
             model.generation_config = self.prompts.stopping(model.generation_config)
 
@@ -171,30 +178,31 @@ class Reasoner:
         """The task that a checkpoint was trained on."""
         return self.config.task_name
 
-    @contextmanager
-    def with_settings(self, **settings: Any) -> Iterator[None]:
-        before = {name: getattr(self.config, name) for name in settings}
-        self.config.override(settings)
-        try:
-            yield
-        finally:
-            self.config.update(before)
+    def with_settings(self, **settings: Any) -> Self:
+        """Another reasoner on the same weights. This one and its model stay as they are."""
+        other = copy.copy(self)
+        if self._backbone:
+            other.config = copy.copy(self.config)
+            other.config.override(settings)
+        else:
+            other.model = self.model.with_settings(**settings)
+            other.config = other.model.config
+        return other
 
     @contextmanager
-    def as_bare_base(self) -> Iterator[None]:
-        """No thoughts and no adapter, for a while."""
-        adapter = self.model.base_adapter if self.config.adapts("base") else None
-        with self.with_settings(num_thoughts=0), adapter.disabled() if adapter else nullcontext():
-            yield
+    def as_bare_base(self) -> Iterator[Self]:
+        """One with no thoughts. An adapter is off for as long as it is used."""
+        with self.model.base_adapter.disabled() if self.config.adapts("base") else nullcontext():
+            yield self.with_settings(num_thoughts=0)
 
-    def with_prompt(self, args: DataArguments, **of_task: Any) -> AbstractContextManager:
-        """Use what the flags set of the prompt, for a while."""
+    def with_prompt(self, args: DataArguments, **of_task: Any) -> Self:
+        """With what the flags set of the prompt."""
         given = {name: getattr(args, name) for name in ("base_instruction", "assistant_instruction", "system_prompt")}
         given["chat_template_kwargs"] = template_options(args.chat_template_kwargs)
         return self.with_settings(**of_task | {name: value for name, value in given.items() if value is not None})
 
-    def with_task(self, data: Data) -> AbstractContextManager:
-        """Use the dataset's prompt. An anchored projector's statistics hold only under its assistant's instruction."""
+    def with_task(self, data: Data) -> Self:
+        """With the dataset's prompt. An anchored projector's statistics hold only under its assistant's instruction."""
         task = data.task
         settings: dict[str, Any] = {
             "base_instruction": task.base_instruction,
@@ -202,30 +210,31 @@ class Reasoner:
         }
         if not self.config.is_anchored:
             settings["assistant_instruction"] = task.assistant_instruction
-        if self._backbone and not self._backbone.merged_settings and data.args.chat_template_kwargs is None:
-            settings["chat_template_kwargs"] = thinking_as_in(data.examples, self._backbone.template)
+        if self._backbone and not merged_settings(self.model) and data.args.chat_template_kwargs is None:
+            settings["chat_template_kwargs"] = thinking_as_in(data.examples, str(self.config.base_chat_template))
         return self.with_prompt(data.args, **settings)
 
-    def on_task(self, data: Data) -> AbstractContextManager:
+    def on_task(self, data: Data) -> Self:
         """The same, except that a checkpoint on its own task keeps the prompt that it was trained with."""
         tasks = {self.task_name, data.task.name}
         if self.task_name is not None and (len(tasks) == 1 or tasks.isdisjoint(BUILT_IN)):
             return self.with_prompt(data.args)
         return self.with_task(data)
 
-    def encode(self, question: str, max_new_tokens: int, history: History | None = None) -> list[int]:
-        """The prompt's ids, once it is certain that the prompt and the answer fit."""
-        ids = self.prompts.encode(question, history)
-        check_fits(len(ids), self.base, "base")
-        if (limit := context_length(self.base)) and len(ids) + max_new_tokens > limit:
+    def encode(self, question: str, max_new_tokens: int, history: Messages | None = None) -> Prompt:
+        """The prompt, once it is certain that it and the answer fit."""
+        prompt = Prompt(self.prompts.encode(question, history))
+        if self.config.num_thoughts:
+            prompt = self.model.place(prompt.ids, [*(history or ()), *as_messages(question)], self.config.num_thoughts)
+        check_fits(len(prompt), self.base, "base")
+        if (limit := context_length(self.base)) and len(prompt) + max_new_tokens > limit:
             raise CycleCoTError(
-                f"The prompt has {len(ids)} tokens, and with {max_new_tokens} new ones it passes the base's limit of "
-                f"{limit}. Shorten it, or lower --max_new_tokens."
+                f"The prompt has {len(prompt)} tokens, and with {max_new_tokens} new ones it passes the base's "
+                f"limit of {limit}. Shorten it, or lower --max_new_tokens."
             )
-        if self.config.num_thoughts and self.config.has_assistant:
-            assistant_ids = self.model.assistant_ids(question, self.config.num_thoughts)
-            check_fits(len(assistant_ids), self.model.assistant, "assistant")
-        return ids
+        if prompt.messages:
+            self.model.assistant_module.prepare(prompt.messages, len(prompt.slots))
+        return prompt
 
     def describe(self) -> dict[str, Any]:
         """All that decides this model's answers."""
@@ -250,7 +259,7 @@ class Reasoner:
         if config.is_anchored:
             shared["projector"] = config.projector
         shared |= {name: value for name in ("thought_size", "assistant_cue") if (value := getattr(config, name))}
-        if config.has_draft:
+        if config.states_position != CycleCoTConfig.states_position:
             shared["states_position"] = config.states_position
         if config.adapters and (not config.adapts("base") or self.model.base_adapter.enabled):
             shared |= {"adapters": config.adapters, "lora_alpha": config.lora_alpha}

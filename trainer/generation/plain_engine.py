@@ -5,10 +5,10 @@ from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-import torch
 from transformers import LogitsProcessorList, PreTrainedModel
 
 from ...model.batches import pad_with_mask
+from ...model.prompts import Prompt
 from .arguments import GenerationArguments
 from .decoding import PLAIN_DECODING, Completion, NextQuestion, Request, SeededSampler, end_tokens, to_completion
 from .loading import Reasoner
@@ -35,7 +35,7 @@ def generate_plain(
         options: dict[str, Any] = {"max_new_tokens": args.max_new_tokens, "logits_processor": processors}
         options |= NextQuestion(reasoner, len(prompts[0])).options()
         if given := [thoughts for index in batch if (thoughts := requests[index].thoughts) is not None]:
-            options["thoughts"] = torch.stack(given)
+            options["thoughts"] = given
         output = call_generate(reasoner, prompts, **options)
         rows = output[:, len(prompts[0]) :].tolist()
         seconds = (time.perf_counter() - started) / len(rows)
@@ -44,11 +44,13 @@ def generate_plain(
                 yield index, to_completion(reasoner, row, seconds)
 
 
-def call_generate(reasoner: Reasoner, prompts: Sequence[list[int]], **options: Any) -> Any:
+def call_generate(reasoner: Reasoner, prompts: Sequence[Prompt], **options: Any) -> Any:
     """What `generate` returns for prompts padded on the left. It is greedy unless `options` say otherwise."""
     model, pad = reasoner.model, reasoner.pad_token_id
-    input_ids, attention_mask = (tensor.to(model.device) for tensor in pad_with_mask(prompts, pad))
+    input_ids, attention_mask = (tensor.to(model.device) for tensor in pad_with_mask([one.ids for one in prompts], pad))
     options = PLAIN_DECODING | {"eos_token_id": end_tokens(reasoner) or None, "pad_token_id": pad} | options
+    if prompts[0].messages:
+        options["conversations"] = [prompt.messages for prompt in prompts]
     with evaluating(model):
         return model.generate(input_ids=input_ids, attention_mask=attention_mask, **options)
 

@@ -8,8 +8,7 @@ import torch
 from torch import Tensor
 from transformers import PreTrainedModel
 
-from ...model.backbones import accepted, device_of
-from ...model.prompts import shared_length
+from ...model.backbones import accepted, embed
 from .cuda_graph import captured
 from .fast_layers import fused_norms, replaced
 from .plain_engine import evaluating
@@ -34,12 +33,8 @@ class RowModel:
         ids = prefix or [0]  # one pass is needed in any case, to learn the cache's shapes
         self.cache.resize(1, len(ids))
         step = Step(model, self.cache, [Piece(0, 0, len(ids))])
-        self._forward(self.embed(ids), step)
+        self._forward(embed(model, ids), step)
         step.check_all_attended(len(self.cache.layers))
-
-    def embed(self, ids: list[int]) -> Tensor:
-        """The embeddings, (tokens, width)."""
-        return self.model.get_input_embeddings()(torch.tensor(ids, device=device_of(self.model)))
 
     def reserve(self, rows: int, length: int) -> None:
         """Make room ahead of need, so that the cache is seldom copied, but never far beyond it."""
@@ -74,14 +69,6 @@ class RowModel:
         self.replays = self._graph is not None
         return self._graph(whole, given)[rows].float() if self._graph else None
 
-    def states(self, embeddings: Tensor, pieces: Sequence[Piece]) -> Tensor:
-        """The last layer's states, (tokens, width)."""
-        return self._forward(embeddings, Step(self.model, self.cache, pieces)).last_hidden_state[0]
-
     def _forward(self, embeddings: Tensor, step: Step, **options: Any) -> Any:
         with evaluating(self.model), replaced(self.layers):
             return step.run(embeddings, **options)
-
-
-def common_prefix(rows: Sequence[list[int]]) -> list[int]:
-    return rows[0][: shared_length(min(rows), max(rows))]  # what the first and the last in order share, all share

@@ -32,7 +32,7 @@ class AskArguments:
 def answer(reasoner: Reasoner, question: str, args: AskArguments, streamer: Any = None) -> Completion:
     """One answer, which the `streamer` gets as it is written."""
     prompt = reasoner.encode(question, args.max_new_tokens)
-    options = draft_options(reasoner, len(prompt) + args.max_new_tokens) if args.draft else {}
+    options = speculative_options(reasoner, len(prompt) + args.max_new_tokens) if args.draft else {}
     options |= NextQuestion(reasoner, len(prompt)).options()
     if temperature := GenerationArguments(temperature=args.temperature).effective_temperature:
         options |= {"do_sample": True, "temperature": temperature, "top_k": 0, "top_p": 1.0}
@@ -46,17 +46,17 @@ def answer(reasoner: Reasoner, question: str, args: AskArguments, streamer: Any 
     return to_completion(reasoner, output[0, len(prompt) :].tolist(), time.perf_counter() - started)
 
 
-def draft_options(reasoner: Reasoner, length: int = 0) -> dict[str, Any]:
+def speculative_options(reasoner: Reasoner, length: int = 0) -> dict[str, Any]:
     """The arguments of `generate` for speculative decoding with the assistant, for up to `length` tokens in all."""
     model = reasoner.model
     if not isinstance(model, CycleCoTForCausalLM):
         raise CycleCoTError("--draft needs a CycleCoT checkpoint: an ordinary model has no assistant. Leave it out.")
-    if model.assistant is None:
+    if model.assistant is None or model.assistant_module is None:
         raise CycleCoTError(f"--draft needs an assistant, and the method {model.config.method} has none. Leave it out.")
     if model.assistant is model.base:
         raise CycleCoTError("--draft gains nothing here: this checkpoint's assistant is its base. Leave it out.")
-    tokenizer, assistant_tokenizer = model.tokenizer, model.assistant_tokenizer
-    if tokenizer.get_vocab() != assistant_tokenizer.get_vocab():
+    tokenizer, assistant_tokenizer = model.tokenizer, model.assistant_module.tokenizer
+    if tokenizer.get_vocab() != assistant_tokenizer.get_vocab() or not model.assistant.can_generate():
         raise CycleCoTError(
             "--draft needs the base and the assistant to share a tokenizer, and these do not. Leave it out."
         )
@@ -65,9 +65,9 @@ def draft_options(reasoner: Reasoner, length: int = 0) -> dict[str, Any]:
             f"With --draft the assistant reads up to {length} tokens, and its limit is {limit}. "
             "Leave it out, or lower --max_new_tokens."
         )
-    options = {"assistant_model": model.assistant}
+    options: dict[str, Any] = {"assistant_model": model.assistant}
     if model.config.vocab_size != model.assistant.config.get_text_config().vocab_size:
-        # One tokenizer, but embeddings padded to different sizes, as in Qwen2.5. Drafts then cross over as text.
+        # One tokenizer, but embeddings padded to different sizes, as in Qwen2.5. Proposals then cross over as text.
         options |= {"tokenizer": tokenizer, "assistant_tokenizer": assistant_tokenizer}
     return options
 

@@ -6,17 +6,54 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from ...model.batches import pad_with_mask
-from ...model.prompts import Prompt
+from ...model.assistants import Assistant, Encode
+from ...model.backbones import embed
+from ...model.batches import PerRow, pad_with_mask
+from ...model.prompts import Prompt, common_prefix, shared_length
 from ...modeling_cyclecot import CycleCoTForCausalLM
+from .packing import Pack
 from .plain_engine import evaluating
-from .probe import UnsupportedModelError, check_agreement, probing
-from .row_cache import Piece
-from .row_model import RowModel, common_prefix
+from .probe import UnsupportedModelError, check_agreement, check_structure, probing
 
 logger = logging.getLogger(__name__)
 
 THINKING_GROUP = 8
+
+
+class PackedEncoder:
+    """Stands in for a causal assistant's `encode`, for rows that mostly start with `shared`."""
+
+    def __init__(self, assistant: Assistant, shared: list[int]) -> None:
+        self.model, self.shared = assistant.model, shared or [0]
+        output, self.past = Pack(self.model, [len(self.shared)], [[]]).step(embed(self.model, self.shared))
+        self.hidden = output.last_hidden_state[0]
+
+    def __call__(self, rows: Sequence[list[int]]) -> list[Tensor]:
+        starts = [shared_length(self.shared, row[:-1]) for row in rows]
+        pasts, own = (
+            {start: self.past[:start] for start in starts},
+            [row[n:] for row, n in zip(rows, starts, strict=True)],
+        )
+        pack = Pack(self.model, list(map(len, own)), [[pasts[start]] for start in starts])
+        hidden = pack.run(embed(self.model, *own)).last_hidden_state[0].split(list(map(len, own)))
+        return [torch.cat([self.hidden[:start], states]) for start, states in zip(starts, hidden, strict=True)]
+
+
+def packed_encoder(assistant: Assistant, rows: Sequence[list[int]], longest: int) -> Encode | None:
+    """For rows like these, of up to `longest` tokens, if a trial shows that it gives the assistant's own states."""
+    if not assistant.is_causal or type(assistant).encode is not Assistant.encode:
+        return None
+    try:
+        check_structure(assistant.model, longest)
+        with probing():
+            encoder, trial = PackedEncoder(assistant, common_prefix(rows)), [min(rows, key=len)] * 2
+            start = min(len(encoder.shared), len(trial[0]) - 1)
+            plain = assistant.encode(trial[:1])[0][start:]
+            check_agreement("state", encoder(trial)[1][start:], plain, assistant.model.dtype)
+    except UnsupportedModelError as reason:
+        logger.info("The assistant runs on padded batches: %s.", reason)
+        return None
+    return encoder
 
 
 class Thinker:
@@ -25,45 +62,30 @@ class Thinker:
     It computes fixed groups of them, so that their rounding does not depend on which are asked for.
     """
 
-    def __init__(self, model: CycleCoTForCausalLM, prompts: Sequence[Prompt], group_size: int) -> None:
-        self.model, self.prompts, self.group_size = model, prompts, min(group_size, len(prompts))
-        self.count = model.config.num_thoughts
+    @torch.no_grad()
+    def __init__(self, model: CycleCoTForCausalLM, prompts: Sequence[Prompt], group_size: int = THINKING_GROUP) -> None:
+        self.model, self.prompts, self.group_size = model, prompts, group_size
         self._thoughts: dict[int, Tensor] = {}
-        self._assistant: RowModel | None = None
-        if model.assistant is None or model.config.has_draft or model.config.has_relative_states:
-            return
-        self.ids = [model.assistant_ids(prompt.question, self.count) for prompt in prompts]
-        last = len(prompts) - 1
-        try:
-            with probing(), evaluating(model):
-                first = model.read_positions(self.count)[0]
-                prefix, longest = common_prefix([ids[:first] for ids in self.ids]), max(map(len, self.ids))
-                assistant = RowModel(model.assistant, prefix, longest)
-                assistant.reserve(max(self.group_size, 2), longest)
-                plain = self._plain([last]).expand(2, -1, -1)
-                check_agreement("thought", self._packed(assistant, [last, last]), plain, model.assistant.dtype)
-                self._assistant = assistant
-        except UnsupportedModelError as reason:
-            logger.info("The assistant runs on padded batches: %s.", reason)
+        self._encode: Encode | None = None
+        if (assistant := model.assistant_module) is not None:
+            rows = [assistant.prepare(prompt.messages, len(prompt.slots)) for prompt in prompts]
+            with evaluating(model):
+                self._encode = packed_encoder(assistant, rows, max(map(len, rows)))
 
+    @torch.no_grad()
     def __call__(self, index: int) -> Tensor:
         """The prompt's thoughts, (thoughts, the base's width)."""
         if index not in self._thoughts:
             start = index - index % self.group_size
-            group = range(start, min(start + self.group_size, len(self.prompts)))
             with evaluating(self.model):
-                thoughts = self._packed(self._assistant, group) if self._assistant else self._plain(group)
+                thoughts = self._think(self.prompts[start : start + self.group_size])
             later = {kept: value for kept, value in self._thoughts.items() if kept > index}
-            self._thoughts = later | dict(zip(group, thoughts, strict=True))
+            self._thoughts = later | dict(enumerate(thoughts, start))
         return self._thoughts[index]
 
-    def _plain(self, group: Sequence[int]) -> Tensor:
-        padded = pad_with_mask([self.prompts[index].ids for index in group], self.model.tokenizer.pad_token_id)
-        return self.model.think(*padded)
-
-    def _packed(self, assistant: RowModel, group: Sequence[int]) -> Tensor:
-        rows = [self.ids[index][assistant.prefix_length :] for index in group]
-        pieces = [Piece(row, assistant.prefix_length, len(ids)) for row, ids in enumerate(rows)]
-        states = assistant.states(assistant.embed([token for ids in rows for token in ids]), pieces)
-        read = [row[self.model.read_positions(self.count)] for row in states.split([piece.length for piece in pieces])]
-        return self.model.forward_projector(torch.stack(read))
+    def _think(self, prompts: Sequence[Prompt]) -> PerRow:
+        model = self.model
+        if model.assistant_module is None:
+            return model.think(*pad_with_mask([prompt.ids for prompt in prompts], model.tokenizer.pad_token_id))
+        conversations, counts = zip(*((prompt.messages, len(prompt.slots)) for prompt in prompts), strict=True)
+        return model.project(model.assistant_module(conversations, counts, self._encode))

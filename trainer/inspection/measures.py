@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.nn import functional
 from transformers import PreTrainedTokenizerBase
 
-from ...model.batches import SlottedBatch
+from ...model.batches import resized
 from ...model.private import attention_set_to
 from ..data import Example
 from ..evaluation.controls import Control
@@ -44,9 +44,9 @@ def answer(reasoner: Reasoner, question: str, max_new_tokens: int) -> Answer:
 @torch.no_grad()
 def thoughts_about(reasoner: Reasoner, question: str, others: Sequence[Example]) -> tuple[list[Thought], list[float]]:
     """Each thought, and the 5th, 50th and 95th percentiles of the length of a real embedding."""
-    model, ids = reasoner.model, torch.tensor([reasoner.encode(question, 0)])
+    model = reasoner.model
     states, thoughts = (
-        x[0] for x in model.states_and_thoughts(SlottedBatch(model.prompts, model.config.num_thoughts, ids, None))
+        x[0] for x in model.states_and_thoughts(model.slot(torch.tensor([reasoner.encode(question, 0).ids])))
     )
     trips: list[Any] = [None] * len(thoughts)
     if model.reverse_projector is not None:
@@ -54,7 +54,7 @@ def thoughts_about(reasoner: Reasoner, question: str, others: Sequence[Example])
         returned = model.reverse_projector(compared)
         errors = (returned - states).norm(dim=-1) / states.norm(dim=-1)
         pairs = zip(functional.cosine_similarity(returned, states).tolist(), errors.tolist(), strict=True)
-        trips = [pair if state.any() else None for pair, state in zip(pairs, states, strict=True)]  # a draft has gaps
+        trips = [pair if state.any() else None for pair, state in zip(pairs, states, strict=True)]  # empty slots
 
     thoughts, embed = thoughts.float().cpu(), model.get_input_embeddings()
     cosines, lengths = [], []
@@ -64,7 +64,9 @@ def thoughts_about(reasoner: Reasoner, question: str, others: Sequence[Example])
         lengths.append(rows.norm(dim=-1))
     best = torch.cat(cosines, dim=1).topk(NEAREST)
     sizes = thoughts.norm(dim=-1)
-    from_mean = (thoughts - Control("mean", others).mean_thoughts(reasoner)).norm(dim=-1) / sizes
+    from_mean = (thoughts - resized(Control("mean", others).mean_thoughts(reasoner), len(thoughts))).norm(
+        dim=-1
+    ) / sizes
     described = [
         Thought(
             [(model.tokenizer.decode([token]), cosine) for token, cosine in zip(tokens, values, strict=True)],
@@ -83,8 +85,8 @@ def attention_to_slots(reasoner: Reasoner, question: str, tokens: list[int]) -> 
 
     With it comes the share that the slots would get if attention were spread evenly. None where the base shows none.
     """
-    model, ids = reasoner.model, reasoner.encode(question, 0)
-    slots = model.prompts.place(ids, model.config.num_thoughts).slots
+    model, prompt = reasoner.model, reasoner.encode(question, 0)
+    ids, slots = prompt.ids, prompt.slots
     embeddings = model.get_input_embeddings()(torch.tensor([ids + tokens], device=model.device))
     embeddings[0, slots.start : slots.stop] = model.think(torch.tensor([ids]))[0].to(embeddings)
     with attention_set_to(model.base.config.get_text_config(), "eager"):

@@ -12,8 +12,7 @@ from .measures import answer, attention_to_slots, pieces_of, thoughts_about
 
 def page(reasoner: Reasoner, name: str, question: str, limit: int, others: list[Example], source: str) -> str:
     with_thoughts = answer(reasoner, question, limit)
-    with reasoner.with_settings(num_thoughts=0):
-        without = answer(reasoner, question, limit)
+    without = answer(reasoner.with_settings(num_thoughts=0), question, limit)
     thoughts, lengths = thoughts_about(reasoner, question, others)
     values: dict[str, Any] = {"attention": None}
     if measured := attention_to_slots(reasoner, question, with_thoughts.tokens):

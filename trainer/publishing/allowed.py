@@ -5,15 +5,14 @@ from collections.abc import Collection, Iterable
 from typing import Any
 
 from ...configuration_cyclecot import CycleCoTConfig
+from ...model.backbones import ROLES
 from ...model.checkpoint import OUR_CLASSES
+from ...model.published import OWN_DATA, without_paths
 from ..data import BENCHMARKS, word_problems
 from ..data.own_data import BUILT_IN
-from ..system.names import is_hub_id
 
 Fields = dict[str, Any]
 
-ROLES = ("base", "assistant")
-OWN_DATA = "own_data"  # in place of a task's name, which is that of a user's file
 OWN_TITLE = "its author's data"
 # A benchmark that a user has registered has no card of its own.
 SHIPPED = {
@@ -61,34 +60,11 @@ def only(fields: Fields, texts: Collection[str] = ()) -> Fields:
     return {name: value for name, value in fields.items() if name in texts or isinstance(value, int | float | None)}
 
 
-def public_backbone(name: str, role: str) -> str:
-    """A folder's last name may also tell of its owner, and could pass for a stranger's id on the Hub."""
-    return name if is_hub_id(name) else f"/path/to/the/{role}"
-
-
-def without_origins(value: Any) -> Any:
-    """A backbone's settings, without where it was read from, and without the task of an `export --merge`."""
-    if not isinstance(value, dict):
-        return value
-    return {
-        name: without_origins(item)
-        for name, item in value.items()
-        if name != "cyclecot" and not name.endswith(("name_or_path", "_file"))
-    }
-
-
 def public_config(config: Fields) -> Fields:
     """What the model needs in order to run. A subclass's own code may need any field."""
     is_subclass = not set(config.get("auto_map", {}).values()) <= set(OUR_CLASSES)
     kept = only(config, config if is_subclass else (*CycleCoTConfig.settings(), *OF_TRANSFORMERS))
-    for role in ROLES:
-        if kept.get(f"{role}_model"):
-            kept[f"{role}_model"] = public_backbone(kept[f"{role}_model"], role)
-        if kept.get(f"{role}_config"):
-            kept[f"{role}_config"] = without_origins(kept[f"{role}_config"])
-    if kept.get("task_name") not in (None, *BUILT_IN):
-        kept["task_name"] = OWN_DATA
-    return kept
+    return without_paths(kept, kept.get("task_name") in BUILT_IN)
 
 
 def public_results(results: Fields, config: Fields) -> Fields:

@@ -12,15 +12,15 @@ from typing import Any
 import jinja2
 from huggingface_hub import ModelCard, ModelCardData
 
-from ...configuration_cyclecot import ADAPTED, CUSTOM_TYPE, CycleCoTConfig
+from ...configuration_cyclecot import ADAPTED, ASSISTANTS, CUSTOM_TYPE, CycleCoTConfig
 from ...model.checkpoint import WEIGHTS
 from ...model.licences import NOTICES
 from ...model.methods import DEFAULT_METHOD, METHODS
+from ...model.published import is_hub_id
 from ..data import Task
 from ..data.own_data import BUILT_IN
 from ..evaluation.diagnosis import verdict
 from ..evaluation.results import read_results
-from ..system.names import is_hub_id
 from ..system.shell import command_line
 from ..system.storage import write_text
 from . import markdown, scores
@@ -31,11 +31,6 @@ logger = logging.getLogger(__name__)
 # Not at the root, where the Auto classes would load the adapter in place of the model.
 PEFT_FILES = ("peft/adapter_config.json", "peft/adapter_model.safetensors")
 DATA_KEY = "cyclecot_data"  # in a card's metadata: whose rows the weights have seen
-DRAFT = (  # in place of the method's title and summary
-    "CycleCoT with drafts",
-    "An assistant, {assistant}, reads a question and drafts the first steps of an answer. Their tokens become input "
-    "embeddings for the base, {base}, which then writes the answer. This is experimental, and not the paper's method.",
-)
 
 
 def write_card(folder: Path, own_data: bool = True, **run: Any) -> None:
@@ -104,7 +99,7 @@ def card_for(
     backbones = {role: name for role in ROLES if (name := config.get(f"{role}_model"))}
     on_hub = {role: name for role, name in backbones.items() if is_hub_id(name)}
     shown = [*_shown_settings(config_class, config), "dtype"]
-    name, summary = DRAFT if config.get("states_position") == "draft" else (method.title, method.summary)
+    name, summary = ASSISTANTS[config.get("states_position", "placeholders")].card or (method.title, method.summary)
     title = task.title if task else OWN_TITLE
     layout = _layout(config.get("task_columns") or {})
     settings = {name: config.get(name) for name in (*shown, "answer_kind", "chat_template_kwargs")} | training

@@ -14,8 +14,9 @@ from safetensors.torch import load_file
 from ...model.checkpoint import WEIGHTS, digest
 from ...model.errors import CycleCoTError
 from ...model.licences import licence_files, without_folder
-from ..system.names import is_hub_id, matching
-from .allowed import ROLES, public_config, public_results, without_origins
+from ...model.published import is_hub_id, without_origins
+from ..system.names import matching
+from .allowed import ROLES, public_config, public_results
 from .card import PEFT_FILES, public_card
 
 logger = logging.getLogger(__name__)

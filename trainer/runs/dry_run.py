@@ -6,16 +6,15 @@ from statistics import median
 
 import psutil
 
-from ...model.drafts import longest_draft
 from ...modeling_cyclecot import CycleCoTForCausalLM
 from ..data import Example
 from ..generation.prepacking import BYTES_PER_WEIGHT
 from ..training.encoding import Row, encode_examples
-from ..training.experimental.drafting import check_drafts, taught_draft
 from ..training.fast_path import wants_fast_path, wants_prepacking
 from ..training.fast_path.head import logits_at_once
 from ..training.methods.coconut import without_steps
 from ..training.pieces import TOKENS_AT_ONCE_ON_CPU
+from ..training.teachers import Teacher, teacher_of
 from .settings import Flags
 
 ALLOCATOR_BYTES = 0.5e9  # what a CPU's keeps of freed tensors, as measured with SmolLM2
@@ -30,8 +29,9 @@ def describe(
     if model.config.traits.has("stages"):  # the last one
         examples, validation = (without_steps(part, flags.run.latent_stages) for part in (examples, validation))
     rows = encode_examples(model, examples, args.max_length, "training")
-    if model.config.has_draft and not flags.run.only_reinforces and flags.run.rationales == "given":
-        check_drafts(model, rows)
+    teacher = teacher_of(model, args)
+    if not flags.run.only_reinforces and flags.run.rationales == "given":
+        teacher.check(rows)
     held_out = encode_examples(model, validation, args.max_length, "validation") if validation else []
     updates, per_epoch = args.updates(len(rows)), args.updates_per_epoch(len(rows))
     memory = expected_memory(model, flags, rows, [*held_out, *(rows if args.meets_rows_again(len(rows)) else ())])
@@ -47,10 +47,10 @@ def describe(
             "Its memory is not estimated."
         ]
     if run.only_reinforces:
-        return "\n".join([*_prompts(model, rows[0]), *reinforcement])
+        return "\n".join([*_prompts(model, teacher, rows[0]), *reinforcement])
     return "\n".join(
         [
-            *_prompts(model, rows[0]),
+            *_prompts(model, teacher, rows[0]),
             f"Rows of {model.config.task_name}: {len(rows):,} to train on, {len(held_out):,} to validate on.",
             *filter(None, [rows.note]),
             *(
@@ -69,23 +69,19 @@ def describe(
     )
 
 
-def _prompts(model: CycleCoTForCausalLM, row: Row) -> list[str]:
-    count, ids = model.config.num_thoughts, row.ids.tolist()
-    prompt = model.prompts.place(ids, count, row.prompt_length)
-    decode, parts = model.tokenizer.decode, {}
-    if model.assistant is not None:
-        read, assistant = model.assistant_tokenizer.decode, model.assistant_ids(prompt.question, count)
-        end = len(model.assistant_prompts.encode(prompt.question)) if model.config.assistant_cue else -count
-        last = "cue" if model.config.assistant_cue else f"{count} placeholders", read(assistant[end:])
-        if model.config.has_draft:
-            taught = model.assistant_prompts.encode_target(prompt.question, taught_draft(model, row))[1]
-            last = "labels", read(taught[: longest_draft(count)]) if model.config.adapts("assistant") else ""
-        parts["The assistant reads"] = [("prompt", read(assistant[:end])), last]
+def _prompts(model: CycleCoTForCausalLM, teacher: Teacher, row: Row) -> list[str]:
+    prompt = model.place(row.ids.tolist(), row.messages, model.config.num_thoughts, row.prompt_length)
+    ids, count, decode = prompt.ids, len(prompt.slots), model.prompts.tokenizer.decode
+    end, parts = row.prompt_length + len(ids) - len(row.ids), {}
+    if model.assistant_module is not None:
+        parts["The assistant reads"] = [
+            *(model.assistant_module.shown(prompt.messages, count) | teacher.shown(row)).items()
+        ]
     parts["The base reads"] = [
         ("no loss", decode(ids[: prompt.slots.start])),
         (f"{count} slots, no loss", decode(ids[prompt.slots.start : prompt.slots.stop])),
-        ("no loss", decode(ids[prompt.slots.stop : row.prompt_length])),
-        ("labels", decode(ids[row.prompt_length :])),
+        ("no loss", decode(ids[prompt.slots.stop : end])),
+        ("labels", decode(ids[end:])),
     ]
     lines = []
     for title, pieces in parts.items():

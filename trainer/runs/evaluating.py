@@ -69,5 +69,5 @@ def evaluate(
         check_evaluation(data, generation, Path(folder), **options, metric=metric)
         reasoner = reasoner_of(model, flags)
         options["control"] = Control(thoughts, training_rows_of(reasoner, data) if thoughts == "mean" else ())
-        with reasoner.on_task(data):
-            return evaluate_model(reasoner, data, generation, Path(folder), **options, metric=metric, left_out=left_out)
+        reasoner = reasoner.on_task(data)
+        return evaluate_model(reasoner, data, generation, Path(folder), **options, metric=metric, left_out=left_out)

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from ...model.errors import CycleCoTError
+from ...model.prompts import Prompt
 from ..data import BENCHMARKS, DataArguments, Example, word_problems
 from ..data.questions import load_questions
 from ..data.records import Original
@@ -63,11 +64,8 @@ def predict(
     kind, labels = args.answer_kind or _kind_of(trained), trained.get("answer_labels")
     if (kind, trained.get("target_format")) == ("text", "verbatim"):
         kind = "reply"
-    reasoner = reasoner_of(model, flags)
-    with (
-        tempfile.TemporaryDirectory() if path is None else nullcontext(_unfinished_folder(path)) as folder,
-        reasoner.with_prompt(args),
-    ):
+    reasoner = reasoner_of(model, flags).with_prompt(args)
+    with tempfile.TemporaryDirectory() if path is None else nullcontext(_unfinished_folder(path)) as folder:
         prompts = _encode(reasoner, examples, generation, original.problems)
         lines = _answer(reasoner, examples, prompts, generation, Path(folder), overwrite)
         answers = {
@@ -115,7 +113,7 @@ def _remove_own_files(folder: Path) -> None:
 
 def _encode(
     reasoner: Reasoner, examples: list[Example], args: GenerationArguments, problems: dict[int, str]
-) -> dict[int, list[int]]:
+) -> dict[int, Prompt]:
     """The prompts of the rows that can be answered, by their places. The others' causes are added to `problems`."""
     prompts = {}
     for place, example in enumerate(examples):
@@ -137,7 +135,7 @@ def _encode(
 def _answer(
     reasoner: Reasoner,
     examples: list[Example],
-    prompts: dict[int, list[int]],
+    prompts: dict[int, Prompt],
     args: GenerationArguments,
     folder: Path,
     overwrite: bool,

@@ -53,7 +53,7 @@ def _output_dir(settings: Settings) -> Path:
 def _open_start(given: Settings, config_class: type[CycleCoTConfig]) -> tuple[str, CycleCoTConfig]:
     name = given["start_from"]
     source, revision = pin(name, None, {})
-    if not revision and not all(Path(source, file).is_file() for file in ("config.json", "model.safetensors")):
+    if not revision and not Path(source, "model.safetensors").is_file():
         raise CycleCoTError(f"--start_from needs a trained model's folder, and {name} is none.")
     if not revision and Path(source).resolve().is_relative_to(_output_dir(given).resolve()):
         raise CycleCoTError("This run would replace its own --start_from. Choose another --output_dir.")

@@ -126,8 +126,7 @@ def _rows(flags: Flags) -> tuple[Data, list[Example], list[Example], set[str]]:
 
 def _check_test_prompts(model: CycleCoTForCausalLM, flags: Flags, data: Data) -> None:
     reasoner, examples = Reasoner(model), data.split("test", flags.run.max_eval_samples)
-    with reasoner.with_task(data):
-        encode_questions(reasoner, examples, flags.generation, "Test question")
+    encode_questions(reasoner.with_task(data), examples, flags.generation, "Test question")
     for name in ("own", *(flags.run.controls or ())):
         Control(name).check(reasoner, examples, flags.generation)
 
@@ -156,8 +155,8 @@ def _check_against_base(
     options: dict[str, Any] = {"split": "validation", "max_samples": count, "left_out": left_out}
     options["overwrite"] = flags.run.overwrite
     own = evaluate_model(reasoner, data, flags.generation, folder, **options)
-    with reasoner.as_bare_base():
-        base = evaluate_model(reasoner, data, _for_base(flags), folder / BASE_FOLDER, **options)
+    with reasoner.as_bare_base() as bare:
+        base = evaluate_model(bare, data, _for_base(flags), folder / BASE_FOLDER, **options)
     if own["accuracy"] >= base["accuracy"] or flags.training.process_index:
         return None
     change = compare_predictions(read_predictions(folder / BASE_FOLDER), read_predictions(folder))
@@ -175,14 +174,14 @@ def _score(
 ) -> tuple[dict[str, Any], dict[str, Any] | None]:
     """The model's results on the test rows and, if asked, those of its base alone. Controls go to their folders."""
     reasoner, baseline = Reasoner(model), None
-    with reasoner.with_task(data):
-        results = evaluate_model(reasoner, data, flags.generation, folder, **options)
-        if flags.run.score_base:
-            logger.info("Scoring the base alone.")
-            with reasoner.as_bare_base():
-                baseline = evaluate_model(reasoner, data, _for_base(flags), folder / BASE_FOLDER, **options)
-        for name in flags.run.controls or ():
-            logger.info("Scoring with %s.", CONTROLS[name])
-            own_folder = folder / CONTROLS_FOLDER / name
-            evaluate_model(reasoner, data, flags.generation, own_folder, **options, control=Control(name, rows))
+    reasoner = reasoner.with_task(data)
+    results = evaluate_model(reasoner, data, flags.generation, folder, **options)
+    if flags.run.score_base:
+        logger.info("Scoring the base alone.")
+        with reasoner.as_bare_base() as bare:
+            baseline = evaluate_model(bare, data, _for_base(flags), folder / BASE_FOLDER, **options)
+    for name in flags.run.controls or ():
+        logger.info("Scoring with %s.", CONTROLS[name])
+        own_folder = folder / CONTROLS_FOLDER / name
+        evaluate_model(reasoner, data, flags.generation, own_folder, **options, control=Control(name, rows))
     return results, baseline

@@ -119,8 +119,8 @@ class Flags:
             raise CycleCoTError(
                 f"{method.title} adds equally many thoughts in each stage. Make --latent_stages divide --num_thoughts."
             )
-        if config.has_draft and run.num_train_thoughts not in (None, config.num_thoughts):
-            raise CycleCoTError("A draft fixes the number of thoughts. Leave --num_train_thoughts out.")
+        if config.assistant_kind.has_fixed_count and run.num_train_thoughts not in (None, config.num_thoughts):
+            raise CycleCoTError("This kind of assistant fixes the number of thoughts. Leave --num_train_thoughts out.")
         if run.reinforce_steps and config.adapts("base"):
             raise CycleCoTError("Reinforcement leaves the base untouched, and this model adapts it. Leave one out.")
         if run.reinforce_steps and training.world_size > 1:

@@ -12,10 +12,11 @@ from transformers import PreTrainedModel
 
 from ...model.backbones import explained
 from ...model.licences import LICENCES, is_licence, without_folder
+from ...model.published import is_hub_id, public_backbone, without_origins
 from ...modeling_cyclecot import CycleCoTForCausalLM
-from ..publishing.allowed import ROLES, public_backbone, public_config, without_origins
+from ..publishing.allowed import ROLES, public_config
 from ..publishing.markdown import inline
-from ..system.names import is_hub_id, matching
+from ..system.names import matching
 from ..system.storage import write_json, write_text
 
 logger = logging.getLogger(__name__)

@@ -9,10 +9,10 @@ from transformers.pytorch_utils import Conv1D
 
 from ...model.errors import CycleCoTError
 from ...model.licences import licence_files
+from ...model.published import is_hub_id, without_origins
 from ...modeling_cyclecot import CycleCoTForCausalLM
-from ..publishing.allowed import public_config, without_origins
+from ..publishing.allowed import public_config
 from ..publishing.markdown import inline
-from ..system.names import is_hub_id
 from ..system.storage import write_json, write_text
 
 OF_TASK = ("task_name", "answer_kind", "answer_labels", "task_columns", "target_format")

@@ -10,13 +10,14 @@ import torch
 from torch import Tensor
 from transformers import PreTrainedModel
 
-from ...model.backbones import Backbone
+from ...model.backbones import Backbone, embed
+from ...model.conversations import Messages
 from ...model.errors import CycleCoTError
-from ...model.prompts import History
+from ...model.prompts import Prompt
 from ..generation.arguments import GenerationArguments
 from ..generation.decoding import NEXT_QUESTION, Completion, NextQuestion, Request, end_tokens, to_completion
 from ..generation.loading import LoadArguments, Reasoner, load_parts, load_reasoner
-from ..generation.thinking import THINKING_GROUP, Thinker
+from ..generation.thinking import Thinker
 from ..system.flags import flag
 from ..system.names import short_name
 from .embeddings_only import WithoutBase
@@ -44,27 +45,23 @@ class ServedReasoner(Reasoner):
             backbone.name if backbone else self.model.base_origin or self.model.config.base_model, served_model
         )
         ids = self.prompts.encode(PROBE)
-        server.check(ids, self._embed(ids))
+        server.check(ids, embed(self.base, ids))
 
     def describe(self) -> dict[str, Any]:
         return super().describe() | {"served": short_name(self.server.model)}
 
-    def _embed(self, ids: list[int]) -> Tensor:
-        return self.base.get_input_embeddings()(torch.tensor(ids))  # through the module, which may scale its rows
-
     @torch.no_grad()
-    def embed(self, ids: list[int], thoughts: Tensor | None = None) -> Tensor:
+    def embed(self, prompt: Prompt, thoughts: Tensor | None = None) -> Tensor:
         """The prompt's embeddings, (tokens, width), with its own thoughts in the slots unless others are given."""
-        if not self.config.num_thoughts:
-            return self._embed(ids)
-        prompt = self.prompts.place(ids, self.config.num_thoughts)
-        embeddings = self._embed(prompt.ids)
-        thoughts = self.model.think(torch.tensor([ids]))[0] if thoughts is None else thoughts
-        embeddings[prompt.slots.start : prompt.slots.stop] = thoughts.to(embeddings)
+        embeddings = embed(self.base, prompt.ids)
+        if prompt.slots:
+            if thoughts is None:
+                thoughts = self.model.think(torch.tensor([prompt.ids]), conversations=[prompt.messages])[0]
+            embeddings[prompt.slots.start : prompt.slots.stop] = thoughts.to(embeddings)
         return embeddings
 
     def stream(
-        self, question: str, args: GenerationArguments, seed: int | None = None, history: History | None = None
+        self, question: str, args: GenerationArguments, seed: int | None = None, history: Messages | None = None
     ) -> Iterator[tuple[str, bool]]:
         """Pieces of the answer, each with whether it was cut off there."""
         embeddings, tokens, shown = self.embed(self.encode(question, args.max_new_tokens, history)), [], ""
@@ -110,11 +107,9 @@ class ServedReasoner(Reasoner):
         if not self.config.num_thoughts or requests[0].thoughts is not None:
             yield from (request.thoughts for request in requests)
             return
-        places = {ids: place for place, ids in enumerate(dict.fromkeys(tuple(request.prompt) for request in requests))}
-        with torch.no_grad():
-            prompts = [self.prompts.place(list(ids), self.config.num_thoughts) for ids in places]
-            think = torch.no_grad()(Thinker(self.model, prompts, THINKING_GROUP).__call__)
-        yield from (think(places[tuple(request.prompt)]) for request in requests)
+        prompts = {tuple(request.prompt.ids): request.prompt for request in requests}
+        places, think = {ids: place for place, ids in enumerate(prompts)}, Thinker(self.model, list(prompts.values()))
+        yield from (think(places[tuple(request.prompt.ids)]) for request in requests)
 
     def _decoding(self, args: GenerationArguments, seed: int | None) -> Decoding:
         stop = NEXT_QUESTION if NextQuestion(self).applies else None

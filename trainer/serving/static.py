@@ -5,7 +5,6 @@ from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
-from ...configuration_cyclecot import FORMER_DEFAULTS
 from ...model.errors import CycleCoTError
 from ...model.methods import METHODS
 from ...model.thoughts import StaticThoughts
@@ -26,22 +25,21 @@ def make_static(reasoner: Reasoner, data: Data, args: GenerationArguments, **row
     mean = Control("mean", training_rows_of(reasoner, data))
     with tempfile.TemporaryDirectory() as folder:
         before, after = Path(folder, "before"), Path(folder, "after")
-        with reasoner.on_task(data):
-            evaluate_model(reasoner, data, args, before, **rows)
+        evaluate_model(reasoner.on_task(data), data, args, before, **rows)
         thoughts = mean.mean_thoughts(reasoner)
 
-        of_assistant = [item.name for item in fields(config) if item.name.startswith("assistant_")]
+        of_assistant = [item.name for item in fields(config) if item.name.startswith("assistant_") and not item.default]
         config.update(dict.fromkeys([*of_assistant, "placeholder_token_id"]) | METHODS["static_prompt"].settings)
-        config.update({"states_position": "placeholders", "thought_size": None, **FORMER_DEFAULTS})  # plain vectors
+        config.update({"states_position": "placeholders", "projector": "residual"})
+        config.update({"thought_size": None, "initial_gain": "embedding"})  # plain vectors
         config.num_static_thoughts = config.num_thoughts
         adapters = "base" if config.adapts("base") else None
         config.update({"method": "static_prompt", "assistant_instruction": "", "adapters": adapters})
-        model.assistant = model.assistant_tokenizer = model.assistant_adapter = None
+        model.assistant = model.assistant_module = model.assistant_adapter = None
         model.forward_projector = model.reverse_projector = None
         model.static_thoughts = StaticThoughts(config, model.base)
         model.static_thoughts.weight.data = thoughts.to(model.device)
 
-        with reasoner.on_task(data):
-            evaluate_model(reasoner, data, args, after, **rows)
+        evaluate_model(reasoner.on_task(data), data, args, after, **rows)
         comparison = compare_predictions(read_predictions(before), read_predictions(after))
     return comparison | {"mean_of_rows": mean.describe()["mean_of_rows"]}

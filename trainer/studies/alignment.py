@@ -7,7 +7,6 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from ...model.batches import SlottedBatch, pad_with_mask, take
 from ..data import Example
 from ..data.splits import sample
 from ..generation.loading import Reasoner
@@ -16,25 +15,21 @@ PAIRS = (("F(T)", "H"), ("G(H)", "T"), ("G(F(T))", "T"))
 SPACES = {"base": ("F(T)", "H"), "assistant": ("T", "G(H)", "G(F(T))")}
 MOST_QUESTIONS = 128
 MOST_POINTS = 96  # of each kind of vector, in the picture
-ROWS_AT_ONCE = 8
 
 
 @torch.no_grad()
 def vectors_of(reasoner: Reasoner, examples: Sequence[Example]) -> dict[str, Tensor]:
     """Each kind, as (questions · N, width)."""
     model, parts = reasoner.model, []
-    for start in range(0, len(examples), ROWS_AT_ONCE):
-        prompts = [
-            reasoner.encode(example.prompt, 0, example.history) for example in examples[start : start + ROWS_AT_ONCE]
-        ]
-        ids, mask = pad_with_mask(prompts, reasoner.pad_token_id)
-        batch = SlottedBatch(model.prompts, model.config.num_thoughts, ids, mask)
+    for example in examples:
+        prompt = reasoner.encode(example.prompt, 0, example.history)
+        batch = model.slot(ids := torch.tensor([prompt.ids]), conversations=[prompt.messages])
         states, thoughts = model.states_and_thoughts(batch)
-        output = model(ids, mask, output_hidden_states=True, logits_to_keep=1, use_cache=False)
-        states, thoughts, at_slots = model.as_compared(states, thoughts, take(output.hidden_states[-1], batch.slots))
+        output = model(ids, thoughts=thoughts, output_hidden_states=True, logits_to_keep=1, use_cache=False)
+        states, thoughts, at_slots = model.as_compared(states, thoughts, batch.at_slots(output.hidden_states[-1]))
         back = model.reverse_projector
         parts.append({"T": states, "F(T)": thoughts, "H": at_slots, "G(H)": back(at_slots), "G(F(T))": back(thoughts)})
-    return {name: torch.cat([part[name].flatten(0, 1).float().cpu() for part in parts]) for name in parts[0]}
+    return {name: torch.cat([part[name][0].float().cpu() for part in parts]) for name in parts[0]}
 
 
 def measure_alignment(reasoner: Reasoner, examples: Sequence[Example]) -> dict[str, Any]:

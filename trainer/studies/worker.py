@@ -87,8 +87,7 @@ def _of_another_model(record: dict[str, Any], outcome: dict[str, Any]) -> dict[s
 def _check(reasoner: Reasoner, task: Task, scoring: Scoring, data: Data) -> None:
     examples = examples_to_score(scoring.unseen_rows(data)[0], scoring.split, scoring.max_samples)
     Control(scoring.thoughts).check(reasoner, examples, scoring.generation_arguments(task.run))
-    with reasoner.with_task(data):
-        encode_questions(reasoner, examples, scoring.generation_arguments(task.run))
+    encode_questions(reasoner.with_task(data), examples, scoring.generation_arguments(task.run))
 
 
 def _families(data: Data, split: str, examples: list[Example]) -> dict[str, str]:
@@ -115,22 +114,22 @@ def _score(
     run, folder = task.run, records.workplace(task.run) / "scores" / scoring.id
     data, left_out = scoring.unseen_rows(data)
     examples, digest = examples_to_score(data, scoring.split, scoring.max_samples), scoring.metric_digest
-    with reasoner.with_task(data):
-        options: dict[str, Any] = {"split": scoring.split, "max_samples": scoring.max_samples, "metric": metric}
-        options["left_out"] = left_out
-        results = evaluate_model(reasoner, data, scoring.generation_arguments(run), folder, **options, control=control)
-        trained_on = set(map(question_key, seen))
-        score = {name: results[name] for name in KEPT if name in results} | {
-            "correct": "".join(str(int(line["correct"])) for line in read_predictions(folder)),
-            "examples_sha256": results["data"]["examples_sha256"],
-            "also_in_training": sum(question_key(example) in trained_on for example in examples),
-            "hardware": hardware_name(reasoner.model.device),
-        }
-        if scoring.metric:
-            score["metric_sha256"] = digest
-        if metric and not metric.is_corpus:
-            score["scores"] = " ".join(f"{line['score']:.6g}" for line in finished_lines(folder / PREDICTIONS_FILE))
-        score |= _families(data, scoring.split, examples)
-        records.add(run, "scores", scoring.id, score)
-        if task.aligns(scoring):
-            records.add(run, "alignment", scoring.id, measure_alignment(reasoner, examples))
+    reasoner = reasoner.with_task(data)
+    options: dict[str, Any] = {"split": scoring.split, "max_samples": scoring.max_samples, "metric": metric}
+    options["left_out"] = left_out
+    results = evaluate_model(reasoner, data, scoring.generation_arguments(run), folder, **options, control=control)
+    trained_on = set(map(question_key, seen))
+    score = {name: results[name] for name in KEPT if name in results} | {
+        "correct": "".join(str(int(line["correct"])) for line in read_predictions(folder)),
+        "examples_sha256": results["data"]["examples_sha256"],
+        "also_in_training": sum(question_key(example) in trained_on for example in examples),
+        "hardware": hardware_name(reasoner.model.device),
+    }
+    if scoring.metric:
+        score["metric_sha256"] = digest
+    if metric and not metric.is_corpus:
+        score["scores"] = " ".join(f"{line['score']:.6g}" for line in finished_lines(folder / PREDICTIONS_FILE))
+    score |= _families(data, scoring.split, examples)
+    records.add(run, "scores", scoring.id, score)
+    if task.aligns(scoring):
+        records.add(run, "alignment", scoring.id, measure_alignment(reasoner, examples))

@@ -1,13 +1,7 @@
 """Telling a Hub id from a local path, which a card or a result must not give away, and choosing files."""
 
-import re
 from collections.abc import Collection, Iterable
 from pathlib import Path, PurePosixPath, PureWindowsPath
-
-
-def is_hub_id(name: str) -> bool:
-    """A config holds a local backbone as an absolute path, so the name's shape decides."""
-    return re.fullmatch(r"(\w[\w.-]*/)?\w[\w.-]*", name, re.ASCII) is not None
 
 
 def short_name(name: str | Path | None) -> str:

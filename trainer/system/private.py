@@ -1,7 +1,6 @@
 """The private names of other libraries that the trainer relies on. tests/system checks that they exist."""
 
 import argparse
-import copy
 from typing import Any
 
 
@@ -17,13 +16,6 @@ def takes_mapping(arguments: Any, name: str) -> bool:
 def use_one_gpu(arguments: Any) -> None:
     """More GPUs take more processes, never DataParallel."""
     arguments._n_gpu = min(arguments.n_gpu, 1)
-
-
-def with_submodule(module: Any, name: str, replacement: Any) -> Any:
-    """A shallow copy of a torch module, with one child replaced."""
-    view = copy.copy(module)
-    view._modules = {**module._modules, name: replacement}
-    return view
 
 
 class OwnWrapping:

@@ -21,12 +21,12 @@ def check_setup(
         raise CycleCoTError(f"args must be CycleCoTTrainingArguments, not {type(args).__name__}.")
     if not hasattr(model, "forward_projector"):
         raise CycleCoTError("The model must be a CycleCoTForCausalLM. Make one with from_backbones(base, assistant).")
-    if model.config.num_thoughts < 1 and (model.config.has_draft or not model.config.adapts("base")):
+    if model.config.num_thoughts < 1 and not model.config.adapts("base"):
         raise CycleCoTError("With no thoughts there is nothing to train. Set num_thoughts to 1 or more.")
     if model.config.inference_only and (model.config.lambda_align or model.config.lambda_cycle):
         raise CycleCoTError("This export has no reverse projector. Train its checkpoint, or set both lambdas to 0.")
-    if args.shard_base and model.config.has_draft and model.assistant is model.base:  # processes would fall out of step
-        raise CycleCoTError("A sharded base cannot write its own drafts. Take another assistant_model.")
+    if unused := [name for name in ("auxiliary_losses", "combine_losses") if hasattr(model, name)]:
+        raise CycleCoTError(f"Nothing calls {type(model).__name__}.{unused[0]}. Override loss_terms in its place.")
     backbones = filter(None, (model.base, model.assistant))
     if any(weight.requires_grad for backbone in backbones for weight in backbone.parameters()):
         raise CycleCoTError("A checkpoint does not hold the backbones. Freeze them, and set adapters to adapt one.")

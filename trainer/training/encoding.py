@@ -2,16 +2,17 @@
 
 import logging
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-from torch import Tensor
 
+from ...model.assistants import Assistant
 from ...model.backbones import context_length
 from ...model.batches import IGNORE, pad, pad_with_mask
+from ...model.conversations import Messages, as_messages
 from ...model.errors import CycleCoTError
-from ...model.prompts import History, PromptFormat
+from ...model.prompts import Prompt, PromptFormat
 from ...modeling_cyclecot import Counts, CycleCoTForCausalLM
 from ..data import DataArguments, Example
 from ..data.in_memory import as_records
@@ -21,7 +22,7 @@ from ..data.splits import cut_validation
 
 logger = logging.getLogger(__name__)
 
-Batch = dict[str, Tensor]
+Batch = dict[str, Any]  # the arguments of `model.forward`
 
 
 @dataclass(frozen=True, eq=False, slots=True)
@@ -30,6 +31,7 @@ class Row:
 
     ids: np.ndarray
     prompt_length: int
+    messages: Messages  # what the assistant reads
 
     @property
     def labels(self) -> list[int]:
@@ -43,9 +45,9 @@ class Rows(list[Row]):
     examples: Sequence[Example] = ()  # one for each row
 
 
-def encode(prompts: PromptFormat, question: str, target: str, history: History | None = None) -> Row:
+def encode(prompts: PromptFormat, question: str, target: str, history: Messages | None = None) -> Row:
     prompt, reply = prompts.encode_target(question, target, history)
-    return Row(np.array(prompt + reply, dtype=np.int32), len(prompt))
+    return Row(np.array(prompt + reply, dtype=np.int32), len(prompt), [*(history or ()), *as_messages(question)])
 
 
 def as_examples(dataset: Iterable[Example | Mapping[str, Any]], target_format: Any = None) -> list[Example]:
@@ -83,19 +85,19 @@ def encode_examples(model: CycleCoTForCausalLM, examples: Sequence[Example], max
     if not examples:
         raise CycleCoTError(f"The {split} set is empty. Give it at least one example.")
     limit = min(max_length, context_length(model.base) or max_length)
-    assistant_limit = model.assistant and context_length(model.assistant)
     rows, kept, causes = Rows(), [], set()
     for example in examples:
         try:
             row = encode(model.prompts, example.prompt, example.target, example.history)
         except CycleCoTError as error:
             raise CycleCoTError(f"The {split} example {example.id or repr(example.question[:60])}: {error}") from None
-        if len(row.ids) > limit:
+        placed = model.place(row.ids.tolist(), row.messages, model.config.num_thoughts, row.prompt_length)
+        if len(placed) > limit:
             causes.add(f"max_length ({limit:,} tokens)" if limit == max_length else f"the base's context ({limit:,})")
-        elif assistant_limit and len(model.assistant_ids(example.prompt, model.config.num_thoughts)) > assistant_limit:
-            causes.add(f"the assistant's context ({assistant_limit:,})")
+        elif (assistant := model.assistant_module) and not _can_read(assistant, placed):
+            causes.add(f"the assistant's context ({assistant.limit:,})")
         else:
-            rows.append(row)
+            rows.append(replace(row, messages=placed.messages or row.messages))
             kept.append(example)
     rows.examples = kept
     cause = " or ".join(sorted(causes))
@@ -108,11 +110,19 @@ def encode_examples(model: CycleCoTForCausalLM, examples: Sequence[Example], max
     return rows
 
 
+def _can_read(assistant: Assistant, prompt: Prompt) -> bool:
+    try:
+        return not prompt.slots or bool(assistant.prepare(prompt.messages, len(prompt.slots)))
+    except CycleCoTError:
+        return False
+
+
 def collate(rows: Sequence[Row]) -> Batch:
     """The arguments of `model.forward`, padded on the right."""
     ids, labels = [row.ids.tolist() for row in rows], [row.labels for row in rows]
     input_ids, attention_mask = pad_with_mask(ids, 0, side="right")
-    return {"input_ids": input_ids, "attention_mask": attention_mask, "labels": pad(labels, IGNORE, side="right")}
+    tensors = {"input_ids": input_ids, "attention_mask": attention_mask, "labels": pad(labels, IGNORE, side="right")}
+    return tensors | {"conversations": [row.messages for row in rows]}
 
 
 def size_of(batches: Sequence[Batch]) -> Counts:
@@ -123,4 +133,4 @@ def size_of(batches: Sequence[Batch]) -> Counts:
 def select(batch: Batch, rows: slice) -> Batch:
     """Some rows of a batch, without the columns that only the others needed."""
     used = batch["attention_mask"][rows].any(dim=0)
-    return {name: tensor[rows] if name == "thoughts" else tensor[rows][:, used] for name, tensor in batch.items()}
+    return {name: x[rows] if name in ("thoughts", "conversations") else x[rows][:, used] for name, x in batch.items()}

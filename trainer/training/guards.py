@@ -23,14 +23,14 @@ class Guarded:
 
     _to_save_memory = "Lower --per_device_train_batch_size and raise --gradient_accumulation_steps"
 
-    def with_guards(self, callbacks: Iterable[TrainerCallback], args: TrainingArguments) -> list[TrainerCallback]:
+    def with_guards(
+        self, callbacks: Iterable[TrainerCallback], args: TrainingArguments, stopper: type = EarlyStoppingCallback
+    ) -> list[TrainerCallback]:
         self._interrupt = SaveOnInterrupt()
-        callbacks, patience = (
-            [*callbacks, SaveAfterValidation(), self._interrupt],
-            getattr(args, "early_stopping_patience", 0),
-        )
+        callbacks = [*callbacks, SaveAfterValidation(), self._interrupt]
+        patience = getattr(args, "early_stopping_patience", 0)
         if patience and not any(isinstance(one, EarlyStoppingCallback) for one in callbacks):
-            callbacks.append(EarlyStoppingCallback(patience))
+            callbacks.append(stopper(patience))
         return callbacks
 
     def get_batch_samples(self: Any, *args: Any, **kwargs: Any) -> tuple[list, Any]:

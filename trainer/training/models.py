@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from ...configuration_cyclecot import CycleCoTConfig
+from ...model.errors import CycleCoTError
 from ...model.methods import DEFAULT_METHOD, METHODS
 from ...modeling_cyclecot import CycleCoTForCausalLM
 from ..data import Example, Task
@@ -26,8 +27,12 @@ def settings_for(task: Task) -> dict[str, Any]:
     }
 
 
-def model_from(name: str | os.PathLike, examples: Sequence[Example], kwargs: dict[str, Any]) -> CycleCoTForCausalLM:
-    """A checkpoint, or a new model for these examples. By default, its base is also its assistant."""
+def model_from(name: Any, examples: Sequence[Example], kwargs: dict[str, Any]) -> CycleCoTForCausalLM:
+    """The model itself, a checkpoint, or a new model for these examples, whose base is its default assistant."""
+    if not isinstance(name, str | os.PathLike):
+        if kwargs:
+            raise CycleCoTError("model_init_kwargs are for a model that is given by its name. Leave them out.")
+        return name
     name = os.fspath(name)
     if "model_type" in task_settings(name, kwargs.get("revision")):
         return CycleCoTForCausalLM.from_pretrained(name, **kwargs)

@@ -1,9 +1,9 @@
 """The Hugging Face Trainer with CycleCoT's loss."""
 
-import heapq
+import itertools
 import json
 import os
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import fields
 from pathlib import Path
 from statistics import fmean
@@ -18,11 +18,15 @@ from transformers import EarlyStoppingCallback, EvalPrediction, PreTrainedTokeni
 from transformers.modeling_outputs import CausalLMOutputWithPast
 from transformers.trainer_utils import EvalLoopOutput, PredictionOutput
 
+from ...model.backbones import ROLES
+from ...model.batches import PerRow
+from ...model.conversations import Messages
 from ...model.errors import CycleCoTError
+from ...model.signatures import has_signature
 from ...modeling_cyclecot import Counts, CycleCoTForCausalLM
-from ..data.splits import rank
+from ..data import Example
 from ..evaluation.cautions import hashes_of, remember_training
-from ..evaluation.diagnosis import swap_thoughts
+from ..evaluation.diagnosis import distinct, swap_thoughts
 from ..evaluation.metrics import Metric
 from ..system.memory import is_out_of_memory
 from ..system.private import OwnWrapping
@@ -42,14 +46,13 @@ from .encoding import (
     with_or_without_answers,
     with_validation,
 )
-from .experimental.drafting import check_drafts, draft_loss, fit_translation, questions_and_steps
-from .experimental.fast_drafts import Drafter, choose_drafter
 from .fast_path import FastPath, choose_fast_path
 from .fast_path.states import AssistantStates
 from .guards import Guarded
 from .models import merge_labels, model_from
 from .pieces import TOKENS_AT_ONCE_ON_CPU, Pieces, Terms
 from .publishing_trainer import PublishingTrainer, validation_sets
+from .teachers import teacher_of
 
 __all__ = ["CycleCoTTrainer", "CycleCoTTrainingArguments"]
 
@@ -96,44 +99,21 @@ class CycleCoTTrainer(Guarded, OwnWrapping, PublishingTrainer):
         **others: Any,
     ) -> None:
         args = args or CycleCoTTrainingArguments()
-        if not isinstance(train_dataset, Rows | None):
-            train_dataset = as_examples(train_dataset)
-        if isinstance(model, str | os.PathLike):
-            model = model_from(model, train_dataset or (), model_init_kwargs or {})
-        elif model_init_kwargs:
-            raise CycleCoTError("model_init_kwargs are for a model that is given by its name. Leave them out.")
+        examples = None if train_dataset is None else as_examples(getattr(train_dataset, "examples", train_dataset))
+        model = model_from(model, examples or (), model_init_kwargs or {})
         check_setup(model, args, processing_class, others)
-        self.model, self.args = model, args
-        if not isinstance(train_dataset, Rows | None):
-            train_dataset = merge_labels(model.config, train_dataset)
-        taught = getattr(train_dataset, "examples", train_dataset)
-        self._format = model.config.target_format  # of every other set's targets
-        if taught:
-            self._format = "verbatim" if any(example.reply is not None for example in taught) else "answer"
-        self._teaches_drafts = model.config.has_draft and model.config.adapts("assistant")
-        if train_dataset is not None and eval_dataset is None and args.eval_strategy != "no":
-            train_dataset, eval_dataset = with_validation(as_examples(train_dataset))
+        self.model, self.args, self._teacher = model, args, teacher_of(model, args)
         if args.shard_base and not is_sharded(model.base):
             shard_base(model, args.device)
-        stopping = isinstance(eval_dataset, Mapping) and args.early_stopping_patience
-        stopping = stopping and not any(isinstance(one, EarlyStoppingCallback) for one in callbacks or ())
-        own = [StopOnOneSet(args.early_stopping_patience or 0)] if stopping else []
-        callbacks = self.with_guards([*(callbacks or []), *own], args)
-        rows = self._encode(train_dataset, "training"), self._encode_sets(eval_dataset)
-        if rows[0]:
-            args.fit_to(model.config, len(rows[0]))
-        self._answers = Answers(model, args, compute_metrics, list(rows[1]) if isinstance(rows[1], dict) else ())
-        if rows[0] and model.config.has_draft:
-            check_drafts(model, rows[0])
-            if not model.forward_projector.translation.any():
-                fit_translation(model, rows[0])  # before the fast path's trial, which thoughts near zero would fail
+        training, validation = self._rows(examples, eval_dataset)
+        sets = list(validation) if isinstance(validation, dict) else []
+        self._answers = Answers(model, args, compute_metrics, sets)
+        callbacks = self.with_guards(callbacks or [], args, StopOnOneSet if sets else EarlyStoppingCallback)
         with explained_settings():
-            super().__init__(model, args, collate, *rows, callbacks=callbacks, optimizers=optimizers)
+            super().__init__(model, args, collate, training, validation, callbacks=callbacks, optimizers=optimizers)
             if self.optimizer is None:  # a trial: the parent builds them only after the caches are filled
                 self.create_scheduler(1000, self.create_optimizer())
                 self.optimizer, self.lr_scheduler = optimizers
-        if self.train_dataset and not args.updates_per_epoch(len(self.train_dataset)):
-            raise CycleCoTError("dataloader_drop_last leaves no batch. Leave it out, or lower the batch size.")
         self.callback_handler.processing_class = model.tokenizer  # given to the parent, it would rewrite the stops
         del model.config.use_cache  # the parent's own note, which is no setting of ours
         self._trained = [weight for weight in model.parameters() if weight.requires_grad]
@@ -141,7 +121,6 @@ class CycleCoTTrainer(Guarded, OwnWrapping, PublishingTrainer):
         self._terms: Terms = {}  # of the last call of `compute_loss`
         self._unlogged: list[Terms] = []  # of each optimizer step since the last log
         self._fast_path: FastPath | None = None
-        self._drafter: Drafter | None = None
         self._path_chosen = False
 
     # The loss.
@@ -151,18 +130,12 @@ class CycleCoTTrainer(Guarded, OwnWrapping, PublishingTrainer):
     ) -> Any:
         """The batch's share of the loss of `num_items_in_batch`: the counts of a whole optimizer step."""
         counts = num_items_in_batch or size_of([inputs])
-        teaches = self._teaches_drafts and self.model.training
         with self.accelerator.autocast():
-            if self._drafter is not None:
-                states, nll = self._drafter(*questions_and_steps(self.model, inputs))
-                inputs = inputs | {"states": states}
-            elif teaches:
-                nll = draft_loss(self.model, *questions_and_steps(self.model, inputs))
-        losses = self._losses(inputs, counts)
-        if teaches:  # divided like `lm`
-            divisor = counts.tokens if self.model.config.lm_reduction == "mean" else counts.rows
-            losses["draft_loss"] = nll.to(losses["loss"]) / divisor
-            losses["loss"] = losses["loss"] + losses["draft_loss"]
+            states, taught = self._teacher.teach(inputs)
+        losses = self._losses(inputs if states is None else inputs | {"states": states}, counts)
+        for name, nll in taught.items():
+            losses[name] = self.model.named_losses(nll.to(losses["loss"]), {}, counts)["lm_loss"]
+            losses["loss"] = losses["loss"] + losses[name]
         self._terms = {name.removesuffix("_loss"): value.detach() for name, value in losses.items()}
         return (losses["loss"], losses) if return_outputs else losses["loss"]
 
@@ -226,15 +199,14 @@ class CycleCoTTrainer(Guarded, OwnWrapping, PublishingTrainer):
         """How much the thoughts depend on the question, where an assistant reads it."""
         if self.model.assistant is None or not self.model.config.num_thoughts:
             return {}
-        questions = self._questions(dataloader.dataset)
-        if len(set(questions)) < 2:
+        conversations = [row.messages for row in dataloader.dataset]
+        if len(distinct(conversations)) < 2:
             return {}
         with self.accelerator.autocast():
-            others, shares = swap_thoughts(self.model, questions, self._states)
-        swapped = []
-        for batch, thoughts in zip(
-            dataloader, others.split(self.args.eval_batch_size * self.args.world_size), strict=True
-        ):
+            others, shares = swap_thoughts(self.model, conversations, self._states)
+        swapped, donors = [], iter(others)
+        for batch in dataloader:
+            thoughts = list(itertools.islice(donors, len(batch["labels"])))
             swapped += self._pieces.run(batch | {"thoughts": thoughts}, lambda piece: self._losses(piece, counts))
         return {"swap_gap": float(self._pieces.add_up(swapped)["lm_loss"]) - lm, **shares}
 
@@ -245,6 +217,24 @@ class CycleCoTTrainer(Guarded, OwnWrapping, PublishingTrainer):
         super().log(logs, start_time)
 
     # The rows.
+
+    def _rows(self, examples: list[Example] | None, eval_dataset: Any) -> tuple[Rows | None, Any]:
+        """To train on and to validate on. They settle what the arguments and the model left open."""
+        args, config = self.args, self.model.config
+        self._format = config.target_format  # of every other set's targets
+        if examples is None:
+            return None, self._encode_sets(eval_dataset)
+        examples = merge_labels(config, examples)
+        self._format = "verbatim" if any(example.reply is not None for example in examples) else "answer"
+        if eval_dataset is None and args.eval_strategy != "no":
+            examples, eval_dataset = with_validation(examples)
+        training, validation = self._encode(examples, "training"), self._encode_sets(eval_dataset)
+        args.fit_to(config, len(training))
+        if not args.updates_per_epoch(len(training)):
+            raise CycleCoTError("dataloader_drop_last leaves no batch. Leave it out, or lower the batch size.")
+        self._teacher.check(training)
+        self._teacher.prepare(training)  # before the fast path's trial, which thoughts near zero would fail
+        return training, validation
 
     def _encode(self, dataset: Any, split: str) -> Any:
         if dataset is None or isinstance(dataset, Rows):
@@ -260,13 +250,11 @@ class CycleCoTTrainer(Guarded, OwnWrapping, PublishingTrainer):
             return {str(name): self._encode(one, f"{name} validation") for name, one in sets.items()}
         return self._encode(sets, "validation")
 
-    def _questions(self, rows: Rows) -> list[str]:
-        place, count = self.model.prompts.place, self.model.config.num_thoughts
-        return [place(row.ids.tolist(), count, row.prompt_length).question for row in rows]
-
-    def _states(self, questions: list[str]) -> Tensor:
+    def _states(self, conversations: Sequence[Messages]) -> PerRow:
         """The assistant's states, without a gradient."""
-        return ((self._fast_path and self._fast_path.states) or AssistantStates(self.model, None))(questions)
+        assert self.model.assistant_module is not None
+        kept = self._fast_path and self._fast_path.states
+        return (kept or AssistantStates(self.model.assistant_module))(conversations)
 
     def _loader(self, rows: Rows, batch_size: int, **options: Any) -> Any:
         """Every process gets the same batches, each with the rows of all processes."""
@@ -311,8 +299,8 @@ class CycleCoTTrainer(Guarded, OwnWrapping, PublishingTrainer):
             self._fast_path = choose_fast_path(self.model, self.args, self.args.max_length)
             if self._fast_path is not None and self.args.device.type == "cpu":
                 self._pieces.most_tokens = TOKENS_AT_ONCE_ON_CPU
-            if self._fast_path is not None and self._teaches_drafts:
-                self._drafter = choose_drafter(self.model, self.args.max_length)
+            if self._fast_path is not None:
+                self._teacher.take_fast_path(self.args.max_length)
         self._path_chosen = True
 
     def _fill_caches(self) -> None:
@@ -324,8 +312,8 @@ class CycleCoTTrainer(Guarded, OwnWrapping, PublishingTrainer):
                 self._fast_path.prepare(validation, True, show)
             self._fast_path.prepare(rows, args.meets_rows_again(len(rows)), show)
         if self.model.needs_fitting:
-            questions = heapq.nsmallest(MOST_FITTED, set(self._questions(rows)), key=lambda text: rank("fit", text))
-            self.model.fit_projector(self._states(questions))
+            conversations = distinct([row.messages for row in rows], "fit")[:MOST_FITTED]
+            self.model.fit_projector(self._states(conversations))
 
     def train(self, resume_from_checkpoint: Any = None) -> Any:  # type: ignore[override]
         """Train, from a checkpoint's folder or, with True, from the newest whole one in `output_dir`."""
@@ -350,7 +338,13 @@ class CycleCoTTrainer(Guarded, OwnWrapping, PublishingTrainer):
             raise CycleCoTError(f"{self.args.output_dir} holds no whole checkpoint to resume from.")
         config = self.model.config
         stored = type(config).from_dict(json.loads((checkpoint / "config.json").read_bytes()))
-        of_copies = ("_model", "_revision", "_license", "_config", "_version")  # another copy of a backbone will do
+        config.assistant_reads = stored.assistant_reads  # it goes on as it began
+        of_copies = ("_model", "_revision", "_license", "_config", "_version", "_signature")  # another copy will do
         names = [name for name in config.settings() if not name.endswith(of_copies)]
+        for role in ROLES:
+            if (signed := getattr(stored, f"{role}_signature")) and not has_signature(
+                getattr(self.model, role), signed
+            ):
+                raise CycleCoTError(f"The run to be resumed had a {role} with other weights. Give it that one again.")
         check_same_run(*({name: getattr(one, name) for name in names} for one in (stored, config)))
         return checkpoint

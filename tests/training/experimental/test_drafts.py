@@ -7,23 +7,28 @@ import torch
 from training_tools import logged, make_trainer, rows, weights
 
 from cyclecot import CycleCoTError, CycleCoTForCausalLM
-from cyclecot.model.drafts import write_drafts
+from cyclecot.model.conversations import as_messages
+from cyclecot.model.drafts import draft_loss, write_drafts
+from cyclecot.trainer import CycleCoTTrainingArguments
 from cyclecot.trainer.cli import main
 from cyclecot.trainer.commands.train import parse
 from cyclecot.trainer.generation.thinking import Thinker
 from cyclecot.trainer.training.encoding import as_examples, collate, encode_examples, size_of
-from cyclecot.trainer.training.experimental.drafting import (
-    check_drafts,
-    draft_loss,
-    early_steps,
-    fit_translation,
-    taught_draft,
-)
 from cyclecot.trainer.training.experimental.fast_drafts import Drafter, choose_drafter
+from cyclecot.trainer.training.experimental.steps import early_steps
 from cyclecot.trainer.training.fast_path import FastPath
+from cyclecot.trainer.training.teachers import teacher_of
 
 QUESTIONS = [row["question"] for row in rows(4)]
 DRAFT = {"states_position": "draft", "num_thoughts": 8, "method": "softcot"}
+
+
+def taught(model, steps, questions=QUESTIONS):
+    return list(map(model.assistant_module.taught_ids, map(as_messages, questions), steps))
+
+
+def teacher(model):
+    return teacher_of(model, CycleCoTTrainingArguments())
 
 
 def encoded(model, count):
@@ -41,7 +46,7 @@ def greedy(assistant, prompt, count):
 @pytest.mark.parametrize("assistant", ["llama", "qwen2", "gemma2", "gpt2"])
 def test_a_draft_is_the_greedy_reply_and_is_filled_up_from_its_end(make_model, assistant):
     model = make_model(assistant=assistant, **DRAFT)
-    prompts = [model.assistant_prompts.encode(question) for question in QUESTIONS]
+    prompts = [model.assistant_module.prompts.encode(question) for question in QUESTIONS]
     replies = [greedy(model.assistant, prompt, 6) for prompt in prompts]
     assert write_drafts(model.assistant, prompts, 6, None).tolist() == replies
     end = replies[0][3]
@@ -67,7 +72,7 @@ def test_a_templates_own_start_of_a_reply_is_no_step(make_model):
     )
     (row,) = encoded(model, 1)
     assert "<think>" in model.tokenizer.decode(row.ids[row.prompt_length :].tolist())
-    assert taught_draft(model, row) == "2 - 1"
+    assert teacher(model)._steps(row.labels) == "2 - 1"
 
 
 def test_drafts_that_would_teach_or_carry_little_are_reported(make_model, tmp_path, caplog):
@@ -83,7 +88,7 @@ def test_drafts_that_would_teach_or_carry_little_are_reported(make_model, tmp_pa
 @pytest.mark.parametrize(("num_thoughts", "cut"), [(4, True), (20, False)])
 def test_steps_that_do_not_fit_a_draft_are_reported(make_model, caplog, num_thoughts, cut):
     model = make_model("qwen2", "qwen2", adapters="assistant", **DRAFT | {"num_thoughts": num_thoughts})
-    check_drafts(model, encoded(model, 4))
+    teacher(model).check(encoded(model, 4))
     assert ("4 of 4 rows are longer" in caplog.text) == cut == ("--num_thoughts" in caplog.text)
 
 
@@ -128,47 +133,46 @@ def test_the_early_steps_leave_out_what_gives_the_answer_away(target, steps):
 def test_the_draft_loss_is_the_assistants_own_on_the_first_tokens(make_model, assistant):
     model, steps, expected = make_model(assistant=assistant, **DRAFT), ["2 - 1", "", "3 - 1 apples" * 5, "7"], 0
     for pair in zip(QUESTIONS, steps, strict=True):
-        prompt, reply = model.assistant_prompts.encode_target(*pair)
+        prompt, reply = model.assistant_module.prompts.encode_target(*pair)
         ids, labels = torch.tensor([[prompt + reply[:6]], [[-100] * len(prompt) + reply[:6]]])
         expected += model.assistant(ids, labels=labels).loss * len(reply[:6])
-    torch.testing.assert_close(draft_loss(model, QUESTIONS, steps), expected)
+    torch.testing.assert_close(draft_loss(model.assistant, taught(model, steps)), expected)
 
 
 @pytest.mark.parametrize("assistant", ["llama", "gemma2", "gpt2"])
 def test_the_fast_drafts_and_their_gradient_are_the_plain_ones(make_model, assistant):
     model = make_model(assistant=assistant, adapters="assistant", **DRAFT)
     trained = list(model.assistant_adapter.parameters())
-    optimizer, drafter, own_ends = torch.optim.Adam(trained, 0.03), choose_drafter(model, 1024), set()
+    optimizer, drafter, own_ends = torch.optim.Adam(trained, 0.03), choose_drafter(model.assistant_module, 1024), set()
     for _ in range(4):  # the drafts come to agree with ever more of the first steps
         for steps in (["2 - 1", "3 - 1", "", "2 - 1 apples" * 3], ["2 - 7", "", "2 - 1", "7"]):
-            (states, fast), plain = drafter(QUESTIONS, steps), draft_loss(model, QUESTIONS, steps)
+            (states, fast), plain = drafter(taught(model, steps)), draft_loss(model.assistant, taught(model, steps))
             assert torch.equal(states, model.assistant_states(QUESTIONS, 8))
             torch.testing.assert_close(fast, plain)
             torch.testing.assert_close(*(torch.autograd.grad(x, trained) for x in (fast, plain)), rtol=1e-3, atol=1e-3)
         own_ends |= set(states.any(-1).sum(1).tolist())
         for _ in range(4):
             optimizer.zero_grad()
-            draft_loss(model, QUESTIONS, ["2 - 1", "3 - 1", "", "2 - 1 apples"]).backward()
+            draft_loss(model.assistant, taught(model, ["2 - 1", "3 - 1", "", "2 - 1 apples"])).backward()
             optimizer.step()
     assert len(own_ends) > 1
 
 
 def test_steps_that_the_assistant_would_write_are_not_decoded(make_model, monkeypatch):
     model, passes, step = make_model(adapters="assistant", **DRAFT), [], Drafter._step
-    prompt = model.assistant_prompts.encode(QUESTIONS[0])
+    prompt = model.assistant_module.prompts.encode(QUESTIONS[0])
     reply, plain = greedy(model.assistant, prompt, 6), model.assistant_states(QUESTIONS[:1], 8)
     monkeypatch.setattr(Drafter, "_step", lambda *args: passes.append(1) or step(*args))
     for agreed in range(7):
-        taught = reply[:agreed] + [token ^ 1 for token in reply[agreed:]]
-        monkeypatch.setattr(f"{Drafter.__module__}.taught_ids", lambda *_, ids=taught: [(prompt, ids)])
+        ids = reply[:agreed] + [token ^ 1 for token in reply[agreed:]]
         passes.clear()
-        assert torch.equal(Drafter(model)(QUESTIONS[:1], [""])[0], plain)
+        assert torch.equal(Drafter(model.assistant_module)([(prompt, ids)])[0], plain)
         assert len(passes) == max(1, 6 - agreed)
 
 
 def test_an_assistant_that_fails_the_trial_drafts_on_the_plain_path(make_model, monkeypatch, caplog):
     monkeypatch.setattr(f"{Drafter.__module__}.draft_loss", lambda *_: torch.tensor(1.0))
-    assert choose_drafter(make_model(adapters="assistant", **DRAFT), 1024) is None
+    assert choose_drafter(make_model(adapters="assistant", **DRAFT).assistant_module, 1024) is None
     assert "plain, slower path" in caplog.text and "another draft_loss" in caplog.text
 
 
@@ -179,13 +183,14 @@ def test_any_cut_teaches_the_assistant_the_same_and_a_checkpoint_keeps_it(make_m
         examples = as_examples(rows(7))
         steps = [example.rationale.split(" =")[0] for example in examples]
         expected = (
-            draft_loss(model, [one.prompt for one in examples], steps).item() / size_of([collate(encoded(model, 7))])[0]
+            draft_loss(model.assistant, taught(model, steps, [one.prompt for one in examples])).item()
+            / size_of([collate(encoded(model, 7))])[0]
         )
         settings = {"per_device_train_batch_size": batch, "gradient_accumulation_steps": accumulation}
         settings |= {"optim": "sgd", "learning_rate": 0.1, "logging_steps": 1, "fast_path": fast_path}
         trainer = make_trainer(model, tmp_path / str(batch), rows(7), **settings)
         trainer.train()
-        assert (trainer._drafter is not None) == fast_path
+        assert (trainer._teacher.drafter is not None) == fast_path
         assert logged(trainer, "draft") == [pytest.approx(expected, rel=1e-4)]
         assert all(part.lora_B.weight.any() for part in model.assistant_adapter.layers.values())
         trained.append(weights(model))
@@ -202,12 +207,12 @@ def test_the_fast_paths_give_what_the_model_gives(make_model, tmp_path):
     other = make_model(num_thoughts=8)  # its stored states must not be taken for a draft's
     FastPath(other, states_folder=tmp_path).prepare(encoded(other, 4), False)
     model = make_model(**DRAFT)
-    fit_translation(model, train := encoded(model, 4))
+    teacher(model).prepare(train := encoded(model, 4))
     path, batch = FastPath(model, states_folder=tmp_path), collate(train)
     path.prepare(train, False)
     torch.testing.assert_close(model.named_losses(*path(**batch), size_of([batch]))["loss"], model(**batch).loss)
 
-    prompts = [model.prompts.place(model.prompts.encode(question), 8) for question in QUESTIONS]
+    prompts = [model.place(model.prompts.encode(question), None, 8) for question in QUESTIONS]
     thinker = Thinker(model, prompts, 3)
     for index, prompt in enumerate(prompts):
         torch.testing.assert_close(thinker(index), model.think(torch.tensor([prompt.ids]))[0])
@@ -243,4 +248,4 @@ def test_such_a_model_is_trained_reinforced_inspected_and_made_static(command, t
     assert "drafts the first steps" in (tmp_path / "out" / "README.md").read_text("utf-8")
     scored = ["--dataset", "word_problems", "--max_eval_samples", "3", "--max_new_tokens", "2"]
     assert main(["export", str(tmp_path / "out"), str(tmp_path / "static"), "--static", *scored]) == 0
-    assert not CycleCoTForCausalLM.from_pretrained(tmp_path / "static").config.has_draft
+    assert CycleCoTForCausalLM.from_pretrained(tmp_path / "static").config.states_position == "placeholders"

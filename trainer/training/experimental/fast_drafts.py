@@ -1,6 +1,5 @@
 """An adapted assistant's drafts and their loss, from one reading of each prompt."""
 
-import itertools
 import logging
 from collections.abc import Sequence
 
@@ -8,41 +7,40 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from ....model.backbones import check_fits, device_of
+from ....model.backbones import device_of, embed
 from ....model.batches import IGNORE, pad
-from ....model.drafts import embed_drafts, longest_draft
+from ....model.conversations import as_messages
+from ....model.drafts import DraftingAssistant, Taught, draft_loss, embed_drafts, longest_draft
 from ....model.prompts import shared_length
-from ....modeling_cyclecot import CycleCoTForCausalLM
+from ...generation.packing import Pack, Past
 from ...generation.probe import UnsupportedModelError, check_agreement, check_structure, probing
 from ..fast_path.head import head_of
-from ..fast_path.packing import Pack, Past
 from ..fast_path.prefixes import AdaptedPrefixes
 from ..fast_path.tensor_files import TensorFiles
 from ..fast_path.trial import PROBE
-from .drafting import draft_loss, taught_ids
 
 logger = logging.getLogger(__name__)
 
 
 class Drafter:
-    """Gives `model.assistant_states` and `draft_loss`, up to rounding.
+    """Gives the assistant's states and `draft_loss`, up to rounding.
 
     The pass for the loss shows how far the greedy draft agrees with the taught steps. Only the rest is decoded.
     """
 
-    def __init__(self, model: CycleCoTForCausalLM) -> None:
-        self.model, self.assistant, self.slots = model, model.assistant, model.config.num_thoughts
-        shared = model.assistant_prompts.shared_prefix()
-        self.prefixes = AdaptedPrefixes(self.assistant, shared, 0, TensorFiles(model, "assistant", None))
+    def __init__(self, module: DraftingAssistant) -> None:
+        self.assistant, self.slots, self.end_id = module.model, module.config.num_thoughts, module.prompts.end_id
+        self.prefixes = AdaptedPrefixes(
+            self.assistant, module.prompts.shared_prefix(), 0, TensorFiles(self.assistant, None)
+        )
 
-    def __call__(self, questions: Sequence[str], steps: Sequence[str]) -> tuple[Tensor, Tensor]:
+    def __call__(self, taught: Sequence[Taught]) -> tuple[Tensor, Tensor]:
         """The assistant's states, which do not depend on the steps, and the steps' negative log-likelihood."""
-        prompts, replies = zip(*taught_ids(self.model, questions, steps), strict=True)
-        check_fits(max(map(len, prompts)) + self.slots, self.assistant, "assistant")
+        prompts, replies = zip(*taught, strict=True)
         pasts = self.prefixes([tuple(prompt[:-1]) for prompt in prompts])
         rows = [[prompt[-1], *reply[:-1]] for prompt, reply in zip(prompts, replies, strict=True)]
         logits, past, choices = self._step(rows, pasts)
-        targets = self._tensor([reply or [IGNORE] for reply in replies])
+        targets = torch.tensor([token for reply in replies for token in reply or [IGNORE]])
         nll = functional.cross_entropy(logits.float(), targets.to(logits.device), reduction="sum")
 
         drafts, start = [], 0
@@ -55,7 +53,7 @@ class Drafter:
     @torch.no_grad()
     def _finish(self, drafts: list[list[int]], pasts: list[list[Past]]) -> Tensor:
         """The assistant's states, from begun drafts and what stands before the last token of each."""
-        end, most = self.model.assistant_prompts.end_id, longest_draft(self.slots)
+        end, most = self.end_id, longest_draft(self.slots)
         while going := [index for index, draft in enumerate(drafts) if len(draft) < most and end not in draft]:
             _, past, choices = self._step([drafts[index][-1:] for index in going], [pasts[index] for index in going])
             for place, index in enumerate(going):
@@ -67,25 +65,21 @@ class Drafter:
     def _step(self, rows: list[list[int]], pasts: list[list[Past]]) -> tuple[Tensor, Past, list[list[int]]]:
         """The logits for the rows' ids, their keys and values, and the greedy choice after each id."""
         lengths = [len(row) for row in rows]
-        embeddings = self.assistant.get_input_embeddings()(self._tensor(rows))
-        output, past = Pack(self.assistant, lengths, pasts).step(embeddings)
+        output, past = Pack(self.assistant, lengths, pasts).step(embed(self.assistant, *rows))
         logits = head_of(self.assistant, type(output))(output.last_hidden_state[0])
         return logits, past, [part.tolist() for part in logits.argmax(-1).split(lengths)]
 
-    def _tensor(self, rows: list[list[int]]) -> Tensor:
-        return torch.tensor([*itertools.chain(*rows)], device=device_of(self.assistant))
-
 
 @torch.no_grad()
-def choose_drafter(model: CycleCoTForCausalLM, longest: int) -> Drafter | None:
+def choose_drafter(module: DraftingAssistant, longest: int) -> Drafter | None:
     """None for an assistant that does not run on packed rows of up to `longest` tokens."""
-    questions, steps = zip(*PROBE, strict=True)
+    taught = [module.taught_ids(as_messages(question), steps) for question, steps in PROBE]
     try:
-        check_structure(model.assistant, longest)
-        plain = draft_loss(model, questions, steps)
+        check_structure(module.model, longest)
+        plain = draft_loss(module.model, taught)
         with probing():
-            check_agreement("draft_loss", Drafter(model)(questions, steps)[1], plain, model.dtype)
+            check_agreement("draft_loss", Drafter(module)(taught)[1], plain, module.model.dtype)
     except UnsupportedModelError as why_not:
         logger.warning("This assistant drafts on the plain, slower path. The fast one cannot serve it: %s.", why_not)
         return None
-    return Drafter(model)
+    return Drafter(module)

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 from transformers import PreTrainedModel
 
-from ...system.private import with_submodule
+from ....model.private import with_children
 
 # In float32, 32 MB for a CPU's cache, and 270 MB on an accelerator, where reading the head's weight takes the time.
 LOGITS_AT_ONCE, LOGITS_AT_ONCE_OFF_CPU = 2**23, 2**26
@@ -32,7 +32,7 @@ class _Decoded(nn.Module):
 def head_of(base: PreTrainedModel, output_class: type) -> Callable[[Tensor], Tensor]:
     """From (K, d_b) last states to (K, V) logits. `output_class` is what the base's decoder returns."""
     # The base's own forward pass around a stand-in decoder is its head, with any scaling or capping of the logits.
-    head = with_submodule(base, base.base_model_prefix, _Decoded(output_class))
+    head = with_children(base, **{base.base_model_prefix: _Decoded(output_class)})
     return lambda states: type(base).forward(head, inputs_embeds=states[None]).logits[0]
 
 

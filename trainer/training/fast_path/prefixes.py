@@ -1,15 +1,14 @@
 """The base's keys and values for the tokens before the slots. Only an adapter on the base can change them."""
 
-import itertools
 import json
 from collections.abc import Iterable, Sequence
 
 import torch
 from transformers import PreTrainedModel
 
-from ....model.backbones import device_of
+from ....model.backbones import embed
 from ....model.prompts import shared_length
-from .packing import Pack, Past
+from ...generation.packing import Pack, Past
 from .tensor_files import TensorFiles
 
 Prefix = tuple[int, ...]
@@ -28,7 +27,7 @@ class Prefixes:
 
     def _run_shared(self) -> None:
         ids = self.shared or [0]  # some token is run even where the prompts share none, to learn what a token costs
-        self._shared = Pack(self.base, [len(ids)], [[]]).keys_and_values(self._embed(ids))
+        self._shared = Pack(self.base, [len(ids)], [[]]).keys_and_values(embed(self.base, ids))
         self._starts: dict[int, Past] = {}
 
     def __call__(self, prefixes: Sequence[Prefix]) -> list[list[Past]]:
@@ -73,14 +72,11 @@ class Prefixes:
         """The table of their own parts, one after another."""
         rows = [self._own(prefix) for prefix in prefixes]
         pack = Pack(self.base, [len(row) for row in rows], [[self._start(prefix)] for prefix in prefixes])
-        return pack.keys_and_values(self._embed([*itertools.chain(*rows)])).table
+        return pack.keys_and_values(embed(self.base, *rows)).table
 
     def _split(self, prefixes: Sequence[Prefix], table: torch.Tensor) -> dict[Prefix, Past]:
         parts = table.split([len(self._own(prefix)) for prefix in prefixes])
         return {prefix: Past(part, self._shared.shapes) for prefix, part in zip(prefixes, parts, strict=True)}
-
-    def _embed(self, ids: Sequence[int]) -> torch.Tensor:
-        return self.base.get_input_embeddings()(torch.tensor(ids, device=device_of(self.base)))
 
 
 class AdaptedPrefixes(Prefixes):

@@ -1,103 +1,85 @@
-"""The assistant's states, computed once for each question and shared between runs through files."""
+"""The assistant's states, computed once for each conversation and shared between runs through files."""
 
 import hashlib
 from array import array
 from collections.abc import Sequence
-from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 
 import torch
 from torch import Tensor
 
-from ....model.backbones import check_fits, context_length, device_of
-from ....model.checkpoint import subclasses
-from ....model.prompts import shared_length
-from ....modeling_cyclecot import CycleCoTForCausalLM
-from ...generation.probe import UnsupportedModelError, check_agreement, check_structure, probing
-from .packing import Pack
-from .prefixes import Prefixes
+from ....model.assistants import Assistant, Encode
+from ....model.backbones import device_of
+from ....model.batches import PerRow, stacked
+from ....model.conversations import Messages, as_messages
+from ....model.sources import flat_name
+from ...generation.thinking import packed_encoder
 from .tensor_files import TensorFiles
 
 ROWS_PER_FILE = 256
 TOKENS_AT_ONCE = 1024
 TRIAL = ("a", "1 + 2?")
-FEW = 4  # questions, for which the trial would cost more than it saves
+FEW = 4  # conversations, for which the trial would cost more than it saves
 
 
 class AssistantStates:
-    """Looks states up by the ids that the assistant reads, which hold its instruction and the question."""
+    """Looks states up by the ids that the assistant reads, which hold its instruction and the conversation."""
 
-    def __init__(self, model: CycleCoTForCausalLM, folder: Path | None, pack: bool = False) -> None:
-        # A subclass's own states are not those that other runs keep under these names.
-        is_ours = not any("assistant_states" in vars(kind) for kind in subclasses(type(model)))
-        self.model, self.files = model, TensorFiles(model, "assistant", folder if is_ours else None)
-        self._may_pack = pack and is_ours and not model.config.has_draft
-        self._kept: dict[bytes, tuple[Tensor, int]] = {}
+    def __init__(self, assistant: Assistant, folder: Path | None = None, pack: bool = False) -> None:
+        is_ours = flat_name(type(assistant).__module__)  # a user's kind may change from one run to the next
+        self.assistant, self._may_pack = assistant, pack
+        self.files = TensorFiles(assistant.model, folder if is_ours else None)
+        self._kept: dict[bytes, Tensor] = {}
 
-    def __call__(self, questions: Sequence[str]) -> Tensor:
-        """The assistant's states, (batch, thoughts, its width)."""
-        keys = [self._key(question) for question in questions]
-        if missing := {key: question for key, question in zip(keys, questions, strict=True) if key not in self._kept}:
-            states = self._compute(list(missing.values()))
-            self._kept |= {key: (states, row) for row, key in enumerate(missing)}
-        return torch.stack([states[row] for states, row in map(self._kept.__getitem__, keys)])
+    def __call__(self, conversations: Sequence[Messages]) -> PerRow:
+        keys = list(map(self._key, conversations))
+        if missing := {key: one for key, one in zip(keys, conversations, strict=True) if key not in self._kept}:
+            self._kept |= zip(missing, self._compute(list(missing.values())), strict=True)
+        return stacked([self._kept[key] for key in keys])
 
-    def plan(self, questions: Sequence[str]) -> list[list[str]]:
-        """The questions that are not yet kept, in groups of one file each."""
-        missing = [question for question in dict.fromkeys(questions) if self._key(question) not in self._kept]
+    def plan(self, conversations: Sequence[Messages]) -> list[list[Messages]]:
+        """Those that are not yet kept, in groups of one file each."""
+        by_key = {self._key(one): one for one in conversations}
+        missing = [one for key, one in by_key.items() if key not in self._kept]
         return [missing[start : start + ROWS_PER_FILE] for start in range(0, len(missing), ROWS_PER_FILE)]
 
-    def keep(self, group: Sequence[str]) -> None:
-        keys = [self._key(question) for question in group]
-        states = self.files.get(b"".join(keys), lambda: self._compute(group))
-        self._kept |= {key: (states, row) for row, key in enumerate(keys)}
+    def keep(self, group: Sequence[Messages]) -> None:
+        keys = list(map(self._key, group))
+        name = b"".join([type(self.assistant).__name__.encode(), *keys])
+        table = (
+            self.files.get(name, lambda: torch.stack(self._compute(group)))
+            if self.files.folder
+            else self._compute(group)
+        )
+        self._kept |= zip(keys, table, strict=True)
 
-    def _ids(self, question: str) -> list[int]:
-        return self.model.assistant_ids(question, self.model.config.num_thoughts)
+    def _count(self, messages: Messages) -> int:
+        return self.assistant.num_slots(messages, self.assistant.config.num_thoughts)
 
-    def _key(self, question: str) -> bytes:
-        return hashlib.sha256(array("q", [self.model.config.num_thoughts, *self._ids(question)])).digest()[:16]
+    def _ids(self, messages: Messages) -> list[int]:
+        return self.assistant.prepare(messages, self._count(messages))
 
-    @torch.no_grad()
-    def _compute(self, questions: Sequence[str]) -> Tensor:
-        """Longest first, in batches of like lengths."""
-        with torch.autocast(self.model.device.type, enabled=False):  # the same with mixed precision as without
-            return self._in_batches(questions, self._start if len(questions) > FEW else None)
+    def _key(self, messages: Messages) -> bytes:
+        return hashlib.sha256(array("q", [self._count(messages), *self._ids(messages)])).digest()[:16]
 
     @cached_property
-    def _start(self) -> Prefixes | None:
-        """What the assistant reads before every question, run once, if a trial shows that it can be."""
-        if not self._may_pack:
-            return None
-        assistant, rows = self.model.assistant, [self._ids(question) for question in TRIAL]
-        with suppress(UnsupportedModelError), probing():
-            check_structure(assistant, context_length(assistant) or 0)
-            start = Prefixes(assistant, rows[0][: shared_length(*rows)], 0, self.files)
-            check_agreement("state", self._packed(TRIAL, start), self._plain(TRIAL), assistant.dtype)
-            return start
-        return None
+    def _encode(self) -> Encode | None:
+        rows = [self._ids(as_messages(question)) for question in TRIAL]
+        return packed_encoder(self.assistant, rows, self.assistant.limit or 0) if self._may_pack else None
 
-    def _plain(self, questions: Sequence[str]) -> Tensor:
-        return self.model.assistant_states(list(questions), self.model.config.num_thoughts)
-
-    def _packed(self, questions: Sequence[str], start: Prefixes) -> Tensor:
-        assistant, read = self.model.assistant, self.model.read_positions(self.model.config.num_thoughts)
-        rows = [self._ids(question) for question in questions]
-        check_fits(max(map(len, rows)), assistant, "assistant")
-        shared = [tuple(row[: shared_length(start.shared, row[: read[0]])]) for row in rows]
-        own = [row[len(prefix) :] for row, prefix in zip(rows, shared, strict=True)]
-        ids = torch.tensor([token for row in own for token in row], device=device_of(assistant))
-        output = Pack(assistant, list(map(len, own)), start(shared)).run(assistant.get_input_embeddings()(ids))
-        return torch.stack([row[read] for row in output.last_hidden_state[0].split(list(map(len, own)))])
-
-    def _in_batches(self, questions: Sequence[str], shared: Prefixes | None) -> Tensor:
-        lengths = [len(self._ids(question)) for question in questions]
-        order = sorted(range(len(questions)), key=lambda row: -lengths[row])
-        parts, start = [], 0
-        while start < len(order):
-            rows = order[start : start + max(1, TOKENS_AT_ONCE // lengths[order[start]])]
-            batch = [questions[row] for row in rows]
-            parts.append(self._packed(batch, shared) if shared else self._plain(batch))
-            start += len(rows)
-        return torch.cat(parts).cpu()[torch.tensor(order).argsort()]
+    @torch.no_grad()
+    def _compute(self, conversations: Sequence[Messages]) -> list[Tensor]:
+        """Longest first, in batches of like lengths."""
+        lengths = [len(self._ids(messages)) for messages in conversations]
+        order = sorted(range(len(lengths)), key=lambda row: -lengths[row])
+        states: dict[int, Tensor] = {}
+        with torch.autocast(
+            device_of(self.assistant.model).type, enabled=False
+        ):  # the same with mixed precision as without
+            encode = self._encode if len(order) > FEW else None
+            while waiting := order[len(states) :]:
+                rows = waiting[: max(1, TOKENS_AT_ONCE // lengths[waiting[0]])]
+                batch = [conversations[row] for row in rows]
+                states |= zip(rows, self.assistant(batch, list(map(self._count, batch)), encode), strict=True)
+        return [states[row].cpu() for row in range(len(order))]

@@ -24,9 +24,9 @@ logger = logging.getLogger(__name__)
 class TensorFiles:
     """Those of one backbone. A file is named by all that decides its tensor, and a damaged one is never read."""
 
-    def __init__(self, model: PreTrainedModel, role: str, folder: Path | None) -> None:
+    def __init__(self, backbone: PreTrainedModel, folder: Path | None) -> None:
         self.folder = folder
-        self._identity = _identity(model, role) if folder else b""
+        self._identity = _identity(backbone) if folder else b""
 
     def get(self, key: bytes, compute: Callable[[], Tensor]) -> Tensor:
         """The stored tensor, in memory that the system can take back, or else the computed one."""
@@ -60,10 +60,8 @@ def _checksum(tensor: Tensor) -> str:
     return str(zlib.crc32(tensor.contiguous().view(torch.uint8).numpy().data))
 
 
-def _identity(model: PreTrainedModel, role: str) -> bytes:
-    """All that decides the backbone's output, apart from its input."""
-    backbone, config = getattr(model, role), model.config
-    source = [getattr(config, f"{role}_{part}") for part in ("model", "revision")]
-    source += [backbone.config.to_json_string(), fingerprint(backbone)]
+def _identity(backbone: PreTrainedModel) -> bytes:
+    """All that decides its output, apart from its input."""
+    source = [backbone.config.to_json_string(), fingerprint(backbone)]
     running = [backbone.dtype, backbone.device.type, attention_of(backbone.config)]
     return json.dumps([*source, *running, torch.__version__, transformers.__version__], default=str).encode()

@@ -96,7 +96,7 @@ def _fast(path: FastPath, model: CycleCoTForCausalLM, batch: Batch) -> dict[str,
 
 def check_kernels(model: CycleCoTForCausalLM) -> None:
     """Both paths run the same kernels, so these are compared with the layers that they replace."""
-    backbones = [one for one in {model.base, model.assistant} if getattr(one, "use_kernels", False)]
+    backbones: list[Any] = [one for one in {model.base, model.assistant} if getattr(one, "use_kernels", False)]
     if not backbones:
         return
     gradient = _trial(model, _plain)[1]

@@ -51,7 +51,7 @@ def self_written(
         run.rationale_max_tokens, batch_size, SAMPLING_TEMPERATURE, num_samples=run.rationale_samples
     )
     logger.info("The base samples rationales for %d %s rows, %d for each.", len(examples), split, args.num_samples)
-    with base.as_bare_base():
+    with base.as_bare_base() as base:
         identity = [
             base.describe(),
             examples_digest(examples),

@@ -15,6 +15,7 @@ from trl import GRPOConfig, GRPOTrainer
 
 from ....model.batches import IGNORE
 from ....model.errors import CycleCoTError
+from ....model.prompts import Prompt
 from ....modeling_cyclecot import CycleCoTForCausalLM
 from ...data import Example, Task
 from ...data.splits import rank
@@ -46,7 +47,7 @@ class Reinforcement:
         self.reasoner, self.run, self.task, self.metric = Reasoner(model), run, task, job.metric
         self.decoding = GenerationArguments(run.reinforce_max_tokens, batch_size, SAMPLING_TEMPERATURE)
         self.examples: dict[str, Example] = {}  # by their places, since ids may repeat
-        self.prompts: dict[str, list[int]] = {}
+        self.prompts: dict[str, Prompt] = {}
         for place, example in enumerate(examples):
             with suppress(CycleCoTError):  # it does not fit a model's context
                 prompt = self.reasoner.encode(example.prompt, self.decoding.max_new_tokens, example.history)
@@ -84,7 +85,7 @@ class Reinforcement:
         ]
         answers = dict(generate_completions(self.reasoner, requests, self.decoding))
         return {
-            "prompt_ids": [request.prompt for request in requests],
+            "prompt_ids": [request.prompt.ids for request in requests],
             "completion_ids": [list(answers[place].ids) for place in range(len(requests))],
             "logprobs": None,
         }
@@ -109,7 +110,7 @@ class AnswerTrainer(GuardedSteps, Quiet, OwnLogProbabilities, GRPOTrainer):  # t
 
     def __init__(self, stage: Reinforcement, job: Job, folder: Path) -> None:
         run, args, model = stage.run, job.args, stage.reasoner.model
-        self._ours = model
+        self._ours, self._messages = model, {tuple(one.ids): one.messages for one in stage.prompts.values()}
         self._fast_path = choose_fast_path(
             model, args, max(map(len, stage.prompts.values())) + run.reinforce_max_tokens
         )
@@ -166,12 +167,18 @@ class AnswerTrainer(GuardedSteps, Quiet, OwnLogProbabilities, GRPOTrainer):  # t
         """Of the answers' tokens, and their entropies."""
         answers = attention_mask.bool().clone()
         answers[:, :-logits_to_keep] = False
-        batch = input_ids, attention_mask, input_ids.masked_fill(~answers, IGNORE)
+        batch: dict[str, Any] = {
+            "input_ids": input_ids,
+            "attention_mask": attention_mask,
+            "labels": input_ids.masked_fill(~answers, IGNORE),
+        }
+        prompts = (row[kept].tolist() for row, kept in zip(input_ids, attention_mask.bool() & ~answers, strict=True))
+        batch["conversations"] = [self._messages[tuple(ids)] for ids in prompts]  # TRL hands on only the ids
         with self.accelerator.autocast():
             if self._fast_path is not None:
-                logits = self._fast_path.logits(*batch)
+                logits = self._fast_path.logits(**batch)
             else:
-                logits = self._ours(*batch).logits[:, :-1][answers[:, 1:]]
+                logits = self._ours(**batch).logits[:, :-1][answers[:, 1:]]
         log_probs = (logits.to(input_ids.device, torch.float32) / self.temperature).log_softmax(-1)
         entropy = torch.special.entr(log_probs.detach().exp()).sum(-1)
         chosen, places = log_probs.gather(1, input_ids[answers][:, None])[:, 0], answers[:, -logits_to_keep:]

@@ -63,7 +63,7 @@ class LoraTrainer(GuardedSteps, Quiet, SFTTrainer):  # type: ignore[misc]
         if self._fast_path is None:
             return super().compute_loss(model, inputs, return_outputs, num_items_in_batch)
         with self.accelerator.autocast():
-            nll = self._fast_path(inputs["input_ids"], inputs["attention_mask"], inputs["labels"])[0]
+            nll = self._fast_path(**{name: inputs[name] for name in ("input_ids", "attention_mask", "labels")})[0]
         tokens = size_of([inputs]).tokens if num_items_in_batch is None else int(num_items_in_batch)
         return (nll / tokens).to(self.args.device)
 
@@ -75,6 +75,7 @@ class LoraTrainer(GuardedSteps, Quiet, SFTTrainer):  # type: ignore[misc]
         sums = torch.zeros(2, device=self.args.device)
         for start in range(0, len(share), size):
             batch = send_to_device(collate(share[start : start + size]), self.args.device)
+            del batch["conversations"]  # there is no assistant
             tokens = size_of([batch]).tokens
             loss = self.compute_loss(model, batch) if self._fast_path else model(**batch, use_cache=False).loss
             sums += sums.new_tensor([float(loss) * tokens, tokens])

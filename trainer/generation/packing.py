@@ -1,6 +1,6 @@
-"""Keys and values for training: each row attends to itself and to stored tokens, and a gradient reaches both.
+"""Keys and values for whole rows: each row attends to itself and to stored tokens, and a gradient reaches both.
 
-Shapes are as in `generation.packed_attention`.
+Shapes are as in `packed_attention`.
 """
 
 import contextlib
@@ -13,8 +13,8 @@ import torch
 from torch import Tensor
 from transformers import PreTrainedModel
 
-from ....model.backbones import device_of
-from ...generation.packed_attention import Layer, Packed
+from ...model.backbones import device_of
+from .packed_attention import Layer, Packed
 
 
 @dataclass(frozen=True, eq=False)

@@ -84,6 +84,8 @@ class CycleCoTConfig(PreTrainedConfig):
     answer_labels: list[str] | None = None  # for the kind label
     task_columns: dict[str, str] | None = None  # by role: the columns that its rows were read from
     target_format: str | None = None  # "verbatim", where it learned the replies as written
+    json_schema: dict[str, Any] | None = None  # that its answers keep to
+    calibration: dict[str, float] | None = None  # from an answer's probability to its confidence
     system_prompt: str | None = None  # for a chat that has no system message
     chat_template_kwargs: dict[str, Any] | None = None  # options of the base's template, such as enable_thinking
     num_thoughts: int = setting(4, "How many embeddings the assistant hands to the base.", "thoughts")
@@ -94,6 +96,9 @@ class CycleCoTConfig(PreTrainedConfig):
     )
     assistant_reads: str = "conversation"  # before format 4, "question": the last one alone
     slot_position: str = setting("question", "Slots end the question, or begin the answer.", "slots", "question answer")
+    thought_layers: str = setting(
+        "input", "Give the slots thoughts at the base's input alone, or at every layer.", "slots", "input all"
+    )
     slot_token_id: int | None = setting(None, "The base's token that marks a slot.", card=False)
     slot_token: str | None = None
     placeholder_token_id: int | None = setting(None, "The assistant's token for a thought.", "assistant", card=False)

@@ -46,6 +46,7 @@ from .model.backbones import (
 from .model.batches import IGNORE, PerRow, SlottedBatch, check_ids
 from .model.checkpoint import load, save
 from .model.conversations import Messages, as_messages
+from .model.depth import LayerThoughts
 from .model.errors import CycleCoTError
 from .model.generation import count_thoughts, filled_cache, generate, refuse_unsupported, setting
 from .model.methods import METHODS
@@ -55,7 +56,7 @@ from .model.private import attention_of, leave_out_of_checkpoints, set_attention
 from .model.projectors import new_projectors
 from .model.prompts import Prompt, PromptFormat
 from .model.template import adapt
-from .model.thoughts import Anchors, StaticThoughts, latent_thoughts, thought_size
+from .model.thoughts import Anchors, StaticThoughts, latent_thoughts, layer_sizes, thought_size
 
 Source = str | os.PathLike | PreTrainedModel
 
@@ -117,6 +118,7 @@ class CycleCoTForCausalLM(PreTrainedModel, GenerationMixin):
     forward_projector: Any
     reverse_projector: Any
     static_thoughts: Any
+    layer_thoughts: Any
     base_adapter: Any
     assistant_adapter: Any
 
@@ -153,8 +155,12 @@ class CycleCoTForCausalLM(PreTrainedModel, GenerationMixin):
         kind = Anchors if config.thought_size else StaticThoughts
         static = kind(config, self.base) if config.traits.thoughts == "static" else None
         projectors = self.new_projectors() if config.has_assistant else (None, None)
-        parts = (part and part.to(self.device, dtype) for part in (*projectors, static, self.assistant_module))
-        self.forward_projector, self.reverse_projector, self.static_thoughts, _ = parts
+        deep = None
+        if config.thought_layers == "all":
+            config.num_static_thoughts = slots = config.num_static_thoughts or config.num_thoughts or 1
+            deep = LayerThoughts(slots, int(config.base_width or 0), layer_sizes(self.base, self._tokenizer)[1:])
+        parts = (part and part.to(self.device, dtype) for part in (*projectors, static, deep, self.assistant_module))
+        self.forward_projector, self.reverse_projector, self.static_thoughts, self.layer_thoughts, _ = parts
         self.base_adapter, self.assistant_adapter = (
             Adapter(getattr(self, role), config.lora_rank, config.lora_alpha, dtype) if config.adapts(role) else None
             for role in ROLES
@@ -370,6 +376,10 @@ class CycleCoTForCausalLM(PreTrainedModel, GenerationMixin):
             raise CycleCoTError(f"The method {self.config.method} has no thoughts. Leave num_thoughts out.")
         return thoughts[..., :0], thoughts.to(torch.promote_types(self.dtype, torch.float32))
 
+    def deep_thoughts(self, counts: Sequence[int]) -> Tensor | None:
+        """What `thought_layers="all"` adds before the later layers, (slots, layers, d_b), for rows of these counts."""
+        return None if self.layer_thoughts is None else self.layer_thoughts(counts)
+
     def think(
         self,
         input_ids: Tensor,
@@ -501,7 +511,7 @@ class CycleCoTForCausalLM(PreTrainedModel, GenerationMixin):
 
         batch = self.slot(input_ids, attention_mask, labels, conversations, num_thoughts, thoughts)
         states, thoughts = self.states_and_thoughts(batch) if thoughts is None else (None, thoughts)
-        fields, at_slots = read(self.base, batch, thoughts, options)
+        fields, at_slots = read(self.base, batch, thoughts, self.deep_thoughts(batch.counts), options)
         output = CycleCoTOutput(**{name: fields[name] for name in OUTPUT_FIELDS if name in fields})
         if labels is not None:
             losses = self._losses(fields["logits"], batch, self.terms_of(states, thoughts, at_slots), counts)
@@ -555,7 +565,9 @@ class CycleCoTForCausalLM(PreTrainedModel, GenerationMixin):
         batch = self.slot(given, mask, None, conversations, num_thoughts, thoughts, pad_left=True)
         if thoughts is None:
             thoughts = self.states_and_thoughts(batch)[1]
-        return generate(self.base, self.generation_config, given, batch, thoughts, kwargs)
+        return generate(
+            self.base, self.generation_config, given, batch, thoughts, self.deep_thoughts(batch.counts), kwargs
+        )
 
     def init_continuous_batching(self, *args: Any, **kwargs: Any) -> Any:
         raise CycleCoTError("transformers' continuous batching would not compute the thoughts. Use generate.")

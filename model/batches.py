@@ -112,9 +112,17 @@ class SlottedBatch:
                 )
 
 
+def find_slots(slots: Tensor, shape: Sequence[int], start: int = 0) -> tuple[Tensor, Tensor]:
+    """The slots in a pass of this shape: their places in it, once it is flattened, and their numbers in the batch.
+
+    (B, L) `slots` is true at each one. The pass begins at column `start`, and may repeat rows.
+    """
+    copies = shape[0] // len(slots)  # beams and return sequences
+    rows, columns = slots[:, start : start + shape[1]].repeat_interleave(copies, 0).nonzero(as_tuple=True)
+    return rows * shape[1] + columns, (slots.flatten().cumsum(0).view_as(slots) - 1)[rows // copies, columns + start]
+
+
 def insert_thoughts(embeddings: Tensor, thoughts: PerRow, slots: Tensor, start: int = 0) -> Tensor:
-    """Put the thoughts where (B, L) `slots` is true. The embeddings begin at column `start`, and may repeat rows."""
-    copies = len(embeddings) // len(slots)  # beams and return sequences
-    rows, columns = slots[:, start : start + embeddings.shape[1]].repeat_interleave(copies, 0).nonzero(as_tuple=True)
-    places = (slots.flatten().cumsum(0).view_as(slots) - 1)[rows // copies, columns + start]
-    return embeddings.index_put((rows, columns), torch.cat(list(thoughts)).to(embeddings)[places])
+    places, numbers = find_slots(slots, embeddings.shape, start)
+    chosen = torch.cat(list(thoughts)).to(embeddings)[numbers]
+    return embeddings.flatten(0, 1).index_put((places,), chosen).view_as(embeddings)

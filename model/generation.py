@@ -3,6 +3,7 @@
 import copy
 import functools
 import warnings
+from contextlib import nullcontext
 from typing import Any
 
 import torch
@@ -10,7 +11,8 @@ from torch import Tensor
 from transformers import GenerationConfig, LogitsProcessorList, PreTrainedModel, StoppingCriteriaList
 
 from .backbones import context_length, device_of, embedded_inputs
-from .batches import PerRow, SlottedBatch, insert_thoughts
+from .batches import PerRow, SlottedBatch, find_slots, insert_thoughts
+from .depth import added_at_layers
 from .errors import CycleCoTError
 
 
@@ -45,11 +47,13 @@ def count_thoughts(thoughts: Any, rows: int, wanted: int | None, width: int | No
     return [shape[0] for shape in shapes]
 
 
-def with_thoughts(base: PreTrainedModel, defaults: GenerationConfig, thoughts: PerRow, slots: Tensor) -> Any:
+def with_thoughts(
+    base: PreTrainedModel, defaults: GenerationConfig, thoughts: PerRow, deep: Tensor | None, slots: Tensor
+) -> Any:
     """A view of the base for one call. It shares the weights and holds the call's state, so threads do not meet."""
     view: Any = copy.copy(base)
-    view.forward, view.generation_config = base.forward, defaults
     prepare = view.prepare_inputs_for_generation
+    pending: list[tuple[Tensor, Tensor]] = []  # what the next pass adds at every layer
     slots_end = max(slots.nonzero()[:, 1].tolist(), default=-1) + 1
 
     @functools.wraps(prepare)
@@ -59,8 +63,17 @@ def with_thoughts(base: PreTrainedModel, defaults: GenerationConfig, thoughts: P
         if start < slots_end:
             embeddings = insert_thoughts(base.get_input_embeddings()(inputs["input_ids"]), thoughts, slots, start)
             inputs |= embedded_inputs(base, inputs["input_ids"], embeddings) | {"input_ids": None}
+            if deep is not None:
+                places, numbers = find_slots(slots, embeddings.shape, start)
+                pending.append((places, deep[numbers]))
         return inputs
 
+    @functools.wraps(base.forward)
+    def forward(*args: Any, **kwargs: Any) -> Any:
+        with added_at_layers(base, *pending.pop()) if pending else nullcontext():
+            return base.forward(*args, **kwargs)
+
+    view.forward, view.generation_config = base.forward if deep is None else forward, defaults
     view.prepare_inputs_for_generation = prepare_with_thoughts
     return view
 
@@ -122,6 +135,7 @@ def generate(
     given: Tensor,
     batch: SlottedBatch,
     thoughts: PerRow,
+    deep: Tensor | None,
     kwargs: dict[str, Any],
 ) -> Any:
     """Continue the batch, and return the `given` ids followed by the new ones."""
@@ -133,7 +147,7 @@ def generate(
     limit = context_length(base)
     most = limit and caller.length + limit + 1 - batch.longest  # the last token is written but never read
     kwargs = within_context(asked, defaults, caller.length, most)
-    view = with_thoughts(base, defaults, thoughts, batch.slots)
+    view = with_thoughts(base, defaults, thoughts, deep, batch.slots)
     try:
         output = view.generate(
             input_ids=batch.input_ids.to(device_of(base)),

@@ -7,6 +7,7 @@ from typing import Any, Literal
 Part = Literal["thoughts", "slots", "size", "assistant", "projector", "reverse", "adapter", "stages"]
 WITHOUT: dict[Part, dict[str, Any]] = {
     "thoughts": {"num_thoughts": 0},
+    "slots": {"thought_layers": "input"},
     "assistant": {"assistant_model": None},
     "reverse": {"lambda_align": 0.0, "lambda_cycle": 0.0},
 }

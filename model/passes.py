@@ -8,6 +8,7 @@ from transformers import PreTrainedModel
 
 from .backbones import accepted, device_of, embedded_inputs
 from .batches import PerRow, SlottedBatch, insert_thoughts, take
+from .depth import added_at_layers
 from .errors import CycleCoTError
 from .generation import filled_cache
 from .prompts import PromptFormat
@@ -29,7 +30,7 @@ def check_arguments(has_labels: bool, options: dict[str, Any]) -> None:
 
 
 def read(
-    base: PreTrainedModel, batch: SlottedBatch, thoughts: PerRow, options: dict[str, Any]
+    base: PreTrainedModel, batch: SlottedBatch, thoughts: PerRow, deep: Tensor | None, options: dict[str, Any]
 ) -> tuple[dict[str, Any], PerRow | None]:
     """The base's output at the caller's positions and, for a batch with labels, its last states at the slots."""
     batch.refuse_if_rewritten(**{name: options.get(name) for name in TIED_TO_POSITIONS})
@@ -42,7 +43,8 @@ def read(
     positions = _positions(mask) if positions is None else positions
     options |= accepted(base, position_ids=positions, logits_to_keep=0 if batch.rewritten else keep)
     options |= embedded_inputs(base, ids, insert_thoughts(base.get_input_embeddings()(ids), thoughts, batch.slots))
-    output = dict(base(attention_mask=mask, output_hidden_states=bool(shows_states) or has_labels, **options))
+    with added_at_layers(base, batch.slots.flatten().nonzero()[:, 0], deep):
+        output = dict(base(attention_mask=mask, output_hidden_states=bool(shows_states) or has_labels, **options))
 
     layers = output.pop("hidden_states", ())
     if batch.rewritten:

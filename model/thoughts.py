@@ -1,5 +1,6 @@
 """Thoughts that need no assistant, and how large thoughts are. Shapes are as in `modeling_cyclecot`."""
 
+import statistics
 from typing import TYPE_CHECKING
 
 import torch
@@ -28,13 +29,19 @@ def embedding_rms(model: PreTrainedModel) -> float:
 
 
 @torch.no_grad()
-def hidden_rms(model: PreTrainedModel, tokenizer: PreTrainedTokenizerBase) -> float:
-    """A usual token's RMS between the layers. A thought of that size is still heard in the deep ones."""
+def layer_sizes(model: PreTrainedModel, tokenizer: PreTrainedTokenizerBase) -> list[float]:
+    """A usual token's RMS before each layer."""
+    if all(weight.is_meta for weight in model.parameters()):  # a dry run
+        return [1.0] * model.config.get_text_config().num_hidden_layers
     ids = torch.tensor([tokenizer(PROBE)["input_ids"][:24]], device=device_of(model))
     layers = model(ids, output_hidden_states=True, use_cache=False).hidden_states[:-1]  # the last is normalised
     # The median passes over the first token, whose states are huge in most models.
-    sizes = [float(layer.float().square().mean(-1).sqrt().median()) for layer in layers]
-    return sum(sizes) / len(sizes)
+    return [float(layer.float().square().mean(-1).sqrt().median()) for layer in layers]
+
+
+def hidden_rms(model: PreTrainedModel, tokenizer: PreTrainedTokenizerBase) -> float:
+    """A thought of this size is still heard in the deep layers."""
+    return statistics.fmean(layer_sizes(model, tokenizer))
 
 
 def thought_size(config: "CycleCoTConfig", base: PreTrainedModel, tokenizer: PreTrainedTokenizerBase) -> float:

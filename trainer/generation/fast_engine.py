@@ -15,6 +15,7 @@ import torch
 from torch import Tensor
 
 from ...model.backbones import embed
+from ...model.depth import added_at_layers
 from ...model.prompts import common_prefix
 from .arguments import GenerationArguments
 from .cuda_graph import is_on_one_gpu
@@ -71,7 +72,7 @@ class _Engine:
         self, reasoner: Reasoner, requests: Sequence[Request], args: GenerationArguments, done: Collection[int]
     ) -> None:
         self.requests, self.args, self.ends = requests, args, set(end_tokens(reasoner))
-        self.next_question = NextQuestion(reasoner)
+        self.model, self.next_question = reasoner.model, NextQuestion(reasoner)
         lengths = done if isinstance(done, Mapping) else {}
         by_prompt: dict[tuple[tuple[int, ...], int], list[int]] = {}  # with other thoughts, it is another prompt
         for index, request in enumerate(requests):
@@ -164,19 +165,23 @@ class _Engine:
     def _logits(self, samples: dict[int, _Sample]) -> Tensor:
         """The next logits, (samples, vocabulary), from one pass over all that the samples' rows do not hold yet."""
         ids: list[int] = []
-        pieces, thoughts = [], []
+        pieces, thoughts, places, deep = [], [], [], []
         for row, sample in samples.items():
             prompt = self.prompts[sample.prompt]
             new = sample.tokens[-1:] or prompt.ids[sample.cached :]
             slots = range(max(prompt.slots.start, sample.cached), prompt.slots.stop)
             if slots:
-                thoughts.append((len(ids) + slots.start - sample.cached, self.think(sample.prompt)[-len(slots) :]))
+                places += [len(ids) + slot - sample.cached for slot in slots]
+                thoughts.append(self.think(sample.prompt)[-len(slots) :])
+                if (vectors := self.model.deep_thoughts([len(prompt.slots)])) is not None:
+                    deep.append(vectors[-len(slots) :])
             pieces.append(Piece(row, sample.cached, len(new)))
             ids += new
         embeddings = embed(self.base.model, ids)
-        for start, vectors in thoughts:
-            embeddings[start : start + len(vectors)] = vectors
-        return self.base.logits(embeddings, pieces)
+        if places:
+            embeddings[places] = torch.cat(thoughts).to(embeddings)
+        with added_at_layers(self.base.model, torch.tensor(places), torch.cat(deep) if deep else None):
+            return self.base.logits(embeddings, pieces, may_replay=not deep)
 
     def _choose(self, scores: Tensor, samples: dict[int, _Sample]) -> list[int]:
         if temperature := self.args.effective_temperature:

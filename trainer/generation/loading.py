@@ -259,8 +259,9 @@ class Reasoner:
         if config.is_anchored:
             shared["projector"] = config.projector
         shared |= {name: value for name in ("thought_size", "assistant_cue") if (value := getattr(config, name))}
-        if config.states_position != CycleCoTConfig.states_position:
-            shared["states_position"] = config.states_position
+        for name in ("states_position", "thought_layers"):
+            if getattr(config, name) != getattr(CycleCoTConfig, name):
+                shared[name] = getattr(config, name)
         if config.adapters and (not config.adapts("base") or self.model.base_adapter.enabled):
             shared |= {"adapters": config.adapters, "lora_alpha": config.lora_alpha}
         return described | {"projectors_sha256": digest(trained_weights(self.model))} | shared

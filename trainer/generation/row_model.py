@@ -44,9 +44,10 @@ class RowModel:
             self._graph = None  # it reads the old cache
             cache.resize(max(rows, cache.rows), max(capacity, cache.capacity))
 
-    def logits(self, embeddings: Tensor, pieces: Sequence[Piece]) -> Tensor:
+    def logits(self, embeddings: Tensor, pieces: Sequence[Piece], may_replay: bool = True) -> Tensor:
         """The float32 logits after each piece, (pieces, vocabulary), from all their embeddings, (tokens, width)."""
-        if self.replays and len(embeddings) == len(pieces) and (logits := self._replay(embeddings, pieces)) is not None:
+        decodes = may_replay and len(embeddings) == len(pieces)
+        if self.replays and decodes and (logits := self._replay(embeddings, pieces)) is not None:
             return logits
         last = [end - 1 for end in itertools.accumulate(piece.length for piece in pieces)]
         # A list, since a tensor would be moved to the first device, and the states to the last.

@@ -53,6 +53,7 @@ UNRECORDED = {
     "reinforce_steps": 0,
     "start_sha256": None,
     "states_position": "placeholders",
+    "thought_layers": "input",
 }  # what a record means that lacks these
 
 

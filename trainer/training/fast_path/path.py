@@ -11,6 +11,7 @@ from tqdm.auto import tqdm
 
 from ....model.backbones import embed
 from ....model.batches import IGNORE, PerRow, insert_thoughts, stacked
+from ....model.depth import added_at_layers
 from ....modeling_cyclecot import CycleCoTForCausalLM
 from ...generation.fast_layers import Forwards, replaced
 from ...generation.packing import Pack, Past
@@ -89,7 +90,8 @@ class FastPath:
         else:
             thoughts = model.project(states)
         embeddings = insert_thoughts(embed(model.base, ids[run].tolist())[None], thoughts, batch.slots[run][None])[0]
-        output = Pack(model.base, run.sum(1).tolist(), pasts).run(embeddings)
+        with added_at_layers(model.base, packed[batch.slots], model.deep_thoughts(batch.counts)):
+            output = Pack(model.base, run.sum(1).tolist(), pasts).run(embeddings)
         last = output.last_hidden_state[0]  # (P, d_b)
         at_slots = stacked(last[packed[batch.slots]].split(batch.counts))
         return _Pass(

@@ -10,6 +10,7 @@ from transformers.utils import logging
 from .model.assistants import Assistant, CausalAssistant
 from .model.backbones import as_dtype
 from .model.drafts import DraftingAssistant
+from .model.encoders import EncoderAssistant
 from .model.errors import CycleCoTError
 from .model.methods import DEFAULT_METHOD, METHODS, Method, Part
 from .model.template import check_template_options
@@ -17,7 +18,11 @@ from .model.template import check_template_options
 logger: Any = logging.get_logger(__name__)
 
 FORMAT_VERSION = 4
-ASSISTANTS: dict[str, type[Assistant]] = {"placeholders": CausalAssistant, "draft": DraftingAssistant}
+ASSISTANTS: dict[str, type[Assistant]] = {
+    "placeholders": CausalAssistant,
+    "draft": DraftingAssistant,
+    "pooled": EncoderAssistant,
+}
 CUSTOM_TYPE = "cyclecot_custom"  # of a subclass's checkpoint, so that the Auto classes never take ours in its place
 ADAPTED = {"assistant": ("assistant",), "base": ("base",), "both": ("assistant", "base")}
 # What a config, recipe or study of an earlier format means where it is silent.
@@ -45,7 +50,8 @@ class CycleCoTConfig(PreTrainedConfig):
         method: "cyclecot", or the baseline "softcot", "static_prompt", "coconut" or "lora".
         base_model, assistant_model: Hub ids or folders of the frozen models.
         num_thoughts: How many embeddings the assistant hands to the base.
-        projector: "anchored", the paper's "residual", or "linear".
+        projector: "anchored", "classifier" for a task with labels, the paper's "residual", or "linear".
+        thought_layers: "input", or "all" for thoughts at every layer of the base.
         base_instruction, assistant_instruction: What each model reads before the question.
         system_prompt: The base's, in a chat that has none.
         chat_template_kwargs: Options of the base's chat template, such as `{"enable_thinking": False}`.
@@ -84,6 +90,7 @@ class CycleCoTConfig(PreTrainedConfig):
     answer_labels: list[str] | None = None  # for the kind label
     task_columns: dict[str, str] | None = None  # by role: the columns that its rows were read from
     target_format: str | None = None  # "verbatim", where it learned the replies as written
+    bare_answers: bool | None = None  # whether each reply that it learned was the answer alone
     json_schema: dict[str, Any] | None = None  # that its answers keep to
     calibration: dict[str, float] | None = None  # from an answer's probability to its confidence
     system_prompt: str | None = None  # for a chat that has no system message
@@ -104,13 +111,20 @@ class CycleCoTConfig(PreTrainedConfig):
     placeholder_token_id: int | None = setting(None, "The assistant's token for a thought.", "assistant", card=False)
     base_chat_template: str | None = None
     assistant_chat_template: str | None = None
+    encoder_steps: dict[str, Any] | None = None  # its prompt, limit and pooling, as its repository gave them
 
     # The projectors.
     states_position: str = setting(
-        "placeholders", "Read the assistant at placeholders, or read its draft.", "assistant", " ".join(ASSISTANTS)
+        "placeholders",
+        "Read the assistant at placeholders, or read its draft. An encoder is always pooled.",
+        "assistant",
+        " ".join(ASSISTANTS),
     )
     projector: str | None = setting(
-        None, "By default anchored. residual is the paper's.", "projector", "anchored residual linear"
+        None,
+        "By default anchored, or classifier for a task with labels. residual is the paper's.",
+        "projector",
+        "anchored classifier residual linear",
     )
     bottleneck_size: int = setting(1024, "The inner width of a projector.", "projector")
     initial_gain: str | None = setting(
@@ -125,6 +139,7 @@ class CycleCoTConfig(PreTrainedConfig):
     base_width: int | None = None  # d_b
     assistant_width: int | None = None  # d_a
     num_static_thoughts: int | None = None  # how many vectors a static prompt, or the anchored projector, holds
+    num_classes: int | None = None  # how many labels the classifier was fitted on
 
     # The loss.
     lambda_align: float = setting(0.15, "The weight of the alignment loss.", "reverse")
@@ -222,7 +237,7 @@ class CycleCoTConfig(PreTrainedConfig):
 
     @property
     def is_anchored(self) -> bool:
-        return self.has_assistant and self.projector == "anchored"
+        return self.has_assistant and self.projector in ("anchored", "classifier")
 
     @property
     def magnifies_states(self) -> bool:

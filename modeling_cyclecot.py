@@ -134,9 +134,7 @@ class CycleCoTForCausalLM(PreTrainedModel, GenerationMixin):
         self.post_init()  # before the backbones are attached, so that it cannot touch their weights
         set_attention(config, options.model.get("attn_implementation"))
 
-        kind = self.assistant_class or config.assistant_kind
-        kind.check(config)
-        source, self.base, module = load_pair(config, options, self.backbone_class, kind)
+        source, self.base, module = load_pair(config, options, self.backbone_class, self.assistant_class)
         self.assistant_module, self.assistant = module, module.model if module else None
         self.hub_options, self._tokenizer = source.options.hub, adapt(source.tokenizer)
         self._format: tuple[tuple, PromptFormat] | None = None
@@ -408,7 +406,15 @@ class CycleCoTForCausalLM(PreTrainedModel, GenerationMixin):
         """
         for whitening in self._whitenings():
             # After a cue, the directions in which states vary most are what the assistant is about to say.
-            whitening.fit(states, decorrelate=not self.config.assistant_cue)
+            # An encoder's are what it was trained to tell apart.
+            whitening.fit(states, decorrelate=not (self.config.assistant_cue or self.config.encoder_steps))
+
+    def fit_classifier(self, states: PerRow, labels: Sequence[str]) -> Tensor:
+        """After `fit_projector`, with `projector="classifier"`. Returns the probability of each row's own label."""
+        whiten, classifier = self._whitenings()[0], self.forward_projector.classifier
+        fitted = classifier.fit(torch.stack([whiten(row).mean(0, keepdim=True) for row in states]), labels)
+        self.config.num_classes = len(classifier.codes)
+        return fitted
 
     @property
     def needs_fitting(self) -> bool:

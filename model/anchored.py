@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from .batches import PerRow, resized
+from .classifier import Classifier
 from .errors import CycleCoTError
 from .thoughts import Anchors
 
@@ -65,14 +66,6 @@ class Whitening(nn.Module):
         self.shrinkage.copy_(1 - factors[kept])
         self.rows.fill_(len(states))
 
-    def check_fitted(self, _: Tensor) -> None:
-        """Without statistics, training would run, and give thoughts that hardly depend on the question."""
-        if not self.rows:
-            raise CycleCoTError(
-                "This anchored projector has no statistics yet, so it cannot be trained. Use CycleCoTTrainer, "
-                "or first call model.fit_projector(model.assistant_states(questions, num_thoughts))."
-            )
-
     def forward(self, states: Tensor) -> Tensor:
         """The whitened states, (..., N, d_a). Slots beyond those of training repeat them."""
         slots = torch.arange(states.shape[-2], device=self.mean.device) % len(self.mean)
@@ -85,21 +78,37 @@ class Whitening(nn.Module):
 class AnchoredProjector(nn.Module):
     """The forward projector, (..., N, d_a) to (..., N, d_b). With `w2` at zero, it is a static prompt."""
 
-    def __init__(self, anchors: Anchors, d_a: int, bottleneck: int) -> None:
+    def __init__(self, anchors: Anchors, d_a: int, bottleneck: int, classifier: Classifier | None = None) -> None:
         super().__init__()
         slots, d_b = anchors.weight.shape
-        self.anchors, self.whiten = anchors, Whitening(slots, d_a)
+        self.anchors, self.whiten, self.classifier = anchors, Whitening(slots, d_a), classifier
         self.w1 = nn.Linear(d_a, bottleneck, bias=False)
         self.w2 = nn.Linear(bottleneck, d_b, bias=False)
         nn.init.zeros_(self.w2.weight)
-        self.w2.weight.register_post_accumulate_grad_hook(self.whiten.check_fitted)
+        self.w2.weight.register_post_accumulate_grad_hook(self._check_fitted)
 
     def forward(self, states: Tensor) -> Tensor:
         return self.anchors.moved_by(self.moves(states))
 
     def moves(self, states: Tensor) -> Tensor:
-        inner = functional.relu(self.w1(self.whiten(states)))
+        z = self.whiten(states)
+        inner = functional.relu(self.w1(z if self.classifier is None else self.classifier(z)))
         return PACE * self.w2(inner) / inner.shape[-1]
+
+    @torch.no_grad()
+    def shrink(self, share: float, mean_move: Tensor) -> None:
+        """Keep this share of what sets a question's thoughts apart from the mean. With 0, it is a static prompt."""
+        self.anchors.weight += (1 - share) * mean_move
+        self.w2.weight *= share
+
+    def _check_fitted(self, _: Tensor) -> None:
+        """Without statistics, training would run, and give thoughts that hardly depend on the question."""
+        if not self.whiten.rows or (self.classifier is not None and not len(self.classifier.codes)):
+            raise CycleCoTError(
+                "This anchored projector has no statistics yet, so it cannot be trained. Use CycleCoTTrainer, "
+                "or first call model.fit_projector(model.assistant_states(questions, num_thoughts))"
+                + ("." if self.classifier is None else " and model.fit_classifier.")
+            )
 
 
 class BottleneckProjector(nn.Module):

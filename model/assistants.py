@@ -7,13 +7,13 @@ Shapes are as in `modeling_cyclecot`.
 
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import torch
 from torch import Tensor, nn
 from transformers import AutoModel, PreTrainedModel, PreTrainedTokenizerBase
 
-from .backbones import accepted, check_fits, context_length, device_of, embeddings_of
+from .backbones import Backbone, accepted, check_fits, context_length, device_of, embeddings_of
 from .batches import PerRow, pad_with_mask, stacked
 from .conversations import Messages, transcript
 from .errors import CycleCoTError
@@ -51,6 +51,11 @@ class Assistant(nn.Module):
         super().__init__()
         self.config, self.tokenizer = config, tokenizer
         vars(self)["model"] = model  # no child, so that only this module's own weights are saved
+
+    @classmethod
+    def from_backbone(cls, config: "CycleCoTConfig", source: Backbone, model: PreTrainedModel) -> Self:
+        """For a kind that also reads other files of its repository."""
+        return cls(config, model, source.tokenizer)
 
     @classmethod
     def check(cls, config: "CycleCoTConfig") -> None:

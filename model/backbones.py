@@ -263,10 +263,10 @@ class Backbone:
                 f"The weight {min(report['mismatched_keys'])[0]} of {self.name} does not have the shape that its "
                 "config gives. Name an undamaged copy."
             )
-        if report["missing_keys"]:
-            raise CycleCoTError(
-                f"{self.name} lacks the weight {min(report['missing_keys'])}. Name a complete causal language model."
-            )
+        if missing := [key for key in report["missing_keys"] if not key.startswith("pooler.")]:
+            raise CycleCoTError(f"{self.name} lacks the weight {min(missing)}. Name a complete model.")
+        if report["missing_keys"]:  # an encoder's pooler, which is never read
+            model.pooler = None
         for layer in model.modules():
             # On such a CPU, bitsandbytes repacks a frozen 4-bit layer in a way that serves inference only.
             if getattr(layer, "support_avx512bf16_for_cpu", False):

@@ -4,18 +4,28 @@ import torch
 from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
 from ..configuration_cyclecot import CycleCoTConfig
-from .assistants import Assistant
+from .assistants import Assistant, CausalAssistant
 from .backbones import Backbone, LoadOptions, as_dtype, embeddings_of
+from .encoders import is_encoder
 from .errors import CycleCoTError
 from .signatures import has_signature, signature
 from .template import own_template, spare_token, special_tokens
 
 
 def load_pair(
-    config: CycleCoTConfig, options: LoadOptions, loader: type[Backbone], kind: type[Assistant]
+    config: CycleCoTConfig, options: LoadOptions, loader: type[Backbone], kind: type[Assistant] | None
 ) -> tuple[Backbone, PreTrainedModel, Assistant | None]:
     """The base with its source, and the assistant where the method has one. Both are recorded in the config."""
     source = _find(config, "base", options, loader)
+    is_open = kind is None and config.has_assistant and config.assistant_width is None
+    if (
+        is_open
+        and config.assistant_kind is CausalAssistant
+        and is_encoder(str(config.assistant_model), config.assistant_revision, options.hub)
+    ):
+        config.states_position = "pooled"
+    kind = kind or config.assistant_kind
+    kind.check(config)
     other = _find(config, "assistant", options, loader, kind.auto_class) if config.has_assistant else None
     config.dtype = dtype = options.dtype or as_dtype(config.dtype) or options.dtype_for_device()
     base = source.load(dtype)
@@ -33,7 +43,7 @@ def load_pair(
             "Load it in that precision, or set assistant_dtype."
         )
     is_base = same and own == dtype and source.loads_whole_base and not config.adapters and other.loaded is None
-    assistant = kind(config, base if is_base else other.load(own, is_base=False), other.tokenizer)
+    assistant = kind.from_backbone(config, other, base if is_base else other.load(own, is_base=False))
     _record(config, "assistant", other, assistant.model, assistant.width)
     return source, base, assistant
 

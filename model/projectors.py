@@ -6,6 +6,7 @@ from transformers import PreTrainedModel
 
 from ..configuration_cyclecot import CycleCoTConfig
 from .anchored import AnchoredProjector, BottleneckProjector
+from .classifier import Classifier
 from .thoughts import Anchors, embedding_rms
 
 
@@ -39,8 +40,9 @@ def new_projectors(config: CycleCoTConfig, base: PreTrainedModel) -> tuple[nn.Mo
     reverse: nn.Module | None
     if config.projector == "linear":
         forward, reverse = LinearProjector(d_a, d_b), None if one_way else LinearProjector(d_b, d_a)
-    elif config.projector == "anchored":
-        forward = AnchoredProjector(Anchors(config, base), d_a, size)
+    elif config.is_anchored:
+        classifier = Classifier(config.num_classes or 0, d_a) if config.projector == "classifier" else None
+        forward = AnchoredProjector(Anchors(config, base), d_a, size, classifier)
         reverse = None if one_way else BottleneckProjector(d_b, d_a, size)
     else:
         gain = config.thought_size or (embedding_rms(base) if config.initial_gain == "embedding" else 1.0)

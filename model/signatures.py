@@ -19,7 +19,8 @@ def _samples(model: PreTrainedModel) -> dict[int, Tensor]:
     table = embeddings_of(model).weight
     parts = {f"embeddings {number}": rows for number, rows in enumerate(table.chunk(EMBEDDING_SAMPLES))}
     if not getattr(model, "is_quantized", False):  # some methods also rescale the weights that they leave wide
-        parts |= {name: weight for name, weight in model.named_parameters() if weight is not table}
+        # An encoder's pooler is never read, and may be random.
+        parts |= {name: one for name, one in model.named_parameters() if one is not table and "pooler." not in name}
     samples = {}
     for name, weight in parts.items():
         if weight.is_floating_point() and weight.numel() and not weight.is_meta:

@@ -32,6 +32,14 @@ def backbones(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
+def encoder(tmp_path_factory):
+    """The folder of a tiny random BERT."""
+    import tiny
+
+    return tiny.make_encoder(tmp_path_factory.mktemp("encoder"))
+
+
+@pytest.fixture(scope="session")
 def make_model(backbones):
     """Builds a model in float32 from two families' names, or from folders.
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import torch
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors, trainers
-from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedTokenizerFast
+from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForMaskedLM, PreTrainedTokenizerFast
 
 CORPUS = [
     'Reason step by step, and end with "The answer is ...". Think about how to solve this.',
@@ -101,6 +101,25 @@ def make_backbone(folder, family, model_type=None, **settings):
         torch.manual_seed(0)
         AutoModelForCausalLM.from_config(config).save_pretrained(folder)
     tokenizer.save_pretrained(folder)
+    return Path(folder)
+
+
+def make_encoder(folder, model_type="bert"):
+    """As masked language models are published: without a pooler."""
+    backend = Tokenizer(models.WordPiece(unk_token="[UNK]"))
+    backend.pre_tokenizer = pre_tokenizers.BertPreTokenizer()
+    words = sorted({word for text in CORPUS for word, _ in backend.pre_tokenizer.pre_tokenize_str(text)})
+    letters = [start + chr(code) for start in ("", "##") for code in range(33, 127)]
+    vocabulary = dict.fromkeys(["[CLS]", "[PAD]", "[SEP]", "[UNK]", *letters, *words])
+    backend.model = models.WordPiece({word: number for number, word in enumerate(vocabulary)}, unk_token="[UNK]")
+    backend.post_processor = processors.BertProcessing(("[SEP]", 2), ("[CLS]", 0))
+    named = {f"{name}_token": f"[{name.upper()}]" for name in ("cls", "pad", "sep", "unk")}
+    PreTrainedTokenizerFast(tokenizer_object=backend, model_max_length=60, **named).save_pretrained(folder)
+    shape = SHAPE | {"hidden_size": 24, "intermediate_size": 32, "max_position_embeddings": 64, "pad_token_id": 1}
+    with torch.random.fork_rng():
+        torch.manual_seed(0)
+        config = AutoConfig.for_model(model_type, vocab_size=len(vocabulary), **shape)
+        AutoModelForMaskedLM.from_config(config).save_pretrained(folder)
     return Path(folder)
 
 

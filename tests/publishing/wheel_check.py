@@ -35,7 +35,7 @@ def borrowing_venv(folder: Path) -> Path:
 
 def sources() -> list[Path]:
     """The files that the package must hold, relative to the checkout."""
-    patterns = ("*.py", "trainer/**/*.py", "trainer/**/*.yaml", "trainer/**/*.html", "hub_cards/*.md")
+    patterns = ("*.py", "model/*.py", "trainer/**/*.py", "trainer/**/*.yaml", "trainer/**/*.html", "hub_cards/*.md")
     return [path.relative_to(ROOT) for pattern in patterns for path in ROOT.glob(pattern)]
 
 

@@ -1,5 +1,6 @@
 # A base that fits no single GPU, sharded with FSDP. Not yet run on GPUs by this project.
 #   torchrun --nproc_per_node 8 -m cyclecot.trainer.run --config llama-70b-fsdp
+format_version: 2
 base_model: meta-llama/Llama-3.1-70B-Instruct
 assistant_model: meta-llama/Llama-3.2-1B-Instruct
 dataset: gsm8k

@@ -1,4 +1,5 @@
 # The settings of smollm2-svamp-best for the paper's Llama pair. Both models are gated. Not yet run by this project.
+format_version: 2
 base_model: meta-llama/Llama-3.1-8B-Instruct
 assistant_model: meta-llama/Llama-3.2-1B-Instruct
 dtype: bfloat16

@@ -1,5 +1,6 @@
 # The paper's settings for its Llama pair. Both models are gated. Not yet run by this project.
 # For AQuA, the paper's batch is 4: add --per_device_train_batch_size 4.
+format_version: 2
 base_model: meta-llama/Llama-3.1-8B-Instruct
 assistant_model: meta-llama/Llama-3.2-1B-Instruct
 dataset: gsm8k

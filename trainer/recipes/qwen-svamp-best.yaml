@@ -1,4 +1,5 @@
 # The settings of smollm2-svamp-best for the paper's Qwen pair. Not yet run by this project.
+format_version: 2
 base_model: Qwen/Qwen2.5-7B-Instruct
 assistant_model: Qwen/Qwen2.5-1.5B-Instruct
 dtype: bfloat16

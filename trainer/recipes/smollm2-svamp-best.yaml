@@ -1,4 +1,5 @@
 # The best settings found whose thoughts depend on the question: the row "Draft" of the study smollm2-draft.
+format_version: 2
 base_model: HuggingFaceTB/SmolLM2-360M-Instruct
 assistant_model: HuggingFaceTB/SmolLM2-135M-Instruct
 dtype: bfloat16

@@ -1,4 +1,5 @@
 # The settings of this project's own experiments. Each is spelled out, so that a new default cannot move a result.
+format_version: 2
 base_model: HuggingFaceTB/SmolLM2-360M-Instruct
 assistant_model: HuggingFaceTB/SmolLM2-135M-Instruct
 dtype: bfloat16

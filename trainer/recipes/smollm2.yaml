@@ -1,4 +1,5 @@
-# The small pair with today's defaults, each spelled out so that a new default cannot move a result.
+# The small pair. Each setting is spelled out, so that a new default cannot move a stored result.
+format_version: 2
 base_model: HuggingFaceTB/SmolLM2-360M-Instruct
 assistant_model: HuggingFaceTB/SmolLM2-135M-Instruct
 dtype: bfloat16

@@ -17,7 +17,7 @@ from ..system.private import takes_mapping
 from ..system.settings_file import read_settings
 from .own_code import custom_defaults, load_model_class
 from .resolving import resolve
-from .settings import GROUPS, Flags, ModelArguments, RunArguments, Settings
+from .settings import CHOSEN, GROUPS, Flags, ModelArguments, RunArguments, Settings
 from .trust import check_trusted
 
 RECIPES = Path(str(files("cyclecot").joinpath("trainer", "recipes")))
@@ -91,4 +91,5 @@ def flags_from(settings: Settings, model_class: type[CycleCoTForCausalLM] = Cycl
         groups: list[Any] = [fill(group, resolved) for group in GROUPS.values()]
     except (ValueError, TypeError) as error:  # from the checks of TrainingArguments
         raise CycleCoTError(" ".join(str(error).split())) from None
-    return Flags(*groups, model_class=model_class, custom=custom)  # type: ignore[misc]
+    left_open = frozenset(CHOSEN.keys() - vars(resolved).keys() if groups[0].format_version >= 3 else ())
+    return Flags(*groups, model_class=model_class, custom=custom, left_open=left_open)  # type: ignore[misc]

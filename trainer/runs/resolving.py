@@ -15,10 +15,11 @@ from ..generation.loading import task_settings
 from ..training.arguments import CycleCoTTrainingArguments
 from ..training.checkpoints import asks_for_newest, asks_to_resume
 from .folder import own_record
-from .settings import CHOSEN, PARTS, Settings, unused_by
+from .settings import CHOSEN, PARTS, RECIPE_FORMAT, Settings, unused_by
 
 logger = logging.getLogger(__name__)
 
+THOUGHTS_AT_EVERY_LAYER = 16
 BACKBONES = {"base_model", "base_revision", "assistant_model", "assistant_revision"}
 
 
@@ -30,6 +31,10 @@ def resolve(given: Settings, config_class: type[CycleCoTConfig]) -> Settings:
         settings = _task_of_start(given, config) | given | _model_of_start(given, config) | {"start_from": source}
     if settings.get("format_version") == 1:
         settings |= implied_by_format_1(settings)
+    if settings.get("format_version", RECIPE_FORMAT) < 3:
+        settings.setdefault("shrink_thoughts", False)
+    if settings.get("thought_layers") == "all":
+        settings.setdefault("num_thoughts", THOUGHTS_AT_EVERY_LAYER)
     if settings.get("dtype", "auto") == "auto" and (settings.get("bf16") or settings.get("fp16")):
         settings["dtype"] = "bfloat16" if settings.get("bf16") else "float16"
     return _without_ignored(_defaults_of_resumed_run(settings) | settings, given)
@@ -103,7 +108,11 @@ def _defaults_of_resumed_run(settings: Settings) -> Settings:
     before: dict[str, Any] = record.get("settings", {}) | record.get("length", {})
     names = ["num_train_epochs"]
     if settings.get("projector") in (None, before.get("projector")):
-        names += ["projector", "initial_gain"]
+        names += [
+            "projector",
+            "initial_gain",
+            *(["assistant_model"] if before.get("projector") == "classifier" else []),
+        ]
     return {name: before[name] for name in names if name in before}
 
 

@@ -1,25 +1,29 @@
 """The settings of a run, in the groups that its help shows."""
 
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field, make_dataclass
 from functools import cached_property
 from typing import Any
 
 from ...configuration_cyclecot import CycleCoTConfig, check_count
 from ...model.backbones import SPREAD
+from ...model.encoders import is_encoder
 from ...model.errors import CycleCoTError
 from ...model.methods import DEFAULT_METHOD, METHODS, Part
 from ...modeling_cyclecot import CycleCoTForCausalLM
-from ..data import DataArguments, Task
+from ..data import DataArguments, Example, Task
 from ..evaluation.metrics import Metric, MetricArguments
 from ..evaluation.results import CONTROLS
 from ..generation.arguments import GenerationArguments
 from ..generation.loading import DEFAULT_PAIR, BackboneArguments
 from ..system.flags import flag
 from ..training.arguments import CycleCoTTrainingArguments, StageArguments
+from ..training.models import has_bare_labels
 
 Settings = dict[str, Any]
 
-RECIPE_FORMAT = 2
+RECIPE_FORMAT = 3
+DEFAULT_ENCODER = "sentence-transformers/paraphrase-multilingual-mpnet-base-v2"
 CHOSEN = {name: item for name, item in CycleCoTConfig.settings().items() if "help" in item.metadata}
 PARTS: dict[str, Part | None] = {name: item.metadata["part"] for name, item in CHOSEN.items()}
 PARTS |= {"num_train_thoughts": "slots", "latent_stages": "stages"}
@@ -66,8 +70,8 @@ class RunArguments(MetricArguments, StageArguments):
     overwrite: bool = flag(False, "Replace an earlier run in --output_dir, and a model in the Hub repository.")
     format_version: int = flag(
         RECIPE_FORMAT,
-        "1 keeps the first release's defaults: the projector residual, initial_gain embedding and 2 epochs.",
-        choices=(1, RECIPE_FORMAT),
+        "Keep an earlier release's defaults. 2: no classifier and no shrinking. 1: also the projector residual.",
+        choices=(1, 2, RECIPE_FORMAT),
     )
 
     def __post_init__(self) -> None:
@@ -104,6 +108,7 @@ class Flags:
     training: CycleCoTTrainingArguments
     model_class: type[CycleCoTForCausalLM] = CycleCoTForCausalLM
     custom: dict[str, Any] = field(default_factory=dict)  # the settings that its config adds
+    left_open: frozenset[str] = frozenset()  # of the model's settings, those that the task may choose
 
     def __post_init__(self) -> None:
         """Refuse settings that do not go together."""
@@ -146,7 +151,17 @@ class Flags:
     def cue_for(self, task: Task) -> str | None:
         """The task's own cue is for a new anchored projector that was given none."""
         takes_it = self.model.assistant_cue is None and self.run.start_from is None and self.config().is_anchored
-        return task.assistant_cue if takes_it else self.model.assistant_cue
+        if not (takes_it and task.assistant_cue):
+            return self.model.assistant_cue
+        return None if is_encoder(self.model.assistant_model, self.model.assistant_revision, {}) else task.assistant_cue
+
+    def fit_to(self, task: Task, rows: Sequence[Example]) -> None:
+        """A task of bare labels gets a classifier on an encoder, unless the user or a subclass chose otherwise."""
+        is_ours = self.model_class is CycleCoTForCausalLM and self.config().is_anchored
+        if is_ours and "projector" in self.left_open and has_bare_labels(task, rows):
+            self.model.projector = "classifier"
+            if self.left_open >= {"assistant_model", "assistant_revision", "assistant_cue"}:
+                self.model.assistant_model = DEFAULT_ENCODER
 
     def config(self) -> CycleCoTConfig:
         """The model's, before its backbones complete it."""

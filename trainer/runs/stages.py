@@ -53,9 +53,10 @@ def data_of_run(flags: Flags, args: DataArguments | None = None, quiet: bool = F
 
 
 def training_rows(flags: Flags, data: Data) -> tuple[list[Example], list[Example]]:
-    """The examples to train on, and those to validate on. They settle the run's length, where that was left open."""
+    """The examples to train on, and those to validate on. They settle the defaults that follow from the data."""
     run = flags.run
     rows = data.split("train", run.max_train_samples)
+    flags.fit_to(data.train_task, rows)
     flags.training.fit_to(flags.config(), len(rows))
     flags.training.num_train_epochs = float(flags.training.num_train_epochs)
     if flags.training.eval_strategy == "no":

@@ -69,6 +69,9 @@ class CycleCoTTrainingArguments(TrainingArguments):
     early_stopping_patience: int | None = flag(
         None, "Stop after this many validations without a new best; 0 never does. 2 where the best model is kept."
     )
+    shrink_thoughts: bool = flag(
+        True, "At the end, pull an anchored projector towards a static prompt, as far as that validates better."
+    )
     fast_path: bool = flag(True, "Skip the work that cannot change the loss. False runs the plain forward pass.")
     shard_base: bool = flag(False, "Spread the base's layers over the processes with FSDP. Takes the plain path.")
     prefix_cache_gb: float = flag(4.0, "CPU memory, in each process, for prompts' keys and values between epochs.")

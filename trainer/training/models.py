@@ -27,6 +27,12 @@ def settings_for(task: Task) -> dict[str, Any]:
     }
 
 
+def has_bare_labels(task: Task, examples: Sequence[Example]) -> bool:
+    """Whether the label is all there is to write, and each has a few rows on average: a classifier can learn that."""
+    is_bare = not any(one.rationale or one.reply not in (None, one.answer) for one in examples)
+    return task.kind == "label" and is_bare and 2 <= len({one.answer for one in examples}) <= len(examples) / 2
+
+
 def model_from(name: Any, examples: Sequence[Example], kwargs: dict[str, Any]) -> CycleCoTForCausalLM:
     """The model itself, a checkpoint, or a new model for these examples, whose base is its default assistant."""
     if not isinstance(name, str | os.PathLike):
@@ -38,6 +44,13 @@ def model_from(name: Any, examples: Sequence[Example], kwargs: dict[str, Any]) -
         return CycleCoTForCausalLM.from_pretrained(name, **kwargs)
     settings = (settings_for(task_of(examples)) if examples else {}) | kwargs
     method = METHODS.get(settings.get("method", DEFAULT_METHOD))
+    if (
+        method is METHODS[DEFAULT_METHOD]
+        and "states_position" not in kwargs
+        and examples
+        and has_bare_labels(task_of(examples), examples)
+    ):
+        settings.setdefault("projector", "classifier")
     assistant = settings.pop("assistant_model", name if method and method.has("assistant") else None)
     return with_thinking_of(examples, CycleCoTForCausalLM.from_backbones(name, assistant, **settings))
 

@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import logging
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import fields
@@ -18,6 +19,7 @@ from transformers import EarlyStoppingCallback, EvalPrediction, PreTrainedTokeni
 from transformers.modeling_outputs import CausalLMOutputWithPast
 from transformers.trainer_utils import EvalLoopOutput, PredictionOutput
 
+from ...model.anchored import AnchoredProjector
 from ...model.backbones import ROLES
 from ...model.batches import PerRow
 from ...model.conversations import Messages
@@ -38,6 +40,7 @@ from .checkpoints import asks_to_resume, check_same_run, find_checkpoint
 from .checks import check_setup, explained_settings
 from .encoding import (
     Batch,
+    Row,
     Rows,
     as_examples,
     collate,
@@ -51,14 +54,22 @@ from .fast_path.states import AssistantStates
 from .guards import Guarded
 from .models import merge_labels, model_from
 from .pieces import TOKENS_AT_ONCE_ON_CPU, Pieces, Terms
-from .publishing_trainer import PublishingTrainer, validation_sets
+from .publishing_trainer import PublishingTrainer, validation_figures, validation_sets
+from .reliance import shrink_thoughts, with_other_questions
 from .teachers import teacher_of
+
+logger = logging.getLogger(__name__)
 
 __all__ = ["CycleCoTTrainer", "CycleCoTTrainingArguments"]
 
 MOST_FITTED = 4096  # questions that the anchored projector takes its statistics from
+MOST_AVERAGED = 256  # questions whose mean thoughts the others are shrunk towards
 NO_LOSSES = {item.name for item in fields(CausalLMOutputWithPast)}
 INTERRUPTED = "Ctrl-C"  # travels with the terms, so that all processes hear of it
+
+
+def size_of_rows(rows: Rows) -> Counts:
+    return Counts(sum(len(row.ids) - row.prompt_length for row in rows), len(rows))
 
 
 class CycleCoTTrainer(Guarded, OwnWrapping, PublishingTrainer):
@@ -122,6 +133,8 @@ class CycleCoTTrainer(Guarded, OwnWrapping, PublishingTrainer):
         self._unlogged: list[Terms] = []  # of each optimizer step since the last log
         self._fast_path: FastPath | None = None
         self._path_chosen = False
+        self._shown: list[Row] | None = None  # the training rows, where the base reads others than those given
+        self._shrunk: dict[str, Any] = {}  # what shrinking changed of the summary
 
     # The loss.
 
@@ -174,7 +187,7 @@ class CycleCoTTrainer(Guarded, OwnWrapping, PublishingTrainer):
     ) -> EvalLoopOutput:
         """The loss of the whole set as one batch, so that it depends on no batch size."""
         rows = dataloader.dataset
-        counts = Counts(sum(len(row.ids) - row.prompt_length for row in rows), len(rows))
+        counts = size_of_rows(rows)
         self._choose_path()
         self.model.eval()
         self.callback_handler.eval_dataloader = dataloader
@@ -190,12 +203,12 @@ class CycleCoTTrainer(Guarded, OwnWrapping, PublishingTrainer):
         total = self._pieces.add_up(pieces)
         self.check_finite(total["loss"], "validation loss")
         measured = {name: float(value) for name, value in total.items()}
-        measured |= self._diagnose(dataloader, counts, measured["lm"])
+        measured |= self._diagnose(dataloader, measured["lm"])
         measured |= self._answers.validate(rows)
         metrics = {f"{metric_key_prefix}_{name}": value for name, value in measured.items()}
         return EvalLoopOutput(None, None, metrics, len(rows))  # type: ignore[arg-type]
 
-    def _diagnose(self, dataloader: Any, counts: Counts, lm: float) -> dict[str, float]:
+    def _diagnose(self, dataloader: Any, lm: float) -> dict[str, float]:
         """How much the thoughts depend on the question, where an assistant reads it."""
         if self.model.assistant is None or not self.model.config.num_thoughts:
             return {}
@@ -204,11 +217,16 @@ class CycleCoTTrainer(Guarded, OwnWrapping, PublishingTrainer):
             return {}
         with self.accelerator.autocast():
             others, shares = swap_thoughts(self.model, conversations, self._states)
-        swapped, donors = [], iter(others)
+        return {"swap_gap": self._lm(dataloader, others) - lm, **shares}
+
+    @torch.no_grad()
+    def _lm(self, dataloader: Any, thoughts: PerRow | None = None) -> float:
+        """Of a whole set, with each row's own thoughts or with the given ones."""
+        pieces, counts, given = [], size_of_rows(dataloader.dataset), iter(() if thoughts is None else thoughts)
         for batch in dataloader:
-            thoughts = list(itertools.islice(donors, len(batch["labels"])))
-            swapped += self._pieces.run(batch | {"thoughts": thoughts}, lambda piece: self._losses(piece, counts))
-        return {"swap_gap": float(self._pieces.add_up(swapped)["lm_loss"]) - lm, **shares}
+            batch |= {} if thoughts is None else {"thoughts": list(itertools.islice(given, len(batch["labels"])))}
+            pieces += self._pieces.run(batch, lambda piece: self._losses(piece, counts))
+        return float(self._pieces.add_up(pieces)["lm_loss"])
 
     def log(self, logs: dict[str, float], start_time: float | None = None) -> None:
         if "loss" in logs and (steps := self._unlogged):
@@ -256,7 +274,7 @@ class CycleCoTTrainer(Guarded, OwnWrapping, PublishingTrainer):
         kept = self._fast_path and self._fast_path.states
         return (kept or AssistantStates(self.model.assistant_module))(conversations)
 
-    def _loader(self, rows: Rows, batch_size: int, **options: Any) -> Any:
+    def _loader(self, rows: list[Row], batch_size: int, **options: Any) -> Any:
         """Every process gets the same batches, each with the rows of all processes."""
         options["num_workers"] = self.args.dataloader_num_workers
         loader = DataLoader(rows, batch_size * self.args.world_size, collate_fn=collate, **options)  # type: ignore[arg-type,var-annotated]
@@ -265,7 +283,8 @@ class CycleCoTTrainer(Guarded, OwnWrapping, PublishingTrainer):
 
     def get_train_dataloader(self) -> Any:
         shuffle, drop_last = self.args.train_sampling_strategy == "random", self.args.dataloader_drop_last
-        return self._loader(self.train_dataset, self.args.train_batch_size, shuffle=shuffle, drop_last=drop_last)
+        rows = self._shown or self.train_dataset
+        return self._loader(rows, self.args.train_batch_size, shuffle=shuffle, drop_last=drop_last)
 
     def get_eval_dataloader(self, eval_dataset: Any = None) -> Any:
         if isinstance(eval_dataset, str) and isinstance(self.eval_dataset, dict):
@@ -314,6 +333,31 @@ class CycleCoTTrainer(Guarded, OwnWrapping, PublishingTrainer):
         if self.model.needs_fitting:
             conversations = distinct([row.messages for row in rows], "fit")[:MOST_FITTED]
             self.model.fit_projector(self._states(conversations))
+        if self.model.config.projector == "classifier" and self.model.assistant is not None:
+            labels = [example.answer for example in rows.examples]
+            if len(set(labels)) > max(2, len(labels) / 2):
+                raise CycleCoTError("The projector classifier needs labels that recur. Use --projector anchored.")
+            sure = self.model.fit_classifier(self._states([row.messages for row in rows]), labels).tolist()
+            if self.model.config.assistant_reads == "conversation":  # else it would read the other question too
+                self._shown = with_other_questions(rows, sure, args.seed)
+
+    def _shrink(self) -> None:
+        projector, (prefix, rows) = self.model.forward_projector, next(iter(validation_sets(self).items()))
+        if type(projector) is not AnchoredProjector or projector.classifier is not None or not rows:
+            return
+        self.model.eval()
+        states = self._states(distinct([row.messages for row in self.train_dataset], "fit")[:MOST_AVERAGED])
+        if isinstance(states, Tensor) and states.shape[1] == len(projector.anchors.weight):
+            loader = self.get_eval_dataloader(rows)
+            share = shrink_thoughts(projector, states, lambda: self._lm(loader))
+            self._shrunk = {"thought_share": share}
+            if share < 1:
+                logger.info("The thoughts keep %g %% of what sets questions apart: that validates best.", 100 * share)
+                measured = self.evaluation_loop(loader, "", prefix.removesuffix("_")).metrics
+                self._shrunk |= validation_figures(self, measured or {})
+
+    def summary(self) -> dict[str, Any]:
+        return super().summary() | self._shrunk
 
     def train(self, resume_from_checkpoint: Any = None) -> Any:  # type: ignore[override]
         """Train, from a checkpoint's folder or, with True, from the newest whole one in `output_dir`."""
@@ -331,7 +375,10 @@ class CycleCoTTrainer(Guarded, OwnWrapping, PublishingTrainer):
                 "Memory ran out before training. Lower --prefix_cache_gb, or quantise the base."
             ) from None
         remember_training(self.model, hashes_of(self.train_dataset.examples))
-        return super().train(checkpoint)
+        output = super().train(checkpoint)
+        if args.shrink_thoughts and args.eval_strategy != "no":
+            self._shrink()
+        return output
 
     def _checkpoint_to_resume(self, resume: Any) -> Path:
         if (checkpoint := find_checkpoint(resume, Path(self.args.output_dir))) is None:
@@ -339,7 +386,15 @@ class CycleCoTTrainer(Guarded, OwnWrapping, PublishingTrainer):
         config = self.model.config
         stored = type(config).from_dict(json.loads((checkpoint / "config.json").read_bytes()))
         config.assistant_reads = stored.assistant_reads  # it goes on as it began
-        of_copies = ("_model", "_revision", "_license", "_config", "_version", "_signature")  # another copy will do
+        of_copies = (
+            "num_classes",
+            "_model",
+            "_revision",
+            "_license",
+            "_config",
+            "_version",
+            "_signature",
+        )  # another copy will do
         names = [name for name in config.settings() if not name.endswith(of_copies)]
         for role in ROLES:
             if (signed := getattr(stored, f"{role}_signature")) and not has_signature(

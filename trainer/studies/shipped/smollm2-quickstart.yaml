@@ -1,4 +1,5 @@
 title: The quickstart in both precisions, SmolLM2 135M + 360M
+format_version: 2
 config: quickstart
 seeds: [0, 1, 2]
 datasets: [word_problems]

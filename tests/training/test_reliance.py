@@ -1,0 +1,98 @@
+"""The classifier projector, and how far the base is taught to rely on the thoughts."""
+
+import csv
+
+import pytest
+import torch
+from scipy.optimize import minimize
+from scipy.special import log_softmax
+from training_tools import logged, make_trainer
+
+from cyclecot import CycleCoTError, CycleCoTForCausalLM
+from cyclecot.model.classifier import Classifier, regress
+from cyclecot.trainer import train
+from cyclecot.trainer.runs import settings
+from cyclecot.trainer.training import reliance
+from cyclecot.trainer.training.encoding import as_examples, encode_examples
+
+WORDS = {"fruit": "apples apples apples", "farm": "eggs eggs eggs", "travel": "bus bus bus"}
+
+
+def tickets(labels=("fruit", "farm"), count=12):
+    return [{"question": f"{WORDS[label]} {n}", "answer": label} for n in range(count) for label in labels]
+
+
+def test_the_regression_finds_the_optimum_that_scipy_finds():
+    inputs, targets = torch.randn(40, 3, generator=torch.Generator().manual_seed(0)), torch.arange(40) % 3
+
+    def loss(flat):
+        weights = flat.reshape(3, 4)
+        logits = inputs.numpy() @ weights[:, :3].T + weights[:, 3]
+        return -log_softmax(logits, axis=1)[range(40), targets].sum() + (weights[:, :3] ** 2).sum()
+
+    expected = torch.tensor(minimize(loss, [0.0] * 12).x, dtype=torch.float32).view(3, 4)
+    torch.testing.assert_close(regress(inputs, targets, 2, torch.zeros(3, 4)), expected, atol=1e-3, rtol=0)
+
+
+def test_it_is_sure_of_states_that_tell_the_label_and_does_not_memorise_noise():
+    noise, labels = torch.randn(100, 1, 200, generator=torch.Generator().manual_seed(0)), ["a", "b"] * 50
+    telling = noise + torch.tensor([1.0, -1.0]).repeat(50)[:, None, None]
+    assert Classifier(0, 200).fit(noise, labels).max() < reliance.SURE < Classifier(0, 200).fit(telling, labels).min()
+
+
+def test_only_sure_rows_get_another_question_and_they_keep_their_thoughts_and_target(make_model):
+    rows = encode_examples(make_model(), as_examples(tickets()), 1024, "training")
+    shown = reliance.with_other_questions(rows, [0.99] * 12 + [0.5] * 12, seed=0)
+    assert shown[12:] == rows[12:] and 2 < sum(new is not old for new, old in zip(shown, rows, strict=True)) < 12
+    prompts = {tuple(row.ids[: row.prompt_length]) for row in rows}
+    for new, old in zip(shown, rows, strict=True):
+        assert new.messages == old.messages and tuple(new.ids[: new.prompt_length]) in prompts
+        assert new.labels[new.prompt_length :] == old.labels[old.prompt_length :]
+
+
+def test_labels_get_a_classifier_on_an_encoder_and_more_labels_can_follow(backbones, encoder, tmp_path, monkeypatch):
+    monkeypatch.setattr(settings, "DEFAULT_ENCODER", str(encoder))
+
+    def run(name, labels, **more):
+        with open(tmp_path / f"{name}.csv", "w", newline="") as file:
+            csv.writer(file).writerows([("text", "label"), *(row.values() for row in tickets(labels))])
+        small = {"max_steps": 1, "max_new_tokens": 8, "check_rows": 0, "base_model": str(backbones["llama"])}
+        return train(dataset=tmp_path / f"{name}.csv", output_dir=tmp_path / name, **small, **more).model
+
+    first = run("first", ["fruit", "farm"])
+    assert (first.config.projector, first.config.assistant_model) == ("classifier", str(encoder))
+    assert run("first", ["fruit", "farm"], resume_from_checkpoint="last").config.num_classes == 2
+    run("second", WORDS, start_from=tmp_path / "first")
+    codes = CycleCoTForCausalLM.from_pretrained(tmp_path / "second").forward_projector.classifier.codes
+    assert len(codes) == 3 and torch.equal(codes[:2], first.forward_projector.classifier.codes.cpu())
+    earlier = run("earlier", ["fruit", "farm"], format_version=2, assistant_model=str(backbones["qwen2"]))
+    assert earlier.config.projector == "anchored"
+    assert "thought_share" not in (tmp_path / "earlier" / "run.json").read_text()
+
+
+def test_a_classifier_needs_labels_that_recur(make_model, tmp_path):
+    with pytest.raises(CycleCoTError, match="needs labels that recur"):
+        make_trainer(make_model(new=True, projector="classifier"), tmp_path).train()
+
+
+@pytest.mark.parametrize(("losses", "share"), [([1, 2], 1), ([3, 2, 1, 2], 0.5), ([5, 4, 3, 2, 1], 0)])
+def test_shrinking_stops_at_the_best_share_and_keeps_the_mean(make_model, losses, share):
+    model = make_model()
+    projector, states = model.forward_projector, model.assistant_states(list(WORDS.values()), 4)
+    before = (projector.anchors.weight + projector.moves(states)).detach()
+    assert reliance.shrink_thoughts(projector, states, iter(losses).__next__) == share
+    expected = before.mean(0) + share * (before - before.mean(0))
+    torch.testing.assert_close(projector.anchors.weight + projector.moves(states), expected, atol=1e-7, rtol=1e-4)
+
+
+def test_the_summary_is_of_the_shrunk_model(make_model, tmp_path, monkeypatch):
+    def by_half(projector, states, validation_lm):
+        assert validation_lm() == pytest.approx(logged(trainer, "eval_lm")[-1])
+        return reliance.shrink_thoughts(projector, states, iter([3, 2, 1, 2]).__next__)
+
+    monkeypatch.setattr("cyclecot.trainer.training.trainer.shrink_thoughts", by_half)
+    trainer = make_trainer(make_model(), tmp_path, save_strategy="no")
+    trainer.train()
+    summary = trainer.summary()
+    assert summary["thought_share"] == 0.5 and summary["validation_lm"] != logged(trainer, "eval_lm")[-1]
+    assert summary["validation_lm"] == pytest.approx(trainer.evaluate()["eval_lm"])

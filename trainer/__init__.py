@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from .runs.evaluating import evaluate
-    from .runs.predicting import predict
+    from .runs.predicting import predict, predict_proba
     from .runs.result import RunResult
     from .runs.run import train
     from .serving.client import CycleCoTClient
@@ -19,6 +19,7 @@ __all__ = [
     "RunResult",
     "evaluate",
     "predict",
+    "predict_proba",
     "train",
 ]
 _HOMES = {
@@ -27,7 +28,7 @@ _HOMES = {
     "RunResult": ".runs.result",
     "train": ".runs.run",
     "evaluate": ".runs.evaluating",
-    "predict": ".runs.predicting",
+    **dict.fromkeys(("predict", "predict_proba"), ".runs.predicting"),
 }
 
 

@@ -16,7 +16,7 @@ from cyclecot.trainer.evaluation import runner
 from cyclecot.trainer.evaluation.folder import EVALUATION_FILES
 from cyclecot.trainer.evaluation.runner import evaluate_model
 from cyclecot.trainer.generation.arguments import GenerationArguments
-from cyclecot.trainer.generation.decoding import Completion, Request, SeededSampler
+from cyclecot.trainer.generation.decoding import Completion, Request, with_noise
 from cyclecot.trainer.generation.engines import generate_completions
 from cyclecot.trainer.generation.loading import LoadArguments, load_reasoner
 
@@ -105,8 +105,10 @@ def test_an_end_token_ends_a_row_and_the_limit_cuts_one_off(backbones):
 
 def test_the_sampler_draws_from_the_tempered_nucleus():
     chances = torch.tensor([0.4, 0.3, 0.2, 0.1])  # squared and scaled: 16, 9, 4 and 1 thirtieths
-    sampler = SeededSampler(range(3000), temperature=0.5, top_p=0.9)
-    counts = sampler(None, chances.log().repeat(3000, 1)).argmax(dim=-1).bincount(minlength=4).tolist()
+    generators = [torch.Generator().manual_seed(seed) for seed in range(3000)]
+    counts = (
+        with_noise(chances.log().repeat(3000, 1), generators, 0.5, 0.9).argmax(dim=-1).bincount(minlength=4).tolist()
+    )
     assert counts[3] == 0
     assert stats.chisquare(counts[:3], [3000 * share / 29 for share in (16, 9, 4)]).pvalue > 0.01
 

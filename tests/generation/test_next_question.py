@@ -21,8 +21,7 @@ def test_generation_stops_at_the_next_question(engine, family, stops, make_model
         written.append(script[len(written)])
         return torch.zeros_like(scores).index_fill(-1, torch.tensor(written[-1:]), 1)
 
-    for module in ("decoding", "fast_engine"):
-        monkeypatch.setattr(f"cyclecot.trainer.generation.{module}.with_noise", scripted)
+    monkeypatch.setattr("cyclecot.trainer.generation.decoding.with_noise", scripted)
     args = GenerationArguments(max_new_tokens=len(script), temperature=1.0)
     [(_, completion)] = engine(reasoner, [Request(reasoner.encode("What is 3 + 4?", len(script)), 0)], args)
     assert completion.text.strip() == ("The answer is 7." if stops else TEXT.strip())

@@ -2,7 +2,8 @@
 
 import pytest
 
-from cyclecot.trainer.scoring.label_sets import label_set_figures, read_label_set
+from cyclecot.trainer.evaluation.figures import of_labels
+from cyclecot.trainer.scoring.label_sets import read_label_set
 
 
 @pytest.mark.parametrize(
@@ -22,7 +23,7 @@ def test_the_list_that_a_reply_states(completion, prediction):
 
 def test_micro_and_macro_f1():
     pairs = [('["a", "b"]', '["a"]'), ('["a"]', '["a", "c"]'), ("[]", "[]"), ('["b"]', None), ('["b"]', '["b"]')]
-    figures = label_set_figures(pairs)
+    figures = of_labels([{"kind": "multi_label", "answer": a, "prediction": b, "correct": a == b} for a, b in pairs])
     assert figures["micro_f1"] == pytest.approx(2 * 3 / (4 + 5))  # 3 right, of 4 given and 5 due
     assert figures["macro_f1"] == pytest.approx((1 + 0.5 + 0) / 3)
     assert figures["by_label"]["b"] == {"precision": 1, "recall": 1 / 3, "f1": 0.5, "n": 3}

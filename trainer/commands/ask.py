@@ -41,6 +41,9 @@ def main(argv: list[str]) -> None:
         print()
     else:
         streamer = TextStreamer(reasoner.tokenizer, skip_prompt=True, skip_special_tokens=True)
-        cut_off = answer(reasoner, flags.question, args, streamer).cut_off
+        completion = answer(reasoner, flags.question, args, streamer)
+        cut_off = completion.cut_off
+        if completion.confidence is not None and not cut_off:
+            logger.info("Confidence: %.3f", completion.confidence)
     if cut_off:
         logger.warning("The answer was cut off at %d tokens. Raise --max_new_tokens for more.", args.max_new_tokens)

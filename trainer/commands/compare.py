@@ -41,7 +41,8 @@ def _results(path: Path) -> dict[str, Any]:
 
 def _settings(results: dict[str, Any]) -> dict[str, Any]:
     template = {"chat_template_kwargs": results.get("model", {}).get("chat_template_kwargs")}
-    return results.get("generation", {}) | template if results else {}
+    constraint = {"constraint": (results.get("constraint") or {}).get("kind")}
+    return results.get("generation", {}) | template | constraint if results else {}
 
 
 def _report(comparison: dict[str, Any], a: Path, b: Path) -> str:

@@ -1,4 +1,4 @@
-"""Answer a file's rows, which need no gold answer. The output keeps them, and adds completion and prediction."""
+"""Answer a file's rows, which need no gold answer. The output keeps them, and adds the answers."""
 
 from ..runs.answering import GROUPS
 from ..runs.predicting import NOT_FOR_PREDICTIONS, predict

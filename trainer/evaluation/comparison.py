@@ -49,7 +49,7 @@ def compare_controls(folder: Path) -> dict[str, dict[str, Any]]:
         generation = {name: value for name, value in results["generation"].items() if name != "batch_size"}
         names = ("projectors_sha256", "base_instruction", "dtype", "assistant_dtype")
         model = [results["model"].get(name) for name in names]
-        return model, results["data"]["examples_sha256"], generation
+        return model, results["data"]["examples_sha256"], generation, (results.get("constraint") or {}).get("sha256")
 
     own, found = read_results(folder / RESULTS_FILE), {}
     for name in CONTROLS:

@@ -15,7 +15,7 @@ from .results import FORMAT_VERSION, RESULTS_FILE, read_results
 SETTINGS_FILE = "eval_settings.json"
 EVALUATION_FILES = (RESULTS_FILE, PREDICTIONS_FILE, SETTINGS_FILE)
 
-Settings = dict[str, dict[str, Any]]  # all that decides the answers, in parts: model, data, generation
+Settings = dict[str, dict[str, Any]]  # all that decides the answers, in parts: model, data, generation, constraint
 
 
 def check_folder(folder: Path, settings: Settings, flag: str = "--output_dir") -> None:
@@ -33,6 +33,8 @@ def check_folder(folder: Path, settings: Settings, flag: str = "--output_dir") -
         for name in [*wanted, *stored.get(part, {})]:
             before, now = stored.get(part, {}).get(name), wanted.get(name)
             if before != now:
+                if part == "constraint" and not stored.get(part):
+                    way_out += " --constrain false goes on without one."
                 raise CycleCoTError(
                     f"{folder} holds an evaluation with other settings: "
                     f"the {part}'s {name} was {before!r:.100}, and is now {now!r:.100}. {way_out}"

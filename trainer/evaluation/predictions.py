@@ -6,6 +6,7 @@ import math
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +15,7 @@ from ..data.conversations import as_turns
 from ..data.files import read_records
 from ..data.numerals import readings
 from ..data.records import Record
-from ..scoring.scorer import Verdict, infer_kind, score_answer, with_kinds
+from ..scoring.scorer import WITH_LABELS, Verdict, infer_kind, score_answer, with_kinds
 
 logger = logging.getLogger(__name__)
 
@@ -45,7 +46,7 @@ def vote(predictions: Sequence[str | None]) -> int:
 
 
 def verdict_on(completion: str, line: Line) -> Verdict:
-    choices = line.get("labels") if line["kind"] == "label" else line.get("choices")
+    choices = line.get("labels") if line["kind"] in WITH_LABELS else line.get("choices")
     return score_answer(completion, right_answers(line), choices, line["kind"])
 
 
@@ -135,7 +136,8 @@ def _line(row: dict[str, Any], where: str, kind: str | None) -> Line:
             raise CycleCoTError(f"{where}: there is no {name!r} among the fields ({found}). Add it, or rename one.")
     fields["kind"], answer = kind or fields.get("kind"), fields["answer"]
     several: list[str] = []
-    if isinstance(answer, list) and fields["kind"] != "json" and not any(isinstance(a, dict | list) for a in answer):
+    is_one_value = fields["kind"] in ("json", "multi_label")
+    if isinstance(answer, list) and not is_one_value and not any(isinstance(a, dict | list) for a in answer):
         fields["answer"], *several = [str(one) for one in answer if one is not None] or [""]
     elif isinstance(answer, dict | list) or (fields["kind"] == "json" and isinstance(answer, bool)):
         fields["answer"] = json.dumps(answer, ensure_ascii=False, default=str)
@@ -178,6 +180,13 @@ def _amount(value: Any) -> float:
     return float(value)
 
 
+def _share(value: Any) -> float | None:
+    """Anything else under that name is another program's."""
+    with suppress(ValueError, TypeError, OverflowError):
+        return float(value) if 0 <= float(value) <= 1 else None
+    return None
+
+
 def _flag(value: Any) -> bool:
     return {"true": True, "1": True, "false": False, "0": False}[str(value).strip().lower()]
 
@@ -196,6 +205,7 @@ _FIELDS: dict[str, tuple[Callable[[Any], Any], str]] = {
     "samples": (_texts, "a list of completions"),
     "seed": (int, "a whole number"),
     "cut_off": (_flag, "true or false"),
+    "confidence": (_share, "a number"),
     "tokens": (_amount, "a number"),
     "seconds": (_amount, "a number"),
 }

@@ -1,7 +1,7 @@
 """The figures of results.json: computing them from scored lines, reading them, and saying them in one line."""
 
 import json
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Sequence
 from fractions import Fraction
 from pathlib import Path
@@ -9,6 +9,8 @@ from statistics import fmean, mean, stdev
 from typing import Any
 
 from ...model.errors import CycleCoTError
+from ..scoring.scorer import WITH_LABELS
+from .figures import of_confidences, of_fields, of_labels
 from .intervals import accuracy_interval
 from .predictions import Line
 
@@ -23,6 +25,14 @@ CONTROLS = {
     "noise": "noise of the same size",
     "mean": "the mean thoughts",
     "swapped": "another question's thoughts",
+}
+# The figures from 0 to 1 that only some results have.
+SHARES = {
+    "micro_f1": "micro F1",
+    "macro_f1": "macro F1",
+    "field_f1": "F1 over fields",
+    "accuracy_surest_half": "accuracy on the surest half",
+    "calibration_error": "calibration error",
 }
 CONTROLS_FOLDER = "controls"  # in a model's folder, with one evaluation for each
 
@@ -50,22 +60,6 @@ def share_correct(lines: Sequence[Line]) -> Fraction:
     return Fraction(sum(line["correct"] for line in lines), len(lines))
 
 
-def by_label(lines: Sequence[Line]) -> dict[str, dict[str, float]]:
-    """For each label that is an answer or a prediction. Where several are right, the predicted one is the answer."""
-    golds = Counter(line["prediction"] if line["correct"] else line["answer"].strip() for line in lines)
-    said = Counter(line["prediction"] for line in lines if line["prediction"] is not None)
-    right = Counter(line["prediction"] for line in lines if line["correct"])
-    return {
-        label: {
-            "precision": right[label] / max(said[label], 1),
-            "recall": right[label] / max(golds[label], 1),
-            "f1": 2 * right[label] / (said[label] + golds[label]),
-            "n": golds[label],
-        }
-        for label in sorted(golds | said)
-    }
-
-
 def tally(lines: Sequence[Line]) -> dict[str, Any]:
     """The figures of scored lines. One that the lines do not record is None."""
     questions = by_question(lines)
@@ -84,9 +78,11 @@ def tally(lines: Sequence[Line]) -> dict[str, Any]:
         "seconds_per_answer": _mean(seconds),
         "kind": ", ".join(sorted({line["kind"] for line in lines})),
     }
-    if figures["kind"] == "label":
-        figures["by_label"] = table = by_label(lines)
-        figures["macro_f1"] = fmean(row["f1"] for row in table.values())
+    if figures["kind"] in WITH_LABELS:
+        figures |= of_labels(lines)
+    if figures["kind"] == "json":
+        figures |= of_fields(lines)
+    figures |= of_confidences(lines)
     seeds = {seed: its for seed, its in by_seed(lines).items() if seed is not None}
     if len(seeds) > 1:
         accuracies = {str(seed): float(share_correct(seeds[seed])) for seed in sorted(seeds)}
@@ -115,8 +111,7 @@ def summary(results: dict[str, Any]) -> str:
     text = f"accuracy {accuracy:.1f} % (95 % interval {low:.1f} to {high:.1f}, n = {results['n']:,})"
     if left_out := results.get("trained_rows_left_out"):
         text += f" without {left_out:,} rows seen in training"
-    if "macro_f1" in results:
-        text += f", macro F1 {100 * results['macro_f1']:.1f} %"
+    text += "".join(f", {title} {100 * results[name]:.1f} %" for name, title in SHARES.items() if name in results)
     if "metric" in results:
         text += f", {results['metric']} {results['score']:.4g}"
     if seeds := results.get("accuracy_by_seed"):

@@ -6,6 +6,7 @@ import logging
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack
+from dataclasses import replace
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -18,10 +19,11 @@ from ...model.errors import CycleCoTError
 from ...model.prompts import Prompt
 from ..data import Data, Example, Task
 from ..generation.arguments import GenerationArguments
+from ..generation.constraints import Constraint, constraint_on
 from ..generation.decoding import Completion, Request
 from ..generation.engines import generate_completions
 from ..generation.loading import Reasoner
-from ..scoring.scorer import SCORER_VERSION, gold_answer
+from ..scoring.scorer import SCORER_VERSION, WITH_LABELS, gold_answer
 from ..system.sharding import is_sharded
 from ..system.storage import check_can_be_folder, write_json, write_text
 from ..system.tables import to_json_lines
@@ -79,6 +81,7 @@ def evaluate_model(
             | {"split": split, "max_samples": max_samples},
             "notes": [*data.notes, *filter(None, [too_few_rows(data, examples, split)])],
             "generation": args.describe(),
+            "constraint": settings["constraint"] or None,
             "device": str(reasoner.model.device),
             "versions": {"cyclecot": __version__, "scorer": SCORER_VERSION}
             | {name: version(name) for name in ("transformers", "torch")},
@@ -90,7 +93,9 @@ def evaluate_model(
     with ExitStack() as held:
         control.check(reasoner, examples, args)
         prompts = encode_questions(reasoner, examples, args)
+        constraint = constraint_on(data, args, reasoner.config)
         settings = _settings(data, examples, args) | {"model": reasoner.describe() | control.describe()}
+        settings["constraint"] = constraint.describe() if constraint else {}
         earlier = processes.on_main(lambda: held.enter_context(claim_folder(output_dir, settings, overwrite)))
         finished = {_key(line): line for line in earlier}
         together = is_sharded(reasoner.base)  # then every process must take part in every answer
@@ -98,7 +103,8 @@ def evaluate_model(
         shard = {example.id: example for example in own}
         has_work = any(key not in finished for key in keys)
         thoughts = control.thoughts(reasoner, examples, always=bool(args.thought_noise)) if has_work else {}
-        answers = answer_all(reasoner, prompts, thoughts, [key for key in keys if key[0] in shard], finished, args)
+        requests = requests_for(examples, prompts, constraint, thoughts)
+        answers = answer_all(reasoner, requests, [key for key in keys if key[0] in shard], finished, args)
         lines = (scored_line(shard[name], data.task, seed, samples) for (name, seed), samples in answers)
         return processes.pool((line for line in lines if not (together and processes.index)), write)
 
@@ -196,23 +202,30 @@ def record_answers(folder: Path, keys: list[Key], earlier: dict[Key, Line], new_
     return [finished[key] for key in keys]
 
 
+def requests_for(
+    examples: Sequence[Example], prompts: dict[str, Prompt], constraint: Constraint | None, thoughts: dict[str, Tensor]
+) -> dict[str, Request]:
+    """By their ids. `answer_all` gives each sample its seed."""
+    return {
+        one.id: Request(prompts[one.id], 0, thoughts.get(one.id), constraint and constraint.for_question(one))
+        for one in examples
+    }
+
+
 def answer_all(
-    reasoner: Reasoner,
-    prompts: dict[str, Prompt],
-    thoughts: dict[str, Tensor],
-    keys: list[Key],
-    finished: dict[Key, Line],
-    args: GenerationArguments,
+    reasoner: Reasoner, asked: dict[str, Request], keys: list[Key], finished: dict[Key, Line], args: GenerationArguments
 ) -> Iterator[tuple[Key, list[Completion]]]:
     """Yield each unfinished answer's samples as soon as all of them are there."""
     places = [(key, sample) for key in keys for sample in range(args.num_samples)]
-    requests = []
-    for key, sample in places:
-        seed, given = int.from_bytes(_digest([*key, sample])[:7]), thoughts.get(key[0])
+    requests, done = [], {}
+    for index, (key, sample) in enumerate(places):
+        seed, given = int.from_bytes(_digest([*key, sample])[:7]), asked[key[0]].thoughts
         if given is not None and args.thought_noise:
             given = given + args.thought_noise * noise_like(given, str(seed))
-        requests.append(Request(prompts[key[0]], seed, given))
-    done = {index: _length(finished[key], sample) for index, (key, sample) in enumerate(places) if key in finished}
+        forced: list[int] = []
+        if key in finished:
+            done[index], forced = _passes(finished[key], sample)
+        requests.append(replace(asked[key[0]], seed=seed, thoughts=given, forced=forced))
     waiting: dict[Key, dict[int, Completion]] = defaultdict(dict)
     for index, completion in generate_completions(reasoner, requests, args, done):
         key, sample = places[index]
@@ -221,31 +234,47 @@ def answer_all(
             yield key, [one for _, one in sorted(waiting.pop(key).items())]
 
 
+def written(samples: list[Completion]) -> Line:
+    """What a line of predictions holds of one answer's samples."""
+    line: Line = {"completion": samples[0].text}
+    if len(samples) > 1:
+        line |= {"samples": [one.text for one in samples], "sample_tokens": [one.tokens for one in samples]}
+    if any(one.forced for one in samples):
+        line["forced"] = [list(one.forced) for one in samples]
+    return line | {
+        "cut_off": any(one.cut_off for one in samples),
+        "tokens": sum(one.tokens for one in samples),
+        "seconds": round(sum(one.seconds for one in samples), 6),
+    }
+
+
+def confidence_in(line: Line, samples: list[Completion]) -> Line:
+    """That of the sample which won the line's vote, if it has one. It is 0 where no answer could be read."""
+    confidence = next(one.confidence for one in samples if one.text == line["completion"])
+    return {} if confidence is None else {"confidence": 0.0 if line["prediction"] is None else round(confidence, 6)}
+
+
 def scored_line(example: Example, task: Task, seed: int | None, samples: list[Completion]) -> Line:
-    line = {"id": example.id, **example.to_dict(), "kind": task.kind, "completion": samples[0].text}
-    if task.kind == "label":
+    line = {"id": example.id, **example.to_dict(), "kind": task.kind}
+    if task.kind in WITH_LABELS:
         line["labels"] = task.labels
     if seed is not None:
         line["seed"] = seed
-    if len(samples) > 1:
-        line["samples"] = [sample.text for sample in samples]
-        line["sample_tokens"] = [sample.tokens for sample in samples]
-    return score_predictions([line])[0] | {
-        "cut_off": any(sample.cut_off for sample in samples),
-        "tokens": sum(sample.tokens for sample in samples),
-        "seconds": round(sum(sample.seconds for sample in samples), 6),
-    }
+    [line] = score_predictions([line | written(samples)])
+    return line | confidence_in(line, samples)
 
 
 def _key(line: Line) -> Key:
     return line["id"], line.get("seed")
 
 
-def _length(line: Line, sample: int) -> int:
-    """The tokens of a finished sample, or 0 where the line does not say."""
-    lengths = line.get("sample_tokens") if "samples" in line else [line.get("tokens")]
-    length = lengths[sample] if isinstance(lengths, list) and sample < len(lengths) else 0
-    return length if isinstance(length, int) else 0
+def _passes(line: Line, sample: int) -> tuple[int, list[int]]:
+    """The number of a finished sample's tokens, or 0 where the line does not say, and the places of the forced ones."""
+    try:
+        length = line["sample_tokens"][sample] if "samples" in line else line["tokens"]
+        return int(length), list(line["forced"][sample]) if "forced" in line else []
+    except (LookupError, TypeError, ValueError):
+        return 0, []
 
 
 def _digest(value: Any) -> bytes:

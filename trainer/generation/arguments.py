@@ -1,17 +1,44 @@
 """The settings of decoding during an evaluation."""
 
+import hashlib
+import json
 import math
 from dataclasses import asdict, dataclass
+from functools import cached_property
 from typing import Any
 
 from ...model.errors import CycleCoTError
 from ..system.flags import flag
+from .schemas import Schema, read_schema
 
 SAMPLING_TEMPERATURE = 0.7
 
 
+@dataclass(kw_only=True)
+class ConstraintArguments:
+    constrain: bool = flag(
+        True, "Keep answers to the task's labels, options or schema (default true). false decodes freely."
+    )
+    json_schema: str | None = flag(
+        None, "A file with the JSON schema that answers keep to. A checkpoint keeps its own."
+    )
+
+    @cached_property
+    def schema(self) -> Schema | None:
+        return None if self.json_schema is None else read_schema(self.json_schema)
+
+    @property
+    def schema_digest(self) -> str | None:
+        return None if self.schema is None else hashlib.sha256(json.dumps(self.schema).encode()).hexdigest()[:16]
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.constrain, bool):
+            raise CycleCoTError(f"constrain must be True or False, not {self.constrain!r:.60}.")
+        _ = self.schema  # a faulty one is refused before any model is loaded
+
+
 @dataclass
-class GenerationArguments:
+class GenerationArguments(ConstraintArguments):
     max_new_tokens: int = flag(512, "The longest answer, in tokens (default 512).")
     batch_size: int = flag(32, "How many answers are generated at once (default 32). It is halved if memory runs out.")
     temperature: float | None = flag(
@@ -25,6 +52,7 @@ class GenerationArguments:
     thought_noise: float = flag(0.0, "Add noise to each sample's thoughts, with this share of their norm.")
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         for name in ("max_new_tokens", "batch_size", "num_samples"):
             if getattr(self, name) < 1:
                 raise CycleCoTError(f"--{name} must be at least 1, not {getattr(self, name)}.")
@@ -58,9 +86,10 @@ class GenerationArguments:
         return [*sorted(self.sampling_seeds or [0])] if self.effective_temperature or self.thought_noise else [None]
 
     def describe(self) -> dict[str, Any]:
-        """The settings in force, with the defaults filled in."""
+        """The settings in force, with the defaults filled in. A constraint describes itself."""
         seeds = None if self.seeds == [None] else self.seeds
         settings = asdict(self) | {"temperature": self.effective_temperature, "sampling_seeds": seeds}
+        del settings["constrain"], settings["json_schema"]
         return {name: value for name, value in settings.items() if name != "thought_noise" or value}
 
     def decisive(self) -> dict[str, Any]:

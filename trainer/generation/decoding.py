@@ -1,6 +1,6 @@
 """What both engines share: a request, a completion, and the rules for choosing tokens and for stopping."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,6 +10,9 @@ from transformers import LogitsProcessor, StoppingCriteria, TopPLogitsWarper
 
 from ...model.prompts import Prompt
 from ...model.template import PLAIN_TEMPLATE
+from .arguments import GenerationArguments
+from .constraints import Constraint
+from .guides import Guide, Script, Statement
 from .loading import Reasoner
 
 NEXT_QUESTION = "\nQuestion:"  # how the template of a base that has none of its own opens a turn
@@ -42,6 +45,9 @@ class Request:
     prompt: Prompt
     seed: int  # of this sample's own random numbers; greedy decoding draws none
     thoughts: Tensor | None = None  # (N, d_b), in place of the model's own
+    constraint: Constraint | None = None
+    script: Script | None = None
+    forced: Collection[int] = ()  # of a finished sample, as its completion gave them: a resumed run needs its passes
 
 
 @dataclass(frozen=True)
@@ -51,6 +57,9 @@ class Completion:
     cut_off: bool
     seconds: float  # its share of the wall time
     ids: Sequence[int] = ()  # with the end token; a server's answer has none
+    confidence: float | None = None  # of a constrained answer
+    answer: Statement | None = None  # what that was computed from
+    forced: Sequence[int] = ()  # the positions of the tokens that needed no pass of the model
 
 
 def with_noise(scores: Tensor, generators: Sequence[torch.Generator], temperature: float, top_p: float) -> Tensor:
@@ -67,22 +76,57 @@ def with_noise(scores: Tensor, generators: Sequence[torch.Generator], temperatur
     return scores - waits.clamp_min(torch.finfo(waits.dtype).tiny).log()
 
 
-class SeededSampler(LogitsProcessor):
-    """Turns the greedy decoding of `generate` into sampling, with one seed for each row."""
+class Chooser:
+    """How one sample chooses its tokens: greedily or with random numbers of its own, and within its constraint."""
 
-    def __init__(self, seeds: Sequence[int], temperature: float, top_p: float) -> None:
-        self.seeds, self.temperature, self.top_p = seeds, temperature, top_p
-        self.generators: list[torch.Generator] = []
+    def __init__(self, reasoner: Reasoner, request: Request, args: GenerationArguments) -> None:
+        self.seed, self.temperature, self.top_p = request.seed, args.effective_temperature, args.top_p
+        self.generator: torch.Generator | None = None
+        self.guide: Guide | None = None
+        if request.constraint:
+            ends, leaves = tuple(end_tokens(reasoner)), NextQuestion(reasoner).ends
+            self.guide = Guide(request.constraint, reasoner.prompts, ends, leaves, args.max_new_tokens, request.script)
+
+
+def choose(scores: Tensor, choosers: Sequence[Chooser]) -> list[list[int]]:
+    """From (B, V) logits, each sample's next token and those that its constraint then forces."""
+    if any(one.guide for one in choosers):
+        scores = torch.stack(
+            [one.guide.restrict(row) if one.guide else row for one, row in zip(choosers, scores, strict=True)]
+        )
+    tokens = scores.argmax(dim=-1)
+    for temperature, top_p in {(one.temperature, one.top_p) for one in choosers if one.temperature}:
+        rows = {row: one for row, one in enumerate(choosers) if (one.temperature, one.top_p) == (temperature, top_p)}
+        generators = []
+        for one in rows.values():
+            one.generator = one.generator or torch.Generator(scores.device).manual_seed(one.seed)
+            generators.append(one.generator)
+        tokens[list(rows)] = with_noise(scores[list(rows)], generators, temperature, top_p).argmax(dim=-1)
+    chosen = zip(choosers, tokens.tolist(), scores, strict=True)
+    return [one.guide.write(token, row) if one.guide else [token] for one, token, row in chosen]
+
+
+class Choosing(LogitsProcessor):
+    """Makes the greedy decoding of `generate` write what `choose` gives, with one chooser for each row."""
+
+    def __init__(self, choosers: Sequence[Chooser]) -> None:
+        self.choosers = choosers
+        self.due: list[list[int]] = [[] for _ in choosers]
 
     def __call__(self, input_ids: Any, scores: Any) -> Any:
-        if not self.generators:
-            self.generators = [torch.Generator(scores.device).manual_seed(seed) for seed in self.seeds]
-        return with_noise(scores, self.generators, self.temperature, self.top_p)
+        rows = [
+            row for row, one in enumerate(self.choosers) if not (self.due[row] or (one.guide and one.guide.is_over))
+        ]
+        for row, tokens in zip(rows, choose(scores[rows], [self.choosers[row] for row in rows]), strict=True):
+            self.due[row] = tokens
+        written = torch.tensor([[tokens.pop(0) if tokens else 0] for tokens in self.due], device=scores.device)
+        return torch.full_like(scores, -torch.inf).scatter(1, written, 0.0)
 
 
 def end_tokens(reasoner: Reasoner) -> list[int]:
     configured = reasoner.model.generation_config.eos_token_id
-    tokens = [*(configured if isinstance(configured, list | tuple) else [configured]), reasoner.tokenizer.eos_token_id]
+    tokens = [reasoner.tokenizer.eos_token_id, reasoner.prompts.end_id]
+    tokens += configured if isinstance(configured, list | tuple) else [configured]
     return sorted({token for token in tokens if token is not None})
 
 
@@ -105,9 +149,14 @@ class NextQuestion(StoppingCriteria):
         return {"stopping_criteria": [self]} if self.applies else {}
 
 
-def to_completion(reasoner: Reasoner, tokens: list[int], seconds: float) -> Completion:
+def to_completion(reasoner: Reasoner, tokens: list[int], seconds: float, guide: Guide | None = None) -> Completion:
     """The answer in a row's new tokens, which ends at the first end token or at the next question."""
     ends, stop = end_tokens(reasoner), NextQuestion(reasoner)
+    if guide:
+        text = str(reasoner.tokenizer.decode(guide.tokens, skip_special_tokens=True))
+        cut_off = guide.is_cut_off or guide.tokens[-1] not in ends
+        ids = guide.tokens
+        return Completion(text, len(ids), cut_off, seconds, ids, guide.confidence, guide.answer, guide.forced)
     end = next((position for position, token in enumerate(tokens) if token in ends), None)
     text = str(reasoner.tokenizer.decode(tokens[:end], skip_special_tokens=True))
     ids = tokens if end is None else tokens[: end + 1]

@@ -1,8 +1,8 @@
 """The fast engine: continuous batching over a preallocated cache.
 
-Each forward pass takes one token of every running sample, packed together with the prompts of samples that enter. The
-schedule depends only on the prompts, the settings and the samples' lengths, and samples never affect each other. So a
-resumed run, which knows its finished samples' lengths, can repeat the schedule and round as an unbroken run does.
+Each forward pass takes one token of every running sample and those that its constraint forces, packed together with the
+prompts of samples that enter. The schedule depends only on the prompts, the settings, the samples' lengths and where
+their tokens were forced. A resumed run knows those of its finished samples, so it rounds as an unbroken run does.
 """
 
 import time
@@ -19,7 +19,7 @@ from ...model.depth import added_at_layers
 from ...model.prompts import common_prefix
 from .arguments import GenerationArguments
 from .cuda_graph import is_on_one_gpu
-from .decoding import Completion, NextQuestion, Request, end_tokens, to_completion, with_noise
+from .decoding import Chooser, Completion, NextQuestion, Request, choose, end_tokens, to_completion
 from .loading import Reasoner
 from .plain_engine import call_generate
 from .probe import check_agreement, note_replaced_attention, precision_of, probing
@@ -40,7 +40,7 @@ class _Sample:
     known_length: int | None = None  # of a finished sample, which only keeps its place in the schedule
     cached: int = 0  # positions that its row of the cache holds
     tokens: list[int] = field(default_factory=list)
-    generator: torch.Generator | None = None
+    chooser: Chooser | None = None  # from its first pass on, unless it is finished
     seconds: float = 0.0
 
 
@@ -62,7 +62,9 @@ def generate_fast(
             seconds = time.perf_counter() - clock
             for sample in running:
                 sample.seconds += seconds / len(running)
-            yield from ((sample.index, to_completion(reasoner, sample.tokens, sample.seconds)) for sample in finished)
+            for sample in finished:
+                guide = sample.chooser and sample.chooser.guide
+                yield sample.index, to_completion(reasoner, sample.tokens, sample.seconds, guide)
             clock = time.perf_counter()
 
 
@@ -72,7 +74,7 @@ class _Engine:
         self, reasoner: Reasoner, requests: Sequence[Request], args: GenerationArguments, done: Collection[int]
     ) -> None:
         self.requests, self.args, self.ends = requests, args, set(end_tokens(reasoner))
-        self.model, self.next_question = reasoner.model, NextQuestion(reasoner)
+        self.reasoner, self.next_question = reasoner, NextQuestion(reasoner)
         lengths = done if isinstance(done, Mapping) else {}
         by_prompt: dict[tuple[tuple[int, ...], int], list[int]] = {}  # with other thoughts, it is another prompt
         for index, request in enumerate(requests):
@@ -116,22 +118,22 @@ class _Engine:
             expected = logits.expand(len(samples), -1)
             check_agreement("prediction", self._logits(samples), expected, precision_of(reasoner.base))
             for sample in samples.values():
-                self._append(sample, token)
+                self._append(sample, [token])
 
     @torch.no_grad()
     def step(self) -> tuple[list[_Sample], list[_Sample]]:
-        """Give every sample in the batch one more token. Returns the wanted ones, and those of them that ended."""
+        """Give every sample in the batch its next tokens. Returns the wanted ones, and those of them that ended."""
         self._admit()
         samples = {row: sample for row, sample in enumerate(self.rows) if sample}
         self.base.reserve(len(self.rows), max(map(self._length, samples.values())))
         running = [sample for sample in samples.values() if sample.known_length is None]
         prefills_wanted = any(not sample.tokens and sample.prompt in self.wanted for sample in samples.values())
-        tokens = self._choose(self._logits(samples), samples) if running or prefills_wanted else [0] * len(samples)
+        chosen = self._choose(self._logits(samples), samples) if running or prefills_wanted else {}
 
         finished = []
-        for (row, sample), token in zip(samples.items(), tokens, strict=True):
-            self._append(sample, token)
-            ended = sample.known_length is None and (token in self.ends or self.next_question.ends(sample.tokens))
+        for row, sample in samples.items():
+            self._append(sample, chosen.get(row) or self._stand_ins(sample))
+            ended = row in chosen and (sample.tokens[-1] in self.ends or self.next_question.ends(sample.tokens))
             if ended or len(sample.tokens) in (sample.known_length, self.args.max_new_tokens):
                 self.rows[row] = None
                 finished += [sample] if sample.known_length is None else []
@@ -168,12 +170,12 @@ class _Engine:
         pieces, thoughts, places, deep = [], [], [], []
         for row, sample in samples.items():
             prompt = self.prompts[sample.prompt]
-            new = sample.tokens[-1:] or prompt.ids[sample.cached :]
+            new = sample.tokens[sample.cached - len(prompt) :] if sample.tokens else prompt.ids[sample.cached :]
             slots = range(max(prompt.slots.start, sample.cached), prompt.slots.stop)
             if slots:
                 places += [len(ids) + slot - sample.cached for slot in slots]
                 thoughts.append(self.think(sample.prompt)[-len(slots) :])
-                if (vectors := self.model.deep_thoughts([len(prompt.slots)])) is not None:
+                if (vectors := self.reasoner.model.deep_thoughts([len(prompt.slots)])) is not None:
                     deep.append(vectors[-len(slots) :])
             pieces.append(Piece(row, sample.cached, len(new)))
             ids += new
@@ -183,19 +185,26 @@ class _Engine:
         with added_at_layers(self.base.model, torch.tensor(places), torch.cat(deep) if deep else None):
             return self.base.logits(embeddings, pieces, may_replay=not deep)
 
-    def _choose(self, scores: Tensor, samples: dict[int, _Sample]) -> list[int]:
-        if temperature := self.args.effective_temperature:
-            generators = []
-            for sample in samples.values():
-                if sample.generator is None:
-                    sample.generator = torch.Generator(scores.device).manual_seed(self.requests[sample.index].seed)
-                generators.append(sample.generator)
-            scores = with_noise(scores, generators, temperature, self.args.top_p)
-        return scores.argmax(dim=-1).tolist()
+    def _choose(self, scores: Tensor, samples: dict[int, _Sample]) -> dict[int, list[int]]:
+        """The next tokens of the samples that are not finished, by their rows."""
+        places, choosers = [], {}
+        for place, (row, sample) in enumerate(samples.items()):
+            if sample.known_length is None:
+                sample.chooser = sample.chooser or Chooser(self.reasoner, self.requests[sample.index], self.args)
+                places.append(place)
+                choosers[row] = sample.chooser
+        return dict(zip(choosers, choose(scores[places], list(choosers.values())), strict=True))
+
+    def _stand_ins(self, sample: _Sample) -> list[int]:
+        """As many tokens as a finished sample got in this pass."""
+        tokens = [0]
+        while len(sample.tokens) + len(tokens) in self.requests[sample.index].forced:
+            tokens.append(0)
+        return tokens
 
     def _length(self, sample: _Sample) -> int:
         return len(self.prompts[sample.prompt].ids) + len(sample.tokens)
 
-    def _append(self, sample: _Sample, token: int) -> None:
+    def _append(self, sample: _Sample, tokens: list[int]) -> None:
         sample.cached = self._length(sample)
-        sample.tokens.append(token)
+        sample.tokens += tokens

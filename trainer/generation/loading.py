@@ -193,7 +193,7 @@ class Reasoner:
     def as_bare_base(self) -> Iterator[Self]:
         """One with no thoughts. An adapter is off for as long as it is used."""
         with self.model.base_adapter.disabled() if self.config.adapts("base") else nullcontext():
-            yield self.with_settings(num_thoughts=0)
+            yield self.with_settings(num_thoughts=0, calibration={})
 
     def with_prompt(self, args: DataArguments, **of_task: Any) -> Self:
         """With what the flags set of the prompt."""

@@ -10,7 +10,7 @@ from transformers import LogitsProcessorList, PreTrainedModel
 from ...model.batches import pad_with_mask
 from ...model.prompts import Prompt
 from .arguments import GenerationArguments
-from .decoding import PLAIN_DECODING, Completion, NextQuestion, Request, SeededSampler, end_tokens, to_completion
+from .decoding import PLAIN_DECODING, Chooser, Choosing, Completion, NextQuestion, Request, end_tokens, to_completion
 from .loading import Reasoner
 
 
@@ -28,10 +28,9 @@ def generate_plain(
         if all(index in done for index in batch):
             continue
         started = time.perf_counter()
-        prompts, processors = [requests[index].prompt for index in batch], LogitsProcessorList()
-        if args.effective_temperature:
-            seeds = [requests[index].seed for index in batch]
-            processors.append(SeededSampler(seeds, args.effective_temperature, args.top_p))
+        prompts = [requests[index].prompt for index in batch]
+        choosers = [Chooser(reasoner, requests[index], args) for index in batch]
+        processors = LogitsProcessorList([Choosing(choosers)])
         options: dict[str, Any] = {"max_new_tokens": args.max_new_tokens, "logits_processor": processors}
         options |= NextQuestion(reasoner, len(prompts[0])).options()
         if given := [thoughts for index in batch if (thoughts := requests[index].thoughts) is not None]:
@@ -39,9 +38,9 @@ def generate_plain(
         output = call_generate(reasoner, prompts, **options)
         rows = output[:, len(prompts[0]) :].tolist()
         seconds = (time.perf_counter() - started) / len(rows)
-        for index, row in zip(batch, rows, strict=True):
+        for index, row, chooser in zip(batch, rows, choosers, strict=True):
             if index not in done:
-                yield index, to_completion(reasoner, row, seconds)
+                yield index, to_completion(reasoner, row, seconds, chooser.guide)
 
 
 def call_generate(reasoner: Reasoner, prompts: Sequence[Prompt], **options: Any) -> Any:

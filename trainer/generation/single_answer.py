@@ -1,22 +1,29 @@
 """One answer, as it is written, with or without speculative decoding."""
 
+import logging
 import time
 from dataclasses import dataclass
 from typing import Any
 
+import torch
+
 from ...model.backbones import context_length
 from ...model.errors import CycleCoTError
 from ...modeling_cyclecot import CycleCoTForCausalLM
+from ..data import Example
 from ..system.flags import flag
 from ..system.memory import is_out_of_memory
-from .arguments import GenerationArguments
-from .decoding import Completion, NextQuestion, to_completion
+from .arguments import ConstraintArguments, GenerationArguments
+from .constraints import Constraint, constraint_of
+from .decoding import Chooser, Choosing, Completion, NextQuestion, Request, to_completion
 from .loading import Reasoner
 from .plain_engine import call_generate
 
+logger = logging.getLogger(__name__)
+
 
 @dataclass
-class AskArguments:
+class AskArguments(ConstraintArguments):
     max_new_tokens: int = flag(512, "The longest answer, in tokens (default 512).")
     temperature: float = flag(0.0, "Above 0, sample a new answer each time (default 0).")
     draft: bool = flag(
@@ -24,18 +31,29 @@ class AskArguments:
     )
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         GenerationArguments(max_new_tokens=self.max_new_tokens, temperature=self.temperature)  # the same limits
         if self.draft and self.temperature:
             raise CycleCoTError("--draft is for greedy decoding. Leave out either it or --temperature.")
 
 
+def constraint_for(reasoner: Reasoner, question: str, args: ConstraintArguments) -> Constraint | None:
+    constraint = constraint_of(reasoner.config, args)
+    return constraint and constraint.for_question(Example(question, ""))
+
+
 def answer(reasoner: Reasoner, question: str, args: AskArguments, streamer: Any = None) -> Completion:
     """One answer, which the `streamer` gets as it is written."""
     prompt = reasoner.encode(question, args.max_new_tokens)
+    seed = int(torch.randint(2**62, ())) if args.temperature else 0
+    request = Request(prompt, seed, constraint=constraint_for(reasoner, question, args))
+    chooser = Chooser(reasoner, request, GenerationArguments(args.max_new_tokens, temperature=args.temperature))
     options = speculative_options(reasoner, len(prompt) + args.max_new_tokens) if args.draft else {}
+    if options and chooser.guide:
+        logger.warning("A constrained answer is written without --draft. --constrain false uses it.")
+    if chooser.guide or not options:
+        options = {"logits_processor": [Choosing([chooser])]}
     options |= NextQuestion(reasoner, len(prompt)).options()
-    if temperature := GenerationArguments(temperature=args.temperature).effective_temperature:
-        options |= {"do_sample": True, "temperature": temperature, "top_k": 0, "top_p": 1.0}
     started = time.perf_counter()
     try:
         output = call_generate(reasoner, [prompt], max_new_tokens=args.max_new_tokens, streamer=streamer, **options)
@@ -43,7 +61,7 @@ def answer(reasoner: Reasoner, question: str, args: AskArguments, streamer: Any 
         if not is_out_of_memory(error):
             raise
         raise CycleCoTError("Memory ran out. Try --dtype bfloat16, --device_map auto or a shorter question.") from None
-    return to_completion(reasoner, output[0, len(prompt) :].tolist(), time.perf_counter() - started)
+    return to_completion(reasoner, output[0, len(prompt) :].tolist(), time.perf_counter() - started, chooser.guide)
 
 
 def speculative_options(reasoner: Reasoner, length: int = 0) -> dict[str, Any]:

@@ -23,7 +23,8 @@ SHIPPED = {
 OF_TRANSFORMERS = ("model_type", "architectures", "auto_map", "dtype", "transformers_version")
 OF_MODEL = (
     *("projectors_sha256", "dtype", "assistant_dtype", "quantization", "method", "projector", "adapters"),
-    *("states_position", *(f"{role}_{name}" for role in ROLES for name in ("model", "revision", "fingerprint"))),
+    *("states_position", "thought_layers"),
+    *(f"{role}_{name}" for role in ROLES for name in ("model", "revision", "fingerprint")),
 )
 OF_PROMPT = ("base_instruction", "assistant_instruction", "assistant_cue", "system_prompt", "chat_template_kwargs")
 # The openings of notes, with # for a number and @ for a benchmark. Of a note, only the words that match are kept.
@@ -84,6 +85,10 @@ def public_results(results: Fields, config: Fields) -> Fields:
     if "by_label" in results:
         known = results["by_label"] if name in SHIPPED and is_built_in else config.get("answer_labels") or ()
         kept["by_label"] = {label: row for label, row in results["by_label"].items() if label in known}
+        confusions = results.get("confusions", ())
+        kept["confusions"] = [one for one in confusions if one["answer"] in known and one["prediction"] in known]
+    if results.get("constraint"):
+        kept["constraint"] = only(results["constraint"], ["kind"])
     if "metric" in results:
         function = re.fullmatch(r"(?:.*:)?(\w+( \(\w+\))?)", results["metric"])
         kept["metric"] = function[1] if function else "The author's metric"

@@ -4,9 +4,11 @@ from huggingface_hub import EvalResult
 
 from ..data import BENCHMARKS, Task
 from ..evaluation.intervals import shown_difference
-from ..evaluation.results import CONTROLS
+from ..evaluation.results import CONTROLS, SHARES
 from . import markdown
 from .allowed import OWN_TITLE, SHIPPED, Fields
+
+KEPT_TO = {"choice": "the options", "yes_no": "yes or no", "json": "a JSON schema"}
 
 
 def _scored_rows(results: Fields) -> tuple[Task | None, str, str]:
@@ -31,10 +33,13 @@ def _scored_rows(results: Fields) -> tuple[Task | None, str, str]:
 def describe(results: Fields, baseline: Fields | None, controls: dict[str, Fields]) -> Fields:
     """The values of the template's Results section."""
     task, amount, rows = _scored_rows(results)
-    models, decoding = {"This model": results}, _decoding(results["generation"])
+    models, decoding = {"This model": results}, _decoding(results)
     if baseline:
-        own = _decoding(baseline["generation"])
+        own = _decoding(baseline)
         models["The base alone" + ("" if own in ("", decoding) else f", with {own}")] = baseline
+    titles = {name: title[0].upper() + title[1:] for name, title in SHARES.items()} | {
+        "score": results.get("metric", "")
+    }
     return {
         "rows": markdown.inline(f"{amount} of {task.title if task else OWN_TITLE}"),
         "is_sample": rows.startswith("sample"),
@@ -47,7 +52,7 @@ def describe(results: Fields, baseline: Fields | None, controls: dict[str, Field
         ],
         "others": [
             [markdown.inline(title), *(_shown(scores, name) for scores in models.values())]
-            for name, title in (("macro_f1", "Macro F1"), ("score", results.get("metric")))
+            for name, title in titles.items()
             if name in results
         ],
         "by_label": [
@@ -90,10 +95,12 @@ def _cells(model: str, results: Fields) -> list[str]:
     return [model, f"{accuracy} %", f"{low} to {high} %", *counts]
 
 
-def _decoding(generation: Fields) -> str:
-    parts = []
+def _decoding(results: Fields) -> str:
+    parts, generation = [], results["generation"]
     if (temperature := generation.get("temperature")) is not None:
         parts.append(f"sampling at temperature {temperature:g}" if temperature else "greedy decoding")
+    if constraint := results.get("constraint"):
+        parts.append(f"answers kept to {KEPT_TO.get(constraint['kind'], 'the labels')}")
     if noise := generation.get("thought_noise"):
         parts.append(f"noise of {noise:g} times their length on the thoughts")
     if generation.get("num_samples", 1) > 1:

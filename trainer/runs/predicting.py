@@ -6,8 +6,11 @@ import logging
 import os
 import tempfile
 from contextlib import nullcontext, suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
+
+import pandas
 
 from ...model.errors import CycleCoTError
 from ...model.prompts import Prompt
@@ -18,11 +21,13 @@ from ..data.tables import unused_name
 from ..evaluation.controls import OWN
 from ..evaluation.folder import SETTINGS_FILE, claim_folder
 from ..evaluation.predictions import PREDICTIONS_FILE, Line, vote
-from ..evaluation.runner import answer_all, examples_digest, record_answers
+from ..evaluation.runner import Key, answer_all, confidence_in, examples_digest, record_answers, requests_for, written
 from ..generation.arguments import GenerationArguments
-from ..generation.decoding import Completion
+from ..generation.constraints import Constraint, constraint_of
+from ..generation.decoding import Completion, Request
 from ..generation.loading import Reasoner, task_settings
-from ..scoring.scorer import read_answer
+from ..generation.probabilities import answer_probabilities
+from ..scoring.scorer import WITH_LABELS, read_answer
 from ..system.flags import fill
 from ..system.storage import check_can_be_folder
 from ..system.tables import check_writable, without_formats, write_table
@@ -34,6 +39,7 @@ NOT_FOR_PREDICTIONS = (
     *("sampling_seeds", "eval_dataset", "answer_column", "rationale_column", "id_column", "decimal_mark"),
     *("test_size", "target_format"),
 )
+NOT_FOR_PROBABILITIES = ("temperature", "top_p", "num_samples", "thought_noise", "constrain", "json_schema", "server")
 
 
 def predict(
@@ -48,7 +54,8 @@ def predict(
         **settings: The command's other flags.
 
     Returns:
-        The rows in their order, each with `completion` and `prediction`, and `problem` if any has no answer.
+        The rows in their order, each with `completion` and `prediction`, with `confidence` where the answers are
+        constrained, and with `problem` if any has no answer.
 
     Example:
         >>> [row] = predict("cyclecot-model", ["What is 2 + 3?"], max_new_tokens=8)
@@ -61,25 +68,60 @@ def predict(
     original.rows = original.rows or [record.fields for record in records]
     if path is not None:
         check_writable(path, original.rows, original.top)
-    kind, labels = args.answer_kind or _kind_of(trained), trained.get("answer_labels")
-    if (kind, trained.get("target_format")) == ("text", "verbatim"):
+    kind = args.answer_kind or _kind_of(trained)
+    if generation.schema is not None:
+        kind = "json"
+    elif (kind, trained.get("target_format")) == ("text", "verbatim"):
         kind = "reply"
     reasoner = reasoner_of(model, flags).with_prompt(args)
     with tempfile.TemporaryDirectory() if path is None else nullcontext(_unfinished_folder(path)) as folder:
         prompts = _encode(reasoner, examples, generation, original.problems)
-        lines = _answer(reasoner, examples, prompts, generation, Path(folder), overwrite)
-        answers = {
-            place: _vote(line, examples[place], kind, labels) for place, line in zip(prompts, lines, strict=True)
-        }
-        table = _with_answers(original, answers)
+        asked = [replace(examples[place], id=str(number)) for number, place in enumerate(prompts)]  # the file may move
+        lines = _answer(reasoner, asked, list(prompts.values()), kind, generation, Path(folder), overwrite)
+        table = _with_answers(original, dict(zip(prompts, lines, strict=True)))
         if path is not None:
             write_table(path, table, Path(args.dataset).expanduser(), original.top)
             _remove_own_files(Path(folder))
     if cut_off := sum(line["cut_off"] for line in lines):
         logger.warning("%d of the answers were cut off. Raise --max_new_tokens for more.", cut_off)
-    if missing := sum(prediction is None for _, prediction in answers.values()):
+    if missing := sum(line["prediction"] is None for line in lines):
         logger.warning("%d of the completions give no answer of the kind %s, and have no prediction.", missing, kind)
     return without_formats(table)
+
+
+def predict_proba(model: Any, dataset: Any, **settings: Any) -> pandas.DataFrame:
+    """The probability of each label or option, calibrated as `confidence` is.
+
+    Args:
+        model, dataset, **settings: As for [`predict`], but greedy and with no server.
+
+    Returns:
+        A row for each question and a column for each label. A row adds up to 1, and holds its prediction's
+        `confidence`. One that cannot be answered holds NaN.
+
+    Example:
+        >>> rows = [{"question": "Which is a fruit?", "choices": ["pear", "pier"]}]
+        >>> chances = predict_proba("cyclecot-model", rows, max_new_tokens=32)["A"]
+    """
+    flags, rows = flags_and_rows(settings, dataset, GROUPS, (*NOT_FOR_PREDICTIONS, *NOT_FOR_PROBABILITIES))
+    generation, args, model = fill(GenerationArguments, flags), fill(DataArguments, flags), named(model)
+    trained, original = task_settings(model, settings.get("revision")), Original()
+    examples = load_questions(args, trained, rows, original)[1]
+    reasoner = reasoner_of(model, flags).with_prompt(args)
+    constraint = _constraint(reasoner, examples, args.answer_kind or _kind_of(trained), generation)
+    if constraint is None or constraint.grammar():
+        raise CycleCoTError("predict_proba is for a task with one label or option for each row. Use predict.")
+    requests = {
+        place: Request(prompt, 0, constraint=own)
+        for place, prompt in _encode(reasoner, examples, generation, original.problems).items()
+        if (own := constraint.for_question(examples[place]))
+    }
+    chances = list(answer_probabilities(reasoner, list(requests.values()), generation))
+    return pandas.DataFrame(chances, list(requests)).fillna(0.0).reindex(range(len(examples)))
+
+
+def _constraint(reasoner: Reasoner, examples: list[Example], kind: str, args: GenerationArguments) -> Constraint | None:
+    return constraint_of(reasoner.config, args, "choice" if any(one.choices for one in examples) else kind)
 
 
 def _checked_output(path: Path, dataset: str, overwrite: bool) -> Path:
@@ -134,35 +176,44 @@ def _encode(
 
 def _answer(
     reasoner: Reasoner,
-    examples: list[Example],
-    prompts: dict[int, Prompt],
+    asked: list[Example],
+    prompts: list[Prompt],
+    kind: str,
     args: GenerationArguments,
     folder: Path,
     overwrite: bool,
 ) -> list[Line]:
-    """One line for each prompt. `folder` holds those that are finished."""
-    asked = [examples[place] for place in prompts]
+    """One line for each example, whose id is its number. `folder` holds those that are finished."""
     OWN.check(reasoner, asked, args)
-    numbered = [Example(one.prompt, "", id=str(number), history=one.history) for number, one in enumerate(asked)]
-    by_id = {str(number): ids for number, ids in enumerate(prompts.values())}  # numbers, since the file may move
-    keys = [(example.id, args.seeds[0]) for example in numbered]
+    config, keys = reasoner.config, [(example.id, args.seeds[0]) for example in asked]
+    constraint = _constraint(reasoner, asked, kind, args)
+    labels = config.answer_labels if kind in WITH_LABELS else None
     settings = {
-        "data": {"rows": examples_digest(numbered)},
+        "data": {"rows": examples_digest([Example(one.prompt, "", id=one.id, history=one.history) for one in asked])},
         "generation": args.decisive(),
         "model": reasoner.describe(),
+        "constraint": constraint.describe() if constraint else {},
     }
 
-    def line(name: str, samples: list[Completion]) -> Line:
-        texts, tokens = [one.text for one in samples], [one.tokens for one in samples]
-        own = {"samples": texts, "sample_tokens": tokens, "cut_off": any(one.cut_off for one in samples)}
-        return {"id": name, "answer": "", "kind": "", "completion": texts[0], **own}
+    def voted(line: Line) -> Line:
+        """With the first completion that gives the commonest prediction."""
+        choices, texts = asked[int(line["id"])].choices, line.get("samples") or [line["completion"]]
+        reading = ("choice", choices) if choices and not args.schema else (kind, labels)
+        predictions = [read_answer(text, *reading) for text in texts]
+        return line | {"completion": texts[winner := vote(predictions)], "prediction": predictions[winner]}
+
+    def new_line(key: Key, samples: list[Completion]) -> Line:
+        line = voted({"id": key[0], "seed": key[1], "answer": "", "kind": "", **written(samples)})
+        return line | confidence_in(line, samples)
 
     with claim_folder(folder, settings, overwrite, "--output") as earlier:
-        finished = {(one["id"], args.seeds[0]): one for one in earlier}
-        thoughts = OWN.thoughts(reasoner, numbered, always=bool(args.thought_noise))
-        answers = answer_all(reasoner, by_id, thoughts, keys, finished, args)
-        new = (line(name, samples) | {"seed": seed} for (name, seed), samples in answers)
-        return record_answers(folder, keys, finished, new)
+        finished = {(one["id"], args.seeds[0]): voted(one) for one in earlier}
+        thoughts = OWN.thoughts(reasoner, asked, always=bool(args.thought_noise))
+        requests = requests_for(
+            asked, {one.id: ids for one, ids in zip(asked, prompts, strict=True)}, constraint, thoughts
+        )
+        answers = answer_all(reasoner, requests, keys, finished, args)
+        return record_answers(folder, keys, finished, itertools.starmap(new_line, answers))
 
 
 def _kind_of(trained: dict[str, Any]) -> str:
@@ -172,16 +223,12 @@ def _kind_of(trained: dict[str, Any]) -> str:
     return trained.get("answer_kind") or (task.kind if task else "text")
 
 
-def _vote(line: Line, example: Example, kind: str, labels: list[str] | None) -> tuple[str, str | None]:
-    """The first completion that gives the commonest prediction, and that."""
-    kind, choices = ("choice", example.choices) if example.choices else (kind, labels if kind == "label" else None)
-    predictions = [read_answer(text, kind, choices) for text in line["samples"]]
-    winner = vote(predictions)
-    return line["samples"][winner], predictions[winner]
-
-
-def _with_answers(original: Original, answers: dict[int, tuple[str, str | None]]) -> list[dict[str, Any]]:
-    added = ["completion", "prediction", "problem"] if original.problems else ["completion", "prediction"]
+def _with_answers(original: Original, answers: dict[int, Line]) -> list[dict[str, Any]]:
+    added = ["completion", "prediction"]
+    if any("confidence" in line for line in answers.values()):
+        added.append("confidence")
+    if original.problems:
+        added.append("problem")
     names = list({name: None for row in original.rows for name in row})
     renamed = {name: unused_name(name, names) for name in added if name in names}
     for name, new in renamed.items():
@@ -190,7 +237,7 @@ def _with_answers(original: Original, answers: dict[int, tuple[str, str | None]]
             original.top[-1][names.index(name)] = new
     table = []
     for place, row in enumerate(original.rows):
-        cells = *answers.get(place, (None, None)), original.problems.get(place)
+        cells = answers.get(place, {}) | {"problem": original.problems.get(place)}
         own = {renamed.get(name, name): cell for name, cell in row.items()}
-        table.append(own | dict(zip(added, cells, strict=False)))
+        table.append(own | {name: cells.get(name) for name in added})
     return table

@@ -21,6 +21,7 @@ from ..evaluation.cautions import record_training
 from ..generation.loading import task_settings
 from ..scoring.labels import label_key
 from ..system.sharding import shard_base
+from ..training.calibration import calibrate, keep_form, with_schema
 from ..training.callbacks import AtStart
 from ..training.methods import TRAININGS, Job
 from ..training.methods.job import Trained
@@ -55,14 +56,21 @@ def data_of_run(flags: Flags, args: DataArguments | None = None, quiet: bool = F
 def training_rows(flags: Flags, data: Data) -> tuple[list[Example], list[Example]]:
     """The examples to train on, and those to validate on. They settle the defaults that follow from the data."""
     run = flags.run
-    rows = data.split("train", run.max_train_samples)
+    schema = _schema(flags)
+    rows = with_schema(data.split("train", run.max_train_samples), schema)
     flags.fit_to(data.train_task, rows)
     flags.training.fit_to(flags.config(), len(rows))
     flags.training.num_train_epochs = float(flags.training.num_train_epochs)
     if flags.training.eval_strategy == "no":
         return rows, []
     limit = run.max_validation_samples
-    return rows, data.split("validation", run.max_eval_samples if limit is None else limit)
+    return rows, with_schema(data.split("validation", run.max_eval_samples if limit is None else limit), schema)
+
+
+def _schema(flags: Flags) -> dict[str, Any] | None:
+    if flags.generation.schema is None and flags.run.start_from and not flags.run.new_task:
+        return task_settings(flags.run.start_from).get("json_schema")
+    return flags.generation.schema
 
 
 def _of_task(data: Data) -> dict[str, Any]:
@@ -124,6 +132,7 @@ def train_model(
         write = functools.partial(self_written, model, run, training, flags.generation.batch_size, data)
         job.rows, note = write("train", rows)
         job.validation = validation and write("validation", validation)[0]
+    keep_form(model, job.rows, _schema(flags))
     try:
         with contextlib.redirect_stdout(sys.stderr):  # the Trainer prints its logs, which are progress
             trained = _taken_over(job) if run.only_reinforces else _first_stage(model, flags, job)
@@ -131,6 +140,7 @@ def train_model(
             trained["notes"][:0] = [note] if run.rationales == "self" else []
             if run.reinforce_steps:
                 trained["training"] |= second_stage.train(job) | _validate(model, job)
+        calibrate(model, job.validation, training)
     except KeyboardInterrupt as interrupt:
         advice = "To resume, add --resume_from_checkpoint to the command." if folder.can_be_resumed else ""
         raise KeyboardInterrupt(f"{interrupt} {advice}".strip()) from None

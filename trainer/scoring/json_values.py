@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
@@ -40,6 +41,23 @@ def read_json(text: str, gold: str) -> str | None:
         if value[0] == gold[0] and ('"' in value or canonical_json(value))  # "[1 of 2]" is prose
     ]
     return canonical_json(max(found)[2]) if found else None
+
+
+def fields_of(text: str | None) -> Counter[tuple[str | None, ...]]:
+    """Each value that holds no other, after the keys that lead to it. Items of a list count in any order."""
+    fields: Counter[tuple[str | None, ...]] = Counter()
+    waiting: list[tuple[tuple[str | None, ...], Any]] = (
+        [((), json.loads(text))] if text and canonical_json(text) else []
+    )
+    while waiting:
+        path, value = waiting.pop()
+        if value and isinstance(value, dict):
+            waiting += [((*path, key), item) for key, item in value.items()]
+        elif value and isinstance(value, list):
+            waiting += [((*path, None), item) for item in value]
+        else:
+            fields[*path, json.dumps(value)] += 1
+    return fields
 
 
 def _outermost(text: str) -> Iterator[tuple[str, str]]:

@@ -9,6 +9,7 @@ from ...model.errors import CycleCoTError
 from .choices import gold_choice, last_choice, same_choice, stated_choice
 from .formulas import is_formula, last_formula, same_formula, spelling, stated_formula
 from .json_values import gold_json, read_json
+from .label_sets import read_label_set
 from .labels import read_label
 from .numeric import SCALED, in_digits, last_number, quantity, same_number, stated_number, text_after
 from .reply import reply
@@ -17,7 +18,8 @@ from .units import conflict, without_unknown_unit
 from .words import last_text, last_yes_no, normalise, stated_text, stated_yes_no, truth
 
 SCORER_VERSION = 3  # goes up whenever a verdict can change
-KINDS = ("number", "choice", "yes_no", "text", "math", "json", "label")
+KINDS = ("number", "choice", "yes_no", "text", "math", "json", "label", "multi_label")
+WITH_LABELS = ("label", "multi_label")  # the kinds whose `choices` are all the labels
 
 Reader = Callable[[str], str | None]
 
@@ -39,9 +41,9 @@ def score_answer(
     Args:
         completion: What a model wrote.
         answer: The gold answer, or several of which any is right. With `choices`, an option's letter or text.
-        choices: The options' texts or, for the kind "label", all the labels.
-        kind: "number", "choice", "yes_no", "text", "label", "math" or "json". By default it is inferred from `answer`
-            and `choices`.
+        choices: The options' texts or, for "label" and "multi_label", all the labels.
+        kind: "number", "choice", "yes_no", "text", "label", "multi_label", "math" or "json". By default it is inferred
+            from `answer` and `choices`.
 
     Example:
         >>> score_answer("3 + 4 = 7. The answer is 7.", "7")
@@ -63,6 +65,7 @@ def read_answer(completion: str, kind: str, choices: Sequence[str] | None = None
         stated = next((one.text for one in statements(text, as_written=True) if not one.is_remark), "")
         return "".join(sentences(stated.lstrip(": "))[:1]).removesuffix(".") or text or None
     like = {"number": ["0"], "choice": ["A"], "yes_no": ["yes"], "math": ["x^2"], "json": ["{}", "[]"]}
+    like["multi_label"] = ["[]"]
     golds = like[kind] if kind in like else list(choices or ())[:1]
     return next(filter(None, (_score(reply(completion), gold, choices or (), kind).prediction for gold in golds)), None)
 
@@ -114,6 +117,8 @@ def _gold(answer: str, choices: Sequence[str] | None, kind: str) -> tuple[str | 
         return normalise(without_lead_in(text) or text), "a text that can be matched"
     if kind == "label":
         return answer.strip(), "a label"
+    if kind == "multi_label":
+        return read_label_set(answer, choices or ()), "a JSON list of labels"
     if kind == "math":
         boxed = next((one.text for one in statements(answer, as_written=True) if one.is_boxed), answer)
         return spelling(plain_characters(boxed)), "a formula"
@@ -138,8 +143,8 @@ def _score(written: str, answer: str, choices: Sequence[str], kind: str) -> Verd
     if kind == "label":
         found = read_label(written, choices if gold in choices else [*choices, gold])
         return Verdict(found, found == gold)
-    if kind == "json":
-        found = read_json(written, gold)
+    if kind in ("json", "multi_label"):
+        found = read_json(written, gold) if kind == "json" else read_label_set(written, choices)
         return Verdict(found, found == gold)
     if kind == "text" and written.strip() == answer.strip():  # whatever it seems to state
         return Verdict(gold, True)

@@ -28,7 +28,7 @@ OF_MACHINE = {
     *("save_steps", "save_total_limit", "logging_steps", "disable_tqdm", "report_to", "dataloader_num_workers"),
 }
 OF_GENERATION = {item.name for item in fields(GenerationArguments)}
-WITHOUT_EFFECT_ON_TRAINING = {*OF_MACHINE, *OF_GENERATION, "max_eval_samples", "check_rows"}
+WITHOUT_EFFECT_ON_TRAINING = {*OF_MACHINE, *(OF_GENERATION - {"json_schema"}), "max_eval_samples", "check_rows"}
 OF_DATA = {item.name for item in fields(DataArguments)}
 OF_ANY_DATA = {"base_instruction", "assistant_instruction", "answer_kind", "system_prompt", "chat_template_kwargs"}
 OF_METRIC = {"metric", "metric_key"}

@@ -10,6 +10,7 @@ from typing import Any
 from ..data import Data, Example
 from ..evaluation.runner import examples_digest
 from ..generation.arguments import GenerationArguments
+from ..generation.constraints import constraint_on
 from ..runs.folder import length_of
 from ..runs.own_code import code_digest
 from ..runs.settings import Flags, Settings
@@ -64,7 +65,14 @@ def change_in_score(
         now["scorer"] = SCORER_VERSION
     if "metric" in score and "score_is_corpus" not in score and is_corpus:
         return "a mean over rows in place of the metric's corpus figure"
-    return difference(score["model"] | score["generation"] | score["versions"], now)
+    constraint = constraint_on(data, args)
+    if constraint and "constraint" not in score:
+        _note_free_decoding()
+    now |= {"constraint": constraint and constraint.kind, "json_schema": args.schema_digest}
+    before = score["model"] | score["generation"] | score["versions"] | only(score, {"json_schema"})
+    if "constraint" in score:
+        before["constraint"] = (score["constraint"] or {}).get("kind")
+    return difference(before, now)
 
 
 def _keeps_its_verdicts(scorer: int | None, kind: str, examples: list[Example]) -> bool:
@@ -76,6 +84,14 @@ def _keeps_its_verdicts(scorer: int | None, kind: str, examples: list[Example]) 
         return False
     _note_older_scorer()
     return True
+
+
+@cache
+def _note_free_decoding() -> None:
+    logger.warning(
+        "Stored results that were decoded freely are kept, and new ones keep to the task's labels or options. "
+        "To compare like with like, choose another --output_dir."
+    )
 
 
 @cache

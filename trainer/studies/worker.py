@@ -13,6 +13,7 @@ from ..evaluation.controls import Control
 from ..evaluation.folder import finished_lines
 from ..evaluation.metrics import Metric
 from ..evaluation.predictions import PREDICTIONS_FILE, read_predictions
+from ..evaluation.results import SHARES
 from ..evaluation.runner import encode_questions, evaluate_model, examples_to_score
 from ..generation.loading import LoadArguments, Reasoner, load_reasoner
 from ..runs.folder import RunFolder, settings_of
@@ -30,8 +31,8 @@ logger = logging.getLogger(__name__)
 
 FEWEST_FAMILIES = 20
 FIGURES = ("accuracy", "n", "ci_low", "ci_high", "answers", "no_answer", "cut_off", "tokens_per_answer")
-OF_MEASURES = ("macro_f1", "metric", "score", "score_is_corpus")
-KEPT = (*FIGURES, *OF_MEASURES, "seconds_per_answer", "thoughts", "generation", "model", "versions")
+OF_MEASURES = (*SHARES, "field_precision", "field_recall", "mean_confidence", "metric", "score", "score_is_corpus")
+KEPT = (*FIGURES, *OF_MEASURES, "seconds_per_answer", "thoughts", "generation", "constraint", "model", "versions")
 
 
 def work(task: Task, records: Records) -> None:
@@ -116,8 +117,8 @@ def _score(
     examples, digest = examples_to_score(data, scoring.split, scoring.max_samples), scoring.metric_digest
     reasoner = reasoner.with_task(data)
     options: dict[str, Any] = {"split": scoring.split, "max_samples": scoring.max_samples, "metric": metric}
-    options["left_out"] = left_out
-    results = evaluate_model(reasoner, data, scoring.generation_arguments(run), folder, **options, control=control)
+    options["left_out"], args = left_out, scoring.generation_arguments(run)
+    results = evaluate_model(reasoner, data, args, folder, **options, control=control)
     trained_on = set(map(question_key, seen))
     score = {name: results[name] for name in KEPT if name in results} | {
         "correct": "".join(str(int(line["correct"])) for line in read_predictions(folder)),
@@ -125,6 +126,8 @@ def _score(
         "also_in_training": sum(question_key(example) in trained_on for example in examples),
         "hardware": hardware_name(reasoner.model.device),
     }
+    if args.schema_digest:
+        score["json_schema"] = args.schema_digest
     if scoring.metric:
         score["metric_sha256"] = digest
     if metric and not metric.is_corpus:

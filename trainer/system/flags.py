@@ -35,6 +35,12 @@ def _with_numbers(value: Any) -> Any:
     return float(value) if isinstance(value, str) and re.fullmatch(r"[-+]?\d+\.?\d*[eE][-+]?\d+", value) else value
 
 
+def _truth(word: str) -> bool:
+    if word.lower() not in ("true", "yes", "1", "false", "no", "0"):
+        raise argparse.ArgumentTypeError(f"give true or false, not {word!r:.40}")
+    return word.lower() in ("true", "yes", "1")
+
+
 class FlagParser(argparse.ArgumentParser):
     """Every command's parser. Its errors are short, and a dataclass's flag that is not given is left out."""
 
@@ -58,7 +64,9 @@ class FlagParser(argparse.ArgumentParser):
             if typing.get_origin(kind) in (typing.Union, types.UnionType):
                 kind = typing.get_args(kind)[0]
             options: dict[str, Any] = {"type": kind}
-            if kind is bool:
+            if kind is bool and field.default is True:  # as train takes it: --constrain false
+                options = {"type": _truth, "nargs": "?", "const": True, "metavar": "{true,false}"}
+            elif kind is bool:
                 options = {"action": argparse.BooleanOptionalAction}
             elif typing.get_origin(kind) is Literal:
                 options = {"choices": typing.get_args(kind)}

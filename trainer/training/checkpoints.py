@@ -16,6 +16,7 @@ DIFFERENCES = {
     "validation_rows": "another number of validation rows (--max_validation_samples, or else --max_eval_samples)",
     "examples_sha256": "other examples",
     "reinforce_steps": "another --reinforce_steps (to reinforce its model further, use --start_from)",
+    "json_schema": "another --json_schema",
     "start_sha256": "another --start_from",
     "base_commit": "another revision of the base (pin it with --base_revision)",
     "base_fingerprint": "other weights in the base's folder",

@@ -364,6 +364,7 @@ class CycleCoTTrainer(Guarded, OwnWrapping, PublishingTrainer):
         args = self.args
         if self.train_dataset is None:
             raise CycleCoTError("There are no rows to train on. Pass train_dataset.")
+        self.model.config.calibration = None  # it holds for the weights as they are now
         resume = args.resume_from_checkpoint if resume_from_checkpoint is None else resume_from_checkpoint
         checkpoint = self._checkpoint_to_resume(resume) if asks_to_resume(resume) else None
         try:
@@ -388,6 +389,7 @@ class CycleCoTTrainer(Guarded, OwnWrapping, PublishingTrainer):
         config.assistant_reads = stored.assistant_reads  # it goes on as it began
         of_copies = (
             "num_classes",
+            "bare_answers",
             "_model",
             "_revision",
             "_license",

@@ -48,8 +48,8 @@ def self_written(
     """
     base = _Base(model)
     args = GenerationArguments(
-        run.rationale_max_tokens, batch_size, SAMPLING_TEMPERATURE, num_samples=run.rationale_samples
-    )
+        run.rationale_max_tokens, batch_size, SAMPLING_TEMPERATURE, num_samples=run.rationale_samples, constrain=False
+    )  # a forced guess would end no rationale
     logger.info("The base samples rationales for %d %s rows, %d for each.", len(examples), split, args.num_samples)
     with base.as_bare_base() as base:
         identity = [

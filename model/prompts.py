@@ -3,15 +3,17 @@
 import bisect
 import copy
 import itertools
+import json
 import re
 import threading
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
 from jinja2 import TemplateError
 
-from .conversations import Messages
+from .conversations import Messages, chat_of, split_tools
 from .errors import CycleCoTError
 from .private import detach_from_model_config
 from .template import chat_template, escape, instruction_block, special_tokens
@@ -105,18 +107,18 @@ class PromptFormat:
         self._instruction = escape(instruction_block(instruction), tokenizer)
 
         # What the backbone's own template writes: head QUESTION tail | lead ANSWER end.
-        bare = chat_template(tokenizer, own, "", "", position, None, options)
-        self._head, _, self._tail = self._render([QUESTION], bare).partition(QUESTION)
-        closed = self._render([QUESTION], bare, reply=False).partition(QUESTION)[2]
-        answered, _, end = self._render([QUESTION, ANSWER], bare, reply=False).partition(ANSWER)
+        self._bare = bare = chat_template(tokenizer, own, "", "", position, None, options)
+        self._head, _, self._tail = self._render(QUESTION, bare).partition(QUESTION)
+        closed = self._render(QUESTION, bare, answer={}).partition(QUESTION)[2]
+        answered, _, self._end = self._render(QUESTION, bare, answer={"content": ANSWER}).partition(ANSWER)
         answered = answered.partition(QUESTION)[2]
         self._lead = answered[len(self._tail) :] if answered.startswith(self._tail) else ""
-        chat = self._render([EARLIER, ANSWER, QUESTION], bare, history=[{"role": "system", "content": SYSTEM}])
+        earlier = zip(("system", "user", "assistant"), (SYSTEM, EARLIER, ANSWER), strict=True)
+        chat = self._render(QUESTION, bare, [{"role": role, "content": text} for role, text in earlier])
         between = _between(chat, ANSWER, QUESTION)
         self._system_head = self._squash(chat.partition(SYSTEM)[0])
-        self._roles: dict[
-            str, tuple[str, set[int]]
-        ] = {}  # by what stands between two turns: the second's role, its ids
+        # By what stands between two turns: the second's role, and its ids.
+        self._roles: dict[str, tuple[str, set[int]]] = {}
         for role, *around in (("user", SYSTEM, EARLIER), ("assistant", EARLIER, ANSWER), ("user", ANSWER, QUESTION)):
             if squashed := self._squash(separator := _between(chat, *around)):
                 self._roles[squashed] = role, set(self.tokenize(separator))
@@ -128,11 +130,11 @@ class PromptFormat:
         self._opener = opener.removeprefix(self._closer) or opener  # starts every user turn
         if system:
             with_system = chat_template(tokenizer, own, "", "", position, system, options)
-            self._head = self._render([QUESTION], with_system).rpartition(QUESTION)[0]
+            self._head = self._render(QUESTION, with_system).rpartition(QUESTION)[0]
         self._squashed_head = self._squash(self._head)
         tail = self._text(self.tokenize(self._tail))
         self._spaces_after_tail = len(tail.pieces) - tail.token_at(len(tail.text), True)
-        first = self.tokenize(end)[:1]
+        first = self.tokenize(self._end)[:1]
         self.end_id: int | None = (
             first[0] if first and first[0] in special_tokens(tokenizer) else tokenizer.eos_token_id
         )
@@ -143,22 +145,32 @@ class PromptFormat:
 
     def encode(self, question: str, history: Messages | None = None) -> list[int]:
         """The prompt for one question, as `apply_chat_template` gives it."""
-        return self.tokenize(self._render([question], self.template, history=history))
+        return self.tokenize(self._render(question, self.template, history))
 
-    def encode_target(self, question: str, target: str, history: Messages | None = None) -> tuple[list[int], list[int]]:
+    def encode_target(
+        self, question: str, target: str, history: Messages | None = None, tool_calls: Sequence[Any] | None = None
+    ) -> tuple[list[int], list[int]]:
         """The prompt, and the ids that the model is to write after it, down to the end of its turn."""
-        prompt, reply = self._encode_reply(question, target, history)
-        return prompt, reply + ([] if self.end_id is None else [self.end_id])
+        reply = self._with_calls(question, target, history, tool_calls) if tool_calls else self._as_reply(target)
+        prompt, ids = self._encode_reply(question, reply, history)
+        return prompt, ids + ([] if self.end_id is None else [self.end_id])
 
     def encode_opening(self, question: str, opening: str) -> list[int]:
         """The prompt, and the first words of a reply."""
-        prompt, reply = self._encode_reply(question, opening)
+        prompt, reply = self._encode_reply(question, self._as_reply(opening))
         return prompt + reply
 
-    def _encode_reply(self, question: str, words: str, history: Messages | None = None) -> tuple[list[int], list[int]]:
-        text, reply = self._render([question], self.template, history=history), self._as_reply(words)
+    def _encode_reply(self, question: str, reply: str, history: Messages | None = None) -> tuple[list[int], list[int]]:
+        text = self._render(question, self.template, history)
         prompt, whole = self.tokenize(text), self.tokenize(text + reply)
         return prompt, whole[len(prompt) :] if whole[: len(prompt)] == prompt else self.tokenize(reply)
+
+    def _with_calls(self, question: str, words: str, history: Messages | None, calls: Sequence[Any]) -> str:
+        """What the template writes for a reply that calls tools, between the prompt and the end of the turn."""
+        prompt = self._render(question, self._bare, history)
+        whole = self._render(question, self._bare, history, {"content": words, "tool_calls": calls})
+        shared = whole[: shared_length(prompt, whole)].removesuffix("<")  # where they part at <think> and </think>
+        return whole[len(shared) :].removesuffix(self._end)
 
     def _as_reply(self, words: str) -> str:
         """What follows the prompt. With it, there is at most one thinking block, and that is closed."""
@@ -271,10 +283,15 @@ class PromptFormat:
                 yield found.start(), found[0], role
 
     def without_usual_system(self, messages: Messages) -> Messages:
-        """A system message that the template would write anyway is the base's own, and leaves no trace in the ids."""
+        """A system message that the template would write anyway is the base's own, and leaves no trace in the ids.
+
+        A chat with tools is read from its ids, as `generate` reads it, since each template lays tools out in its way.
+        """
+        if any(message.get("tools") or message.get("tool_calls") for message in messages):
+            return self.conversation(self.encode(messages[-1]["content"], messages[:-1]))
         if messages[0]["role"] != "system":
             return messages
-        usual, given = (self._render([QUESTION], self.template, history=one) for one in ((), messages[:1]))
+        usual, given = (self._render(QUESTION, self.template, one) for one in ((), messages[:1]))
         return messages[1:] if usual == given else messages
 
     def _last_turn(self, ids: list[int]) -> _Turn:
@@ -348,11 +365,30 @@ class PromptFormat:
                 return offset + len(marker), marker.endswith(instruction)
         return None, False
 
-    def _render(self, turns: list[str], template: str, reply: bool = True, history: Messages | None = None) -> str:
-        messages = [{"role": ("user", "assistant")[index % 2], "content": text} for index, text in enumerate(turns)]
+    def _render(self, question: str, template: str, history: Messages | None = None, answer: dict | None = None) -> str:
+        """The prompt or, with the fields of an `answer`, the closed chat. With no fields, it has no answer."""
+        messages, tools = split_tools(chat_of(question, history))
+        messages += [{"role": "assistant", **answer}] if answer else []
+        if not tools and not any(message.get("tool_calls") for message in messages):
+            return self._apply(messages, template, answer is None)
+        # The template escapes the messages' content, and no other field.
+        messages, tools = json.loads(escape(json.dumps([messages, tools], ensure_ascii=False), self.tokenizer))
+        text = self._apply(messages, template, answer is None, tools)
+        uncalled = [{name: value for name, value in one.items() if name != "tool_calls"} for one in messages]
+        lacking = [(uncalled, tools)] if uncalled != messages else []
+        lacking += [(messages, None)] if tools else []
+        for chat, offered in lacking:
+            is_same = False
+            with suppress(CycleCoTError):  # a template that refuses their absence has seen them
+                is_same = text == self._apply(chat, template, answer is None, offered)
+            if is_same:
+                raise CycleCoTError("The base's chat template leaves out tools or their calls. Take a base with tools.")
+        return text
+
+    def _apply(self, messages: Messages, template: str, is_prompt: bool, tools: list[Any] | None = None) -> str:
         try:
             return self.tokenizer.apply_chat_template(
-                [*(history or ()), *messages], chat_template=template, add_generation_prompt=reply, tokenize=False
+                messages, tools=tools, chat_template=template, add_generation_prompt=is_prompt, tokenize=False
             )
         except (TemplateError, TypeError) as error:  # templates index and join what they expect to find
             raise CycleCoTError(

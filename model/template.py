@@ -42,7 +42,7 @@ PRELUDE = """\
 {%- if cyclecot.system and messages[0]['role'] not in ('system', 'developer') -%}
     {%- set messages = [{'role': 'system', 'content': cyclecot.system}] + messages -%}
 {%- endif -%}
-{%- set rewritten = namespace(messages=[], question=-1, text='', system='') -%}
+{%- set rewritten = namespace(messages=[], question=-1, last=messages | length - 1, text='', system='') -%}
 {%- for message in messages -%}
     {%- if message['role'] == 'user' -%}{%- set rewritten.question = loop.index0 -%}{%- endif -%}
 {%- endfor -%}
@@ -72,7 +72,7 @@ PRELUDE = """\
 {%- set messages = rewritten.messages -%}
 {{- '' }}"""
 
-POSTLUDE = "{{ cyclecot.before_answer if add_generation_prompt and messages[-1]['role'] == 'user' else '' }}"
+POSTLUDE = "{{ cyclecot.before_answer if add_generation_prompt and rewritten.question == rewritten.last else '' }}"
 
 
 def merged_settings(model: PreTrainedModel) -> dict[str, Any]:

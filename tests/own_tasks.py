@@ -26,6 +26,32 @@ def chat(n):
 CHATS = [{"messages": chat(n)} for n in range(20)]
 
 
+TOOLS = [
+    {
+        "type": "function",
+        "function": {
+            "name": "stock",
+            "description": "Counts an item.",
+            "parameters": {"type": "object", "properties": {"item": {"type": "string", "description": "Its name."}}},
+        },
+    }
+]
+
+
+def tool_chat(item, arguments=None):
+    call = {
+        "id": "call00001",
+        "type": "function",
+        "function": {"name": "stock", "arguments": arguments or {"item": item}},
+    }
+    return [
+        {"role": "user", "content": f"Is the {item} in stock?"},
+        {"role": "assistant", "content": "", "tool_calls": [call]},
+        {"role": "tool", "content": "7", "tool_call_id": "call00001", "name": "stock"},
+        {"role": "assistant", "content": f"We have 7 of the {item}."},
+    ]
+
+
 def save(path, rows):
     with open(path, "w", encoding="utf-8", newline="") as file:
         if path.suffix == ".csv":

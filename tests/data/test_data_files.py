@@ -294,7 +294,7 @@ BROKEN = {
     "half.jsonl": (JSONL + '{"question": "\\ud800", "answer": 1}', "line 4: .*U\\+D800"),
     "digits.jsonl": ('{"question": "a", "answer": ' + "9" * 5000 + "}", "line 1: a number has thousands of digits"),
     "flat.json": (json.dumps([*ROWS, {"question": "a"}]), "row 4: the answer to 'a' is missing"),
-    "splits.json": (json.dumps({"train": ROWS, "test": ROWS}), "several lists of rows"),
+    "splits.json": (json.dumps({"old": ROWS, "new": ROWS}), "several lists of rows"),
     "deep.jsonl": (JSONL + '{"x": ' + "[" * 40 + "]" * 40 + "}", "line 4: .*limit of 32 levels"),
     "deeper.json": ("[" * 100_000, "line 1: .*limit of 32 levels"),
     "large.jsonl": (JSONL + json.dumps({"question": "a" * MAX_ROW_CHARACTERS}), "line 4: .*4,000,000 characters"),

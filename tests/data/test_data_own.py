@@ -72,7 +72,7 @@ def test_kinds(write, answers, flags, kind, expected):
         (["b", "(C)", "A) red"], ["red", "green", "blue"], "BCA"),
         (["Green", "red"], "red | green", "BA"),
         (["A", "K"], "['K', 'A']", "BA"),
-        (["A", "B"], ["B", "A"], "AB"),
+        (["(A)", "(B)"], ["B", "A"], "AB"),
         ([0, 1], ["x", "y", "z"], "AB"),
         ([3, 1], ["x", "y", "z"], "CA"),
         ([2, 4], [4, 2, 9, 8], "BA"),
@@ -155,7 +155,7 @@ OPTIONS = [{"label": "A", "text": "x", "para": "p"}, {"label": "B", "text": "y"}
 @pytest.mark.parametrize(
     ("rows", "name", "expected"),
     [
-        ([{"messages": [USER | {"name": "Al"}, REPLY | {"weight": 1}]}], "a.jsonl", "'messages.name', '.*weight'"),
+        ([{"messages": [USER | {"name": "Al"}, REPLY | {"mood": 1}]}], "a.jsonl", "'messages.name', '.*mood'"),
         ([{"messages": [USER, REPLY | {"reasoning": "r"}, USER, REPLY]}], "a.jsonl", "earlier replies' reasoning in"),
         ([{"prompt": "q", "completion": [REPLY | {"content": "Hm."}, REPLY]}], "a.jsonl", "messages before the last"),
         ([{"question": "q", "answer": "3 + 4\n#### 7", "rationale": "Add."}], "a.jsonl", "the steps in 'answer'"),
@@ -196,8 +196,9 @@ def test_a_question_without_its_options_is_named(write):
 def test_answers_that_only_the_test_split_lacks_are_not_taken_from_another_column(write, tmp_path):
     write(with_answers([1, 2], output="9"), "train.jsonl")
     write(with_answers([None], output="9"), "test.jsonl")
-    with pytest.raises(CycleCoTError, match=r"test\.jsonl, line 1: .*missing"):
-        load_data(DataArguments(str(tmp_path)))
+    data = load_data(DataArguments(str(tmp_path)))
+    assert re.search(r"test split is not used.*test\.jsonl, line 1: .*missing", " ".join(data.notes))
+    assert data.split("test")[0].answer in ("1", "2")
 
 
 @pytest.mark.parametrize(
@@ -306,7 +307,7 @@ def test_hub_dataset_with_class_labels_and_an_unlabelled_test_split(monkeypatch)
     pretend_commit(monkeypatch)
     assert read("me/facts", dataset_config="easy", dataset_split="train") == ("yes_no", ["yes", "no"])
     assert COMMIT in load("me/facts", dataset_config="easy", dataset_split="train")[1]
-    with pytest.raises(CycleCoTError, match=r"me/facts, split test, row 1: .*missing.*--dataset_split"):
+    with pytest.raises(CycleCoTError, match=r"me/facts has no test split with answers.*--dataset_split"):
         read("me/facts", dataset_config="easy")
     with pytest.raises(CycleCoTError, match="It has: train, test"):
         read("me/facts", dataset_config="easy", dataset_split="dev")

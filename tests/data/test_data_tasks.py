@@ -21,7 +21,7 @@ def load(tmp_path):
 
 def test_a_closed_set_is_named_and_no_steps_are_asked_for(load):
     data = load(TICKETS, "tickets.csv")
-    assert (data.task.kind, data.task.labels, data.task.version) == ("label", LABELS, 2)
+    assert (data.task.kind, data.task.labels, data.task.version) == ("label", LABELS, 3)
     assert data.task.base_instruction == "Reply with a label only. The labels are: billing, lost_card, tech support."
     assert {example.target for example in data.split("train")} == {*LABELS}
 
@@ -47,10 +47,10 @@ def test_many_labels_are_not_listed(load):
 
 def test_json_and_free_replies_are_trained_on_as_written_and_a_note_says_so(load):
     for rows, kind in ((ORDERS, "json"), (CHATS, "text")):
-        data = load(rows)
+        data = load(rows, replies="last")
         replies = {row.get("completion") or row["messages"][-1]["content"] for row in rows}
         assert data.task.kind == kind and {example.target for example in data.split("train")} <= replies
-        assert {example.target for example in to_examples(rows)} == replies
+        assert {example.target for example in to_examples(rows, replies="last")} == replies
         assert any("verbatim" in note for note in data.notes)
         assert all(one.target.startswith("The answer is") for one in load(rows, target_format="answer").split("test"))
     assert load(ORDERS).task.base_instruction == "Reply with JSON only. The keys are: item, count."
@@ -59,12 +59,12 @@ def test_json_and_free_replies_are_trained_on_as_written_and_a_note_says_so(load
 def test_word_problems_stay_as_they_were_unless_asked(load):
     rows = [{"prompt": f"{n} + 1?", "completion": f"{n} + 1 = {n + 1}"} for n in range(20)]
     data, verbatim = load(rows), load(rows, target_format="verbatim")
-    assert data.task.version == 1 and all("\nThe answer is" in one.target for one in data.split("train"))
+    assert all("\nThe answer is" in one.target for one in data.split("train"))
     assert all(one.target == f"{one.question[:-1]} = {one.answer}" for one in verbatim.split("train"))
 
 
 def test_a_chat_keeps_its_messages(load):
-    data = load(CHATS)
+    data = load(CHATS, replies="last")
     assert data.task.system_prompt == SYSTEM["content"]
     assert all(example.messages in [row["messages"][:-1] for row in CHATS] for example in data.split("train"))
 

@@ -57,7 +57,7 @@ def test_no_question_and_answer_is_in_two_splits(rows, tmp_path):
     data = load_data(DataArguments(save(tmp_path / "rows.jsonl", rows)))
     parts = [data.split(name) for name in ("train", "validation", "test")]
     texts = [{turn["content"] for one in part for turn in one.messages if "+" in turn["content"]} for part in parts]
-    assert sum(map(len, texts)) == len(set().union(*texts)) and sum(map(len, parts)) == len(rows)
+    assert sum(map(len, texts)) == len(set().union(*texts)) and sum(map(len, parts)) >= len(rows)
 
 
 def test_twins_of_given_test_rows_are_not_trained_on(tmp_path):
@@ -76,7 +76,7 @@ def test_twins_of_given_test_rows_are_not_trained_on(tmp_path):
     ids=["a question about its context", "a farewell", "a worked example"],
 )
 def test_what_all_chats_share_makes_no_twins(rows, tmp_path):
-    data = load_data(DataArguments(save(tmp_path / "rows.jsonl", rows)))
+    data = load_data(DataArguments(save(tmp_path / "rows.jsonl", rows), replies="last"))
     kept = unseen(data, "test", hashes_of(data.split("train")))[0].split("test")
     assert len(data.split("test")) == 6 and kept == [one for one in data.split("test") if one.history]
 

@@ -44,7 +44,7 @@ def test_a_chat_has_the_same_ids_in_training_eval_the_cards_snippet_and_vllm(sma
     monkeypatch.setattr(encoding, "encode", lambda *args: trained.append(encode(*args)) or trained[-1])
     monkeypatch.setattr(runner, "generate_completions", lambda *args: scored.extend(args[1]) or generate(*args))
     file = save(Path("chats.jsonl"), CHATS)
-    model = train(dataset=file, output_dir="out", **small | {"base_model": str(backbones[base])}).model
+    model = train(dataset=file, replies="last", output_dir="out", **small | {"base_model": str(backbones[base])}).model
     scored.clear()
     evaluate("out", file, max_new_tokens=2, dtype="float32")
 

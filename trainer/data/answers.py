@@ -9,9 +9,10 @@ from string import ascii_uppercase as LETTERS
 
 from ...model.errors import CycleCoTError
 from ..scoring import scorer
+from ..scoring.label_sets import as_label_set
 from ..scoring.labels import label_key
-from .cells import as_json, parsed
-from .example import AnswerKind, Example, Message, TargetFormat
+from .cells import as_json, as_text, is_flat, parsed
+from .example import AnswerKind, Example, Message, TargetFormat, call_as_json
 from .numerals import is_code, readings, without_noise
 from .records import Record, quoted
 
@@ -19,6 +20,8 @@ YES_NO = {"yes": "yes", "true": "yes", "no": "no", "false": "no"}
 _SHORT_WORDS = {"y": "yes", "t": "yes", "1": "yes", "n": "no", "f": "no", "0": "no"}  # only with --answer_kind
 _LETTER = re.compile(r"(?:option |choice )?\(?([a-z])\)?\.?", re.IGNORECASE | re.ASCII)
 _LETTER_AND_TEXT = re.compile(r"\(?([A-Za-z])[).:]\s*+(.+)")
+_ESCAPES = re.compile(r"\\\\|(?:\\u(?!00[0-7])[0-9a-fA-F]{4})+")
+_UNIT_ASIDE = re.compile(r"(?<=\d) \([^\W\d][^\d()]*\)$")  # 11 (buns)
 LONGEST_LABEL, MOST_LABELS = 80, 1000
 _MOSTLY = 0.8  # with this share of numbers, or of yes and no, the other answers are more likely slips than free text
 
@@ -41,6 +44,8 @@ class Entry:
     is_bare_reply: bool = False  # a reply that states no answer, and so is the answer as a whole
     is_verbatim: bool = False  # its row says so
     is_class: bool = False  # its column's name says that even a number is a label
+    tool_calls: list[Message] = field(default_factory=list)
+    chat: str = ""  # as in `Example`
 
     def accept_too(self, answers: list[str]) -> None:
         distinct = (answer for answer in dict.fromkeys(answers) if answer != self.answer)
@@ -48,8 +53,11 @@ class Entry:
 
     def example(self, target_format: TargetFormat = "answer") -> Example:
         others = list(dict.fromkeys(other.answer for other in self.others if other.answer != self.answer))
+        reply = self.written if target_format == "verbatim" or self.tool_calls else None
+        if self.tool_calls:  # as Llama writes a call
+            others = [call_as_json(self.tool_calls[-1], "parameters")]
         parts = self.rationale or None, self.choices or None, self.id, others or None, self.history or None
-        return Example(self.question, self.answer, *parts, self.written if target_format == "verbatim" else None)
+        return Example(self.question, self.answer, *parts, reply, self.tool_calls or None, self.chat)
 
 
 def settle_format(entries: list[Entry], kind: AnswerKind, given: TargetFormat | None, notes: list[str]) -> TargetFormat:
@@ -59,9 +67,11 @@ def settle_format(entries: list[Entry], kind: AnswerKind, given: TargetFormat | 
         return sum(map(test, entries)) > len(entries) / 2
 
     is_free = kind == "text" and most(lambda entry: entry.is_bare_reply)
-    is_plain = kind in ("json", "label") and most(lambda entry: entry.is_bare_reply or not entry.rationale)
+    is_plain = kind in ("json", "label", "multi_label") and most(
+        lambda entry: entry.is_bare_reply or not entry.rationale
+    )
     if not given and (is_free or is_plain or most(lambda entry: entry.is_verbatim)):
-        given, why = "verbatim", {"json": "are JSON", "label": "are labels"}.get(kind, "state no answer")
+        given, why = "verbatim", {"json": "are JSON"}.get(kind, "are labels" if "label" in kind else "state no answer")
         notes.append(
             f"The replies {why}, so the target format is verbatim: each reply as written. "
             '--target_format answer puts "The answer is" before them.'
@@ -83,14 +93,49 @@ def _respell(entries: list[Entry], answers: list[str], how: str, notes: list[str
         entry.answer = answer
 
 
-def _settle_labels(entries: list[Entry], known: Sequence[str], notes: list[str]) -> None:
+def class_key(label: str) -> str:
+    """Also equal for 1 and 1.0, which is how pandas writes a column of whole numbers that has a gap."""
+    return label_key(re.sub(r"^(-?\d+)\.0+$", r"\1", label))
+
+
+def _label_list(text: str) -> list[str] | None:
+    items = parsed(text)
+    return [as_text(item, "label") for item in items] if is_flat(items) else None
+
+
+def _settle_labels(entries: list[Entry], known: Sequence[str], is_several: bool, notes: list[str]) -> None:
     """Labels are read whatever their case and spacing, so each takes its known spelling, or else its commonest."""
-    commonest = [label for label, _ in Counter(entry.answer for entry in entries).most_common()]
-    usual = {label_key(label): label for label in [*reversed(commonest), *known]}
-    labels = [usual[label_key(entry.answer)] for entry in entries]
-    for entry, label in zip(entries, labels, strict=True):
-        entry.written = label if entry.written == entry.answer else entry.written
-    _respell(entries, labels, "in their label's usual spelling", notes)
+    rows = [[entry.answer] for entry in entries]
+    if is_several:
+        listed = ((_label_list(entry.answer), re.split(r"\s*[,;|]\s*", entry.answer)) for entry in entries)
+        rows = [list(filter(None, parts if items is None else items)) for items, parts in listed]
+        if _is_multi_hot(rows):
+            rows = [[str(place) for place, mark in enumerate(row) if class_key(mark) == "1"] for row in rows]
+    commonest = [label for label, _ in Counter(label for row in rows for label in row).most_common()]
+    usual = {class_key(label): label for label in [*reversed(commonest), *known]}
+    spelled = {label: usual[class_key(label)] for label in commonest}
+    answers = [as_label_set(map(spelled.__getitem__, row)) if is_several else spelled[row[0]] for row in rows]
+    for entry, answer in zip(entries, answers, strict=True):
+        if entry.written.endswith(entry.answer):
+            entry.written = entry.written.removesuffix(entry.answer) + answer
+    _respell(entries, answers, "as sorted lists" if is_several else "in their label's usual spelling", notes)
+
+
+def _is_multi_hot(rows: list[list[str]]) -> bool:
+    """Whether each row has a 0 or a 1 for each label."""
+    marks = {class_key(mark) for row in rows for mark in row}
+    return marks <= {"0", "1"} and len(set(map(len, rows))) == 1 and len(rows[0]) > 1
+
+
+def _are_label_lists(entries: list[Entry]) -> bool:
+    """A list with a label twice, such as a tag for each word, is a sequence and no set."""
+    rows = [_label_list(entry.answer) for entry in entries] if all(e.answer[:1] == "[" for e in entries) else [None]
+    if len(lists := [row for row in rows if row is not None]) < len(rows):
+        return False
+    if entries[0].is_class:
+        return all(len(set(row)) == len(row) for row in lists) or _is_multi_hot(lists)
+    is_sorted = all(entry.answer == as_label_set(row) for entry, row in zip(entries, lists, strict=True))
+    return is_sorted and is_closed_set([label for row in lists for label in row])
 
 
 def is_closed_set(answers: list[str]) -> bool:
@@ -110,9 +155,14 @@ def settle_answers(
         notes.append(
             f"{sum(bool(entry.others) for entry in entries):,} of the rows have several answers, from "
             f"{others[0].record.where} on. Any of them counts as right, and the first is trained on. "
-            "--answer_kind json takes a list as one answer."
+            "--answer_kind multi_label takes a list as a row's labels, and json as one answer."
         )
-    if kind not in ("text", "json", "label"):
+    if any(entry.tool_calls for entry in entries) and not kind:
+        kind = "json" if all(entry.tool_calls for entry in entries) else "text"
+    if kind in (None, "label") and entries[0].is_class and all(len(_label_list(e.answer) or ()) == 1 for e in entries):
+        for entry in entries:  # a list of one label in every row
+            entry.answer = entry.written = "".join(_label_list(entry.answer) or ())
+    if kind not in ("text", "json", "label", "multi_label"):
         _remove_noise(entries + others, notes)
     kind = kind or _infer_kind(entries, others, notes)
     entries = entries + others
@@ -125,8 +175,8 @@ def settle_answers(
             entry.choices = []
     if kind == "number":
         _settle_numbers(entries, mark, notes)
-    elif kind == "label":
-        _settle_labels(entries, labels, notes)
+    elif kind in ("label", "multi_label"):
+        _settle_labels(entries, labels, kind == "multi_label", notes)
     elif kind == "json":
         _settle_json(entries)
     elif kind == "yes_no":
@@ -164,10 +214,22 @@ def _settle_json(entries: list[Entry]) -> None:
             if not isinstance(value := parsed(entry.answer), (list, dict)):  # a table may hold it as Python prints it
                 raise _misfit(entry, "JSON") from None
             entry.answer = as_json(value)
+        answer = _ESCAPES.sub(_unescaped, entry.answer)
+        entry.answer, entry.written = answer, entry.written.replace(entry.answer, answer)
+
+
+def _unescaped(escapes: re.Match[str]) -> str:
+    """The letters themselves, which cost a model fewer tokens and are what it reads in the question."""
+    letters = json.loads(f'"{escapes[0]}"')
+    return letters if letters != "\\" and letters.isprintable() else escapes[0]
 
 
 def _word(entry: Entry) -> str:
     return entry.answer.casefold().removesuffix(".")
+
+
+def _readings(entry: Entry) -> dict[str, str]:
+    return readings(_UNIT_ASIDE.sub("", entry.answer))
 
 
 def _misfit(entry: Entry, expected: str) -> CycleCoTError:
@@ -184,6 +246,8 @@ def _infer_kind(entries: list[Entry], others: list[Entry], notes: list[str]) -> 
         if bare := next((entry for entry in entries if not entry.choices), None):
             raise bare.record.error("this row has no options, but others do. Add them, or pass --answer_kind text.")
         return "choice"
+    if _are_label_lists(entries):
+        return "multi_label"
     most = _MOSTLY * len(entries)
     if sum(bool(_LETTER.fullmatch(entry.answer)) for entry in entries) >= most:
         odd = [entry for entry in entries if not _lists_its_options(entry)]
@@ -194,7 +258,7 @@ def _infer_kind(entries: list[Entry], others: list[Entry], notes: list[str]) -> 
                     f"such as {odd[0].record.where}. Check them, or pass --answer_kind text."
                 )
             return "choice"
-    rest = [entry.answer for entry in entries if not readings(entry.answer)]
+    rest = [entry.answer for entry in entries if not _readings(entry)]
     numbers, kind_of = len(entries) - len(rest), {answer: scorer.infer_kind(answer) for answer in set(rest)}
     kinds = Counter(map(kind_of.get, rest))
     if kinds["json"] >= most and not kinds["math"]:
@@ -202,14 +266,14 @@ def _infer_kind(entries: list[Entry], others: list[Entry], notes: list[str]) -> 
     # Among numbers and expressions, [2, 8] is an interval.
     if (kinds["math"] or kinds["json"]) and numbers + kinds["math"] + kinds["json"] >= most:
         return "math" if kinds["math"] or not any(answer.startswith("{") for answer in rest) else "json"
-    is_closed = is_closed_set([entry.answer for entry in entries])
+    is_closed = is_closed_set([entry.answer.removesuffix(".0") for entry in entries])
     is_yes_no = sum(_word(entry) in YES_NO for entry in entries) >= most
     if is_closed and not is_yes_no and (numbers < most or entries[0].is_class):
         return "label"
     if code := next((entry for entry in entries + others if is_code(entry.answer)), None):
         notes.append(f"Answers are compared as text, since {quoted(code.answer)} ({code.record.where}) starts with 0.")
         return "text"
-    if numbers >= most and all(readings(other.answer) for other in others):
+    if numbers >= most and all(map(_readings, others)):
         return "number"
     return "yes_no" if is_yes_no and all(_word(other) in YES_NO for other in others) else "text"
 
@@ -239,7 +303,7 @@ def _decimal_mark(rows: list[tuple[Entry, dict[str, str]]], notes: list[str]) ->
 
 
 def _settle_numbers(entries: list[Entry], mark: str | None, notes: list[str]) -> None:
-    rows = [(entry, readings(entry.answer)) for entry in entries if not entry.is_numeric_cell or entry.answer.isalpha()]
+    rows = [(entry, _readings(entry)) for entry in entries if not entry.is_numeric_cell or entry.answer.isalpha()]
     for entry, found in rows:
         if not found:
             raise _misfit(entry, "a number")
@@ -294,7 +358,15 @@ def _settle_choices(entries: list[Entry], notes: list[str]) -> None:
     best = max(attempts, key=len)
     if len(best) < len(entries):
         raise _misfit(entries[len(best)], "the letter or the text of an option")
-    from_zero, from_one = attempts[-2:]
+    by_letter, by_text, _, from_zero, from_one = attempts
+    if len(by_letter) == len(by_text) == len(entries):
+        for entry, place, other in zip(entries, by_letter, by_text, strict=True):
+            if place != other and not entry.labels:
+                raise entry.record.error(
+                    f"the answer {entry.answer} may be the letter of option {place + 1}, or the text of option "
+                    f"{other + 1}. Write each answer as its option's letter in brackets, here ({LETTERS[place]}) or "
+                    f"({LETTERS[other]})."
+                )
     if best is from_zero and len(from_one) == len(entries):
         raise entries[0].record.error(
             f"the answer {entries[0].answer} may count the options from 0 or from 1. Write the answers as letters."

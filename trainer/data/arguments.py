@@ -21,7 +21,9 @@ class DataArguments:
     dataset_config: str | None = flag(None, "The config of a Hub dataset, or the sheet of a workbook.")
     dataset_split: str | None = flag(None, "Use only this split of a Hub dataset or folder, as if it were one file.")
     question_column: str | None = flag(None, "The column of questions, if it has no usual name.")
-    answer_column: str | None = flag(None, "The column of answers, if it has no usual name.")
+    answer_column: str | None = flag(
+        None, "The column of answers, if it has no usual name. With commas, one column of 0 and 1 for each label."
+    )
     rationale_column: str | None = flag(None, "The column of worked steps, if it has no usual name.")
     choices_column: str | None = flag(None, "The column that lists the options, if it has no usual name.")
     context_column: str | None = flag(
@@ -46,6 +48,7 @@ class DataArguments:
     chat_template_kwargs: str | None = flag(
         None, """Options of the base's chat template, in JSON: '{"enable_thinking": false}'."""
     )
+    replies: Literal["all", "last"] | None = flag(None, "Which replies of a chat are targets. By default, all.")
 
     def __post_init__(self) -> None:
         if isinstance(self.context_column, (list, tuple)):  # one text, as in stored results and studies' ids

@@ -88,7 +88,7 @@ def as_list(value: Any) -> list[Any]:
     return value if isinstance(value, list) else [value]
 
 
-def _is_flat(value: Any) -> bool:
+def is_flat(value: Any) -> bool:
     return isinstance(value, list) and not any(isinstance(item, (list, Mapping)) for item in value)
 
 
@@ -96,9 +96,9 @@ def as_passage(value: Any) -> str:
     """A text, a list of sentences, a table as a list of rows, or else the value's JSON."""
     if not isinstance(value, (list, Mapping)):
         return as_text(value, "context")
-    if _is_flat(value):
+    if is_flat(value):
         return "\n".join(filter(None, (as_text(sentence, "context") for sentence in value)))
-    if all(map(_is_flat, value)):
+    if all(map(is_flat, value)):
         return "\n".join(" | ".join(as_text(cell, "context") for cell in row) for row in value)
     return as_json(value, "context")
 
@@ -117,7 +117,7 @@ def as_answers(value: Any, is_plural: bool) -> list[str] | None:
         if not is_plural and not any("answer_start" in span for span in spans):
             return None
         answers = [text for span in spans for text in as_list(span["text"])]
-    elif _is_flat(value) and (is_plural or len(value) < 2 or all(isinstance(item, str) for item in value)):
+    elif is_flat(value) and (is_plural or len(value) < 2 or all(isinstance(item, str) for item in value)):
         answers = value
     else:
         return None

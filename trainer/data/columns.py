@@ -12,10 +12,11 @@ import yaml
 
 from ...model.errors import CycleCoTError
 from .arguments import DataArguments
-from .records import quoted
+from .records import NoAnswersError, quoted
 
 NEEDED = ("question", "answer")
 CONVERSATIONS = ("messages", "conversations", "conversation")
+CLASSES = ("label", "category", "intent", "class", "labels", "categories", "intents", "classes", "tags")
 COMPLETIONS = ("completion", "response", "output", "solution")  # worked answers, which may end by stating the result
 USUAL_NAMES: dict[str, dict[str, list[str]]] = yaml.safe_load(Path(__file__).with_suffix(".yaml").read_bytes())
 
@@ -31,14 +32,15 @@ class Columns:
     roles: dict[str, str]  # role: plain name
     options: tuple[str, ...] = ()  # the plain names of the columns A, B, C ..., where each option has its own
     contexts: tuple[str, ...] = ()  # plain names
+    labels: tuple[str, ...] = ()  # those of the columns of 0 and 1, where each label has its own
 
     @property
     def used(self) -> set[str]:
-        return {*self.roles.values(), *self.options, *self.contexts}
+        return {*self.roles.values(), *self.options, *self.contexts, *self.labels}
 
     @property
     def by_role(self) -> dict[str, str]:
-        several = {"choices": self.options, "context": self.contexts}
+        several = {"choices": self.options, "context": self.contexts, "answer": self.labels}
         return self.roles | {role: ", ".join(names) for role, names in several.items() if names}
 
     def __str__(self) -> str:
@@ -52,7 +54,9 @@ def named_columns(args: DataArguments) -> dict[str, str]:
 
 def _listed(value: str, role: str, names: Iterable[str]) -> list[str]:
     """The columns that a flag names. A column whose own name has a comma stays one."""
-    is_one = role != "context" or any("," in name and plain(name) == plain(value) for name in map(str, names))
+    is_one = role not in ("context", "answer") or any(
+        "," in name and plain(name) == plain(value) for name in map(str, names)
+    )
     return [value] if is_one else [name.strip() for name in value.split(",") if name.strip()]
 
 
@@ -83,11 +87,14 @@ def _match(names: Collection[str], named: Mapping[str, str], empty: Collection[s
     contexts = given.get("context", (context,) if context else ())
     chats = (name for name in CONVERSATIONS if (name in free and name not in empty) or name == roles.get("question"))
     if chat := next(chats, None):
-        roles.setdefault("rationale" if "answer" in roles else "answer", chat)
+        if roles.setdefault("answer", chat) != chat:
+            roles.setdefault("rationale", chat)
         if roles["answer"] == chat and "question" not in named:  # a `prompt` beside it may be an earlier turn
             roles["question"] = chat
-        if "system" in free and named.get("system") != "":  # away from a chat, it may be a part of a product
-            roles.setdefault("system", "system")
+    # Away from a chat or from Alpaca's columns, a system may be a part of a product.
+    if "system" in free and named.get("system") != "" and (chat or roles.get("question") == "instruction"):
+        roles.setdefault("system", "system")
+    labels = given["answer"] if len(given.get("answer", ())) > 1 else ()
     take(USUAL_NAMES["last"])
     patterns = [(prefix, ascii_lowercase) for prefix in ("", "option", "choice", "answer")]
     patterns += [(prefix, marks) for prefix in ("option", "choice") for marks in ("0123456789", "123456789")]
@@ -95,8 +102,8 @@ def _match(names: Collection[str], named: Mapping[str, str], empty: Collection[s
         options = tuple(takewhile(free.__contains__, (prefix + mark for mark in marks)))
         # Columns that are called just a and b are more often a problem's operands than its options.
         if len(options) >= (2 if prefix else 3):
-            return Columns(roles, options, contexts)
-    return Columns(roles, (), contexts)
+            return Columns(roles, options, contexts, labels)
+    return Columns(roles, (), contexts, labels)
 
 
 def has_columns(names: Collection[str], named: Mapping[str, str], needed: Collection[str] = NEEDED) -> bool:
@@ -118,7 +125,7 @@ def find_columns(
     for role, value in named.items():
         for name in _listed(value, role, names) or [value] if value else ():
             if plain(name) not in map(plain, names):
-                raise CycleCoTError(
+                raise (NoAnswersError if role == "answer" else CycleCoTError)(
                     f"{source} has no column {name!r}, which --{role}_column names. Its columns are: {shown}."
                 )
     if not columns.roles.keys() & {"question", "answer"} and any(looks_like_data(str(name)) for name in names):
@@ -129,7 +136,7 @@ def find_columns(
         )
     for role in needed:
         if role not in columns.roles:
-            raise CycleCoTError(
+            raise (NoAnswersError if role == "answer" else CycleCoTError)(
                 f"{source} has no column of {role}s. Its columns are: {shown}. Call one {role!r} in the header, or "
                 f"name it with --{role}_column."
             )

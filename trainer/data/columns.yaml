@@ -17,4 +17,4 @@ first:
 # Those of a classifier's data. Beside a conversation or a question they mean something else, so they come last.
 last:
   question: [text, message, sentence, utterance]
-  answer: [category, intent, class, reply]
+  answer: [category, intent, class, reply, labels, categories, intents, classes, tags]

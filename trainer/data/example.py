@@ -1,19 +1,25 @@
 """One question with its answer, and the text that a model reads and writes for it."""
 
+import json
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from string import ascii_uppercase as LETTERS
 from typing import Any, Literal
 
+from ...model.conversations import chat_of, split_tools
 from .statements import stated_answer
 
-AnswerKind = Literal["number", "choice", "yes_no", "text", "math", "json", "label"]
+AnswerKind = Literal["number", "choice", "yes_no", "text", "math", "json", "label", "multi_label"]
 TargetFormat = Literal["answer", "verbatim"]
 Message = dict[str, Any]
 
 
 def _bare(answer: str) -> str:
     return re.sub(r"[()$]|,(?=\d{3})|\.$", "", answer).casefold()
+
+
+def call_as_json(call: dict[str, Any], arguments: str = "arguments") -> str:
+    return json.dumps({"name": call["function"]["name"], arguments: call["function"]["arguments"]}, ensure_ascii=False)
 
 
 def transcript(question: str, history: list[Message] | None) -> str:
@@ -39,6 +45,8 @@ class Example:
         other_answers: Further answers that count as right. A model is trained on `answer`.
         history: The messages before the question, such as a system prompt and earlier turns.
         reply: What a model is trained to write, in place of the rationale and "The answer is ...".
+        tool_calls: The calls that follow `reply`. The base's template writes them.
+        chat: The same for all examples from one chat, which then stay in one split.
 
     Example:
         >>> Example("What is 2 + 3?", "5", rationale="2 + 3 = 5").target
@@ -53,9 +61,12 @@ class Example:
     other_answers: list[str] | None = None
     history: list[Message] | None = None
     reply: str | None = None
+    tool_calls: list[dict[str, Any]] | None = None
+    chat: str = field(default="", compare=False, repr=False)
 
     def to_dict(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if value or name in ("question", "answer")}
+        given = {name: value for name, value in vars(self).items() if value and name != "chat"}
+        return {"question": self.question, "answer": self.answer} | given
 
     @property
     def answers(self) -> list[str]:
@@ -71,11 +82,18 @@ class Example:
     @property
     def messages(self) -> list[Message]:
         """The chat to answer, as `apply_chat_template` takes it."""
-        return [*(self.history or ()), {"role": "user", "content": self.prompt}]
+        return split_tools(chat_of(self.prompt, self.history))[0]
+
+    @property
+    def tools(self) -> list[dict[str, Any]] | None:
+        """Those that the chat offers, as `apply_chat_template` takes them."""
+        return split_tools(self.history or ())[1]
 
     @property
     def target(self) -> str:
         """What a model is trained to write: the rationale, then the answer, unless the rationale ends with it."""
+        if self.tool_calls:
+            return "\n".join([self.reply or "", *map(call_as_json, self.tool_calls)]).lstrip()
         if self.reply is not None:
             return self.reply
         rationale = (self.rationale or "").strip()

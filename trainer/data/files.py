@@ -32,19 +32,20 @@ def read_records(
     notes: list[str] | None = None,
     encoding: str | None = None,
     original: Original | None = None,
+    as_stored: bool = False,
 ) -> list[Record]:
     """Every row of a JSON Lines, JSON, CSV, TSV, Parquet or xlsx file, in order and with all its fields.
 
     Cells of a text table stay strings. What was passed over or assumed, such as a title, is added to `notes`.
     A text file's `encoding` is detected unless it is given. With `original`, a table is also put there as it is
-    stored, and none of its rows is passed over or refused.
+    stored, and none of its rows is passed over or refused. `as_stored` is that of `arrow_rows`.
     """
     path, notes = Path(path), [] if notes is None else notes
     suffix = path.suffix.lower()
     if not path.exists() or path.is_dir():
         raise CycleCoTError(f"There is no file {path}. Check the path.")
     if suffix == ".parquet":
-        return _parquet_records(path)
+        return _parquet_records(path, as_stored, original)
     if suffix == ".xlsx":
         return workbook_records(path, is_header, sheet, notes, original)
     if suffix not in (*SUFFIXES, ""):
@@ -86,11 +87,14 @@ def read_text(path: Path, notes: list[str], encoding: str | None = None) -> str:
         raise CycleCoTError(f"--encoding cannot be {quoted(name)}. Give a name such as utf-8 or cp1250.") from None
 
 
-def _parquet_records(path: Path) -> list[Record]:
+def _parquet_records(path: Path, as_stored: bool, original: Original | None) -> list[Record]:
     import pyarrow.parquet
 
     try:
-        rows = arrow_rows(pyarrow.parquet.ParquetFile(path).read())
+        table = pyarrow.parquet.ParquetFile(path).read()
+        rows = arrow_rows(table, table.schema, as_stored)
     except (pyarrow.ArrowException, OSError, ValueError) as error:
         raise CycleCoTError(f"{path} cannot be read as Parquet ({error}). Export it again.") from None
+    if original:
+        original.rows = arrow_rows(table, table.schema, as_stored=True)
     return numbered(rows, str(path))

@@ -43,13 +43,4 @@ def open_saved(folder: Path) -> Readers:
 
 
 def dataset_records(dataset: Any, source: str = "The dataset") -> list[Record]:
-    """The rows of one split, with class labels by name. An unlabelled row (-1) has none."""
-    import datasets
-
-    rows = arrow_rows(dataset.with_format("arrow")[:])
-    for column, feature in dataset.features.items():
-        if isinstance(feature, datasets.ClassLabel):
-            names = dict(enumerate(feature.names))
-            for row in rows:
-                row[column] = names.get(row[column])
-    return numbered(rows, source)
+    return numbered(arrow_rows(dataset.with_format("arrow")[:], dataset.features.arrow_schema), source)

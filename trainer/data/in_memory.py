@@ -2,12 +2,14 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from string import ascii_uppercase as LETTERS
 from typing import Any
 
 from ...model.errors import CycleCoTError
 from . import hub
 from .answers import Entry, settle_answers
 from .arguments import DataArguments
+from .cells import is_json
 from .example import AnswerKind, Example
 from .own_data import TEST_ONLY, load_own
 from .records import Record, numbered
@@ -38,10 +40,12 @@ def some_records(rows: Any) -> list[Record]:
 
 def task_of(examples: Sequence[Example], kind: AnswerKind | None = None) -> Task:
     """The task that they would have in a file."""
-    entries = [
-        Entry(record, one.question, one.answer, choices=one.choices or [], is_class=one.reply == one.answer)
-        for record, one in zip(numbered({} for _ in examples), examples, strict=True)
-    ]
+    entries = []
+    for record, one in zip(numbered({} for _ in examples), examples, strict=True):
+        entry = Entry(record, one.question, one.answer, choices=one.choices or [], tool_calls=one.tool_calls or [])
+        entry.labels = list(LETTERS[: len(entry.choices)])
+        entry.is_class = one.reply == one.answer and not is_json(one.answer)
+        entries.append(entry)
     try:
         kind = settle_answers(entries, kind, [])
     except CycleCoTError:  # answers of several kinds

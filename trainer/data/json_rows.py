@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import Any, Self
 
 from ...model.errors import CycleCoTError
-from .records import TOO_DEEP, HeaderTest, Record, quoted
+from .records import SPLIT_NAMES, TOO_DEEP, HeaderTest, Record, quoted
 
 _NO_GAP = re.compile(r"[^\s\ufeff]")  # files joined with `cat` keep their byte-order marks
 
@@ -77,22 +77,32 @@ def _values(text: str, source: str) -> Iterator[tuple[Any, int]]:
 
 
 def json_records(text: str, source: str, is_header: HeaderTest, notes: list[str]) -> list[Record]:
-    """Reads objects one after another, an array of objects, or one object that holds such an array."""
+    """Reads rows one after another, an array of rows, or one object that holds such an array, or one for each split."""
     values = list(_values(re.sub(r"\r\n?", "\n", text), source))
     if len(values) == 1 and isinstance(only := values[0][0], dict) and not is_header(list(only)):
-        arrays = [key for key, value in only.items() if isinstance(value, list) and value and type(value[0]) is dict]
-        if len(arrays) > 1:
+        arrays = [key for key, rows in only.items() if isinstance(rows, list) and rows and _fields(rows[0])]
+        if len(arrays) > 1 and not any(key in names for key in arrays for names in SPLIT_NAMES.values()):
             raise CycleCoTError(f"{source} holds several lists of rows, {quoted(arrays)}. Give each its own file.")
+        if arrays and (others := ", ".join(repr(key) for key in only if key not in arrays)):
+            notes.append(f"{source}: the rows are those of {', '.join(map(repr, arrays))}. Not used: {others}.")
         if arrays:
-            values = [(row, 0) for row in only[arrays[0]]]
-            if others := ", ".join(repr(key) for key in only if key != arrays[0]):
-                notes.append(f"{source}: the rows are those of {arrays[0]!r}. Not used: {others}.")
-    by_line = len({line for _, line in values if line}) == len(values)
-    unit, records = "line" if by_line else "row", []
-    for number, (value, line) in enumerate(values, 1):
-        place = line if by_line else number
-        if not isinstance(value, dict):
-            shape = '{"question": ..., "answer": ...}'
-            raise CycleCoTError(f"{source}, {unit} {place}: this is not a JSON object. Write each row as {shape}.")
-        records.append(Record(value, place, source, unit))
-    return records
+            named = {key: f"{source}, split {key}" if len(arrays) > 1 else source for key in arrays}
+            return [
+                _record(row, place, named[key], "row", key) for key in arrays for place, row in enumerate(only[key], 1)
+            ]
+    if len({line for _, line in values}) == len(values):
+        return [_record(value, line, source, "line") for value, line in values]
+    return [_record(value, number, source, "row") for number, (value, _) in enumerate(values, 1)]
+
+
+def _fields(row: Any) -> dict[str, Any] | None:
+    if isinstance(row, list) and len(row) == 2 and isinstance(row[0], str):
+        return {"text": row[0], "label": row[1]}
+    return row if isinstance(row, dict) else None
+
+
+def _record(row: Any, place: int, source: str, unit: str, split: str = "train") -> Record:
+    if (fields := _fields(row)) is None:
+        shape = '{"question": ..., "answer": ...}'
+        raise CycleCoTError(f"{source}, {unit} {place}: this is not a JSON object. Write each row as {shape}.")
+    return Record(fields, place, source, unit, split=split)

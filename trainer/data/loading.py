@@ -81,14 +81,14 @@ def _load_built_in(name: str, data_dir: str | None) -> Source:
 def _check(args: DataArguments) -> None:
     """Recipes and Python callers get past the parser's own checks, and a flag that nothing would read is refused."""
     choices = {"answer_kind": get_args(AnswerKind), "target_format": get_args(TargetFormat)}
-    for name, allowed in (choices | {"decimal_mark": ("point", "comma")}).items():
+    for name, allowed in (choices | {"decimal_mark": ("point", "comma"), "replies": ("all", "last")}).items():
         if getattr(args, name) not in (None, *allowed):
             raise CycleCoTError(f"--{name} cannot be {getattr(args, name)!r}. Choose from: {', '.join(allowed)}.")
     if (size := args.test_size) is not None and not (0 < size < 1 or (1 <= size < math.inf and size % 1 == 0)):
         raise CycleCoTError(f"--test_size must be a share between 0 and 1, or a number of rows, not {size:g}.")
     for_own_data = {"test_size": args.test_size, "target_format verbatim": args.target_format == "verbatim"}
     if (args.eval_dataset or args.dataset) in BUILT_IN:
-        reading = ("dataset_config", "dataset_split", "decimal_mark", "encoding")
+        reading = ("dataset_config", "dataset_split", "decimal_mark", "encoding", "replies")
         for_own_data |= {name: getattr(args, name) for name in reading}
         for_own_data |= {f"{role}_column": True for role in named_columns(args)}
     if args.dataset in BUILT_IN and (given := [name for name, value in for_own_data.items() if value]):
@@ -103,7 +103,7 @@ def _load_eval_dataset(args: DataArguments, name: str, training: Source) -> Sour
     # The flags were written for --dataset. Codes like 007 in the training rows make the test rows text too.
     config = args.dataset_config if name == args.dataset else None
     task = training.task
-    kind = args.answer_kind or (task.kind if task.kind in ("text", "label") else None)
+    kind = args.answer_kind or (task.kind if task.kind in ("text", "label", "multi_label") else None)
     own = replace(args, dataset=name, dataset_config=config, dataset_split=None, answer_kind=kind)
     testing = load_own(replace(own, target_format=task.target_format), TEST_ONLY, {}, strict_columns=False)
     if testing.task.kind == task.kind:  # the same task, so the same prompt

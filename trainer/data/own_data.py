@@ -9,14 +9,13 @@ from pathlib import Path
 from typing import Any
 
 from ...model.errors import CycleCoTError
-from ..scoring.labels import label_key
-from .answers import Entry, settle_answers, settle_format
+from .answers import Entry, class_key, settle_answers, settle_format
 from .arguments import DataArguments
 from .benchmarks import BUILT_IN
 from .columns import fitting, has_columns, named_columns, plain
 from .example import AnswerKind, Example, transcript
-from .parts import read_tables
-from .records import Record
+from .parts import open_splits, read_tables
+from .records import NoAnswersError, Record
 from .rows import RowReader, filled_columns, read_entries
 from .source import Source
 from .splits import SPLITS, cut_validation, hold_out, remove_overlaps
@@ -52,12 +51,24 @@ def load_own(
     """
     notes: list[str] = []
     is_header = partial(has_columns, named=(trained.get("task_columns") or {}) | named_columns(args))
-    tables = {"all": records} if records else read_tables(args, wanted, is_header, notes)
-    entries, reader = _read_entries(tables, args, strict_columns, trained, notes)
+    labels, kind = trained.get("answer_labels") or [], args.answer_kind
+    if trained.get("answer_kind") == "multi_label":
+        kind = kind or "multi_label"
+    if trained.get("task_name") not in (None, *BUILT_IN) and "answer" not in (trained.get("task_columns") or {}):
+        args = replace(args, replies=args.replies or "last")  # as in its training
+    # A model that learned a Parquet file's class labels as numbers keeps getting numbers.
+    as_stored = bool(labels) and all(map(str.isdigit, labels))
+    readers = {"all": records.copy} if records else open_splits(args, notes, is_header=is_header, as_stored=as_stored)
+    read = partial(_read_entries, args=replace(args, answer_kind=kind), is_strict=strict_columns, trained=trained)
+    try:
+        entries, reader = read(read_tables(readers, args, wanted, notes), notes=notes)
+    except NoAnswersError as error:
+        notes.append(f"The test split is not used. {error}")
+        entries, reader = read(read_tables(readers, args, wanted, notes, without="test"), notes=notes)
 
     everything = [entry for part in entries.values() for entry in part]
-    known = _known_labels(everything, trained.get("answer_labels") or [], args.answer_kind, wanted == TEST_ONLY, notes)
-    kind = settle_answers(everything, "label" if known else args.answer_kind, notes, args.decimal_mark, known)
+    known = labels if kind == "multi_label" else _known_labels(everything, labels, kind, wanted == TEST_ONLY, notes)
+    kind = settle_answers(everything, kind or ("label" if known else None), notes, args.decimal_mark, known)
     target_format = settle_format(everything, kind, args.target_format, [] if trained else notes)
     splits = {split: [entry.example(target_format) for entry in part] for split, part in entries.items()}
     if wanted == TEST_ONLY:
@@ -65,9 +76,9 @@ def load_own(
 
     name, title, on_hub = (args.dataset, args.dataset, {}) if records else _origin(args, notes)
     examples = [example for part in splits.values() for example in part]
-    task = own_task(name, title, kind, examples, columns=reader.task_columns(), **on_hub)
-    labels = task.labels and sorted({*known, *task.labels})
-    task = replace(task, labels=labels, system_prompt=task.system_prompt or trained.get("system_prompt"))
+    task = own_task(name, title, kind, examples, columns=reader.task_columns(args.replies), **on_hub)
+    task = replace(task, labels=sorted({*known, *(task.labels or ())}) or None)
+    task = replace(task, system_prompt=task.system_prompt or trained.get("system_prompt"))
     source = Source(task, title, splits, notes=notes, columns=str(reader.columns))
     _divide(source, wanted, args.test_size)
     return source
@@ -85,8 +96,10 @@ def _read_entries(
             named = {role: name for role, name in named.items() if not name} | fitting(named, records[0].fields)
         named = as_in_training(trained, named, records[0].fields, notes)
         try:
-            entries[split], readers[split] = read_entries(records, named, args.answer_kind, filled, notes)
+            entries[split], readers[split] = read_entries(records, named, args, filled, notes)
         except CycleCoTError as error:
+            if split == "test" and isinstance(error, NoAnswersError):
+                raise
             hint = " --dataset_split uses one split alone." if split != "all" else ""
             raise CycleCoTError(f"{error}{hint}") from None
     return entries, next(iter(readers.values()))
@@ -96,8 +109,8 @@ def _known_labels(
     entries: list[Entry], labels: list[str], kind: AnswerKind | None, test_only: bool, notes: list[str]
 ) -> list[str]:
     """A model's labels, if they are also these rows'."""
-    keys = set(map(label_key, labels))
-    known = sum(label_key(entry.answer) in keys for entry in entries) if labels else 0
+    keys = set(map(class_key, labels))
+    known = sum(class_key(entry.answer) in keys for entry in entries) if labels else 0
     if labels and test_only and not known:
         notes.append("None of these answers is a label that the model learned. --answer_column names another column.")
     goes_on = kind == "label" and not test_only
@@ -159,8 +172,8 @@ def as_in_training(
 
 
 def untrained_roles(trained: Mapping[str, Any]) -> list[str]:
-    """No column is recorded for an absent context, nor for options that have a column each, such as A, B and C."""
-    unrecorded = {"context": ""} if trained.get("answer_kind") == "choice" else {"context": "", "choices": ""}
+    """No column is recorded for absent tools or context, nor for options that have a column each, such as A and B."""
+    unrecorded = {"context": "", "tools": ""} | ({} if trained.get("answer_kind") == "choice" else {"choices": ""})
     return [role for role, name in (unrecorded | trained["task_columns"]).items() if not name]
 
 

@@ -5,28 +5,22 @@ import re
 from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from ...model.errors import CycleCoTError
 from . import hub
 from .arguments import DataArguments
 from .benchmarks import BUILT_IN
 from .files import SUFFIXES, read_records
-from .records import HeaderTest, Original, Readers, Record
-
-SPLIT_NAMES = {"train": ("train",), "validation": ("validation", "valid", "val", "dev"), "test": ("test",)}
+from .records import SPLIT_NAMES, Readers, Record
 
 
 def read_tables(
-    args: DataArguments,
-    wanted: Sequence[str],
-    is_header: HeaderTest,
-    notes: list[str],
-    original: Original | None = None,
+    readers: Readers, args: DataArguments, wanted: Sequence[str], notes: list[str], without: str = ""
 ) -> dict[str, list[Record]]:
     """Those of the `wanted` splits that the source has, of which it needs the first. One table alone is "all"."""
-    read = partial(read_records, is_header=is_header, sheet=args.dataset_config, notes=notes, encoding=args.encoding)
-    readers, tables = _open(args, partial(read, original=original), notes), {}
-    for split, name in _choose(list(readers), args, wanted, notes).items():
+    tables = {}
+    for split, name in _choose(list(readers), args, wanted, notes, without).items():
         tables[split] = readers[name]()
         if not tables[split]:
             place = args.dataset if len(readers) == 1 else f"The split {name!r} of {args.dataset}"
@@ -34,7 +28,9 @@ def read_tables(
     return tables
 
 
-def _open(args: DataArguments, read: Callable[[Path], list[Record]], notes: list[str]) -> Readers:
+def open_splits(args: DataArguments, notes: list[str], **reading: Any) -> Readers:
+    """A reader for each split, by the source's own name for it. `reading` is for `read_records`."""
+    read = partial(read_records, sheet=args.dataset_config, notes=notes, encoding=args.encoding, **reading)
     name, path = args.dataset, Path(args.dataset).expanduser()
     if not name.strip() or not path.exists():
         if path.suffix.lower() not in SUFFIXES and re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", name):
@@ -50,9 +46,12 @@ def _open(args: DataArguments, read: Callable[[Path], list[Record]], notes: list
     if path.is_dir():
         is_saved = (path / "dataset_dict.json").is_file() or (path / "state.json").is_file()
         return hub.open_saved(path) if is_saved else _open_folder(path, read, notes)
-    if args.dataset_split:
-        raise CycleCoTError(f"--dataset_split is for a Hub dataset or a folder, and {name} is a file. Remove it.")
-    return {"train": partial(read, path)}
+    splits: dict[str, list[Record]] = {}
+    for record in read(path):
+        splits.setdefault(record.split, []).append(record)
+    if args.dataset_split and len(splits) < 2:
+        raise CycleCoTError(f"--dataset_split is for data with splits, and {name} is a file without. Remove it.")
+    return {split: records.copy for split, records in splits.items()} or {"train": list}
 
 
 def _open_folder(folder: Path, read: Callable[[Path], list[Record]], notes: list[str]) -> Readers:
@@ -75,7 +74,9 @@ def _open_folder(folder: Path, read: Callable[[Path], list[Record]], notes: list
     return readers
 
 
-def _choose(present: list[str], args: DataArguments, wanted: Sequence[str], notes: list[str]) -> dict[str, str]:
+def _choose(
+    present: list[str], args: DataArguments, wanted: Sequence[str], notes: list[str], without: str
+) -> dict[str, str]:
     """For each of our splits, its name in the source."""
     if args.dataset_split not in (None, "", *present):
         raise CycleCoTError(f"{args.dataset} has no split {args.dataset_split!r}. It has: {', '.join(present)}.")
@@ -84,11 +85,12 @@ def _choose(present: list[str], args: DataArguments, wanted: Sequence[str], note
     chosen = {ours: name for ours, names in SPLIT_NAMES.items() for name in reversed(names) if name in present}
     if others := ", ".join(repr(name) for name in present if name not in chosen.values()):
         notes.append(f"These splits are not used: {others}. --dataset_split chooses one.")
+    chosen.pop(without, None)
     if "test" in wanted and "test" not in chosen and "validation" in chosen:
         chosen["test"] = chosen.pop("validation")
-        notes.append(f"There is no test split, so the split {chosen['test']!r} is scored.")
+        notes.append(f"There is no test split with answers, so the split {chosen['test']!r} is scored.")
     if wanted[0] not in chosen:
         raise CycleCoTError(
-            f"{args.dataset} has no {wanted[0]} split. Set --dataset_split to one of: {', '.join(present)}."
+            f"{args.dataset} has no {wanted[0]} split with answers. Set --dataset_split to: {', '.join(present)}."
         )
     return {ours: name for ours, name in chosen.items() if ours in wanted}

@@ -12,7 +12,7 @@ from .example import Example
 from .in_memory import as_records, some_records
 from .loading import load_data
 from .own_data import BUILT_IN, TEST_ONLY, as_in_training, as_once_trained, untrained_roles
-from .parts import read_tables
+from .parts import open_splits, read_tables
 from .records import Original, Record
 from .rows import RowReader, filled_columns, to_example
 
@@ -33,7 +33,8 @@ def load_questions(
     earlier, given = trained.get("task_columns") or {}, named_columns(args)
     if rows is None:
         is_header = partial(has_columns, named=earlier | given, needed=["question"])
-        [records] = read_tables(args, TEST_ONLY, is_header, notes, original).values()
+        readers = open_splits(args, notes, is_header=is_header, original=original)
+        [records] = read_tables(readers, args, TEST_ONLY, notes).values()
     else:
         records = some_records(list(map(_as_row, rows)) if isinstance(rows, list | tuple) else rows)
     named = as_in_training(trained, given, {name for record in records for name in record.fields}, notes)
@@ -44,7 +45,7 @@ def load_questions(
         raise CycleCoTError(  # one known name is too little to tell a header from a row
             f"{args.dataset} has no column of questions in its first row. Name it with --question_column."
         )
-    reader, examples = RowReader(records, named, None, filled_columns(records), ["question"]), []
+    reader, examples = RowReader(records, named, None, filled_columns(records), needed=["question"]), []
     for place, record in enumerate(records):
         try:
             examples.append(reader.read_question(record))

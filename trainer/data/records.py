@@ -15,6 +15,18 @@ TOO_DEEP = f"the row is nested deeper than the limit of {MAX_NESTING} levels. Fl
 HeaderTest = Callable[[Sequence[str]], bool]  # whether these names are the columns that the caller is looking for
 
 
+class NoAnswersError(CycleCoTError):
+    """A table has no gold answers, as many a published test split."""
+
+
+class _Unlabelled(str):
+    """An empty text that `is` tells from others."""
+
+
+UNLABELLED = _Unlabelled()  # a `ClassLabel` of -1
+SPLIT_NAMES = {"train": ("train",), "validation": ("validation", "valid", "val", "dev"), "test": ("test",)}
+
+
 @dataclass(frozen=True)
 class Uncomputed:
     """A workbook's formula without a stored value. It is an error only where its text is asked for."""
@@ -36,6 +48,7 @@ class Record:
     source: str
     unit: str = "line"
     separator: str | None = None  # of the text table that it came from
+    split: str = "train"  # in a JSON file that holds several
 
     def __post_init__(self) -> None:
         level: list[Any] = [*self.fields.values()]

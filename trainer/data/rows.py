@@ -7,20 +7,64 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any, get_args
 
+from ...model.conversations import with_tools
 from ...model.errors import CycleCoTError
 from .answers import YES_NO, Entry, is_closed_set, settle_answers, settle_format
-from .cells import as_answers, as_json, as_list, as_options, as_passage, as_text, is_empty, is_json, other_fields
-from .columns import COMPLETIONS, CONVERSATIONS, NEEDED, find_columns, plain
-from .conversations import Turn, as_question, as_turns, last_reply, messages_in
-from .example import AnswerKind, Example, Message, TargetFormat
+from .arguments import DataArguments
+from .cells import (
+    as_answers,
+    as_json,
+    as_list,
+    as_options,
+    as_passage,
+    as_text,
+    is_empty,
+    is_json,
+    other_fields,
+    parsed,
+)
+from .columns import CLASSES, COMPLETIONS, CONVERSATIONS, NEEDED, find_columns, has_columns, plain
+from .conversations import (
+    Turn,
+    as_calls,
+    as_question,
+    as_tools,
+    as_turns,
+    down_to_each_reply,
+    earlier_turns,
+    last_reply,
+    messages_in,
+)
+from .example import AnswerKind, Example, Message, TargetFormat, call_as_json
 from .preferences import without_rejected
-from .records import Record, numbered, quoted
+from .records import UNLABELLED, NoAnswersError, Record, numbered, quoted
+from .splits import rank
 from .statements import split_marked, stated_answer, steps_and_answer
 
 _TOTALS = re.compile(r"(?:grand |sub)?totals?:?|sum:?|average:?", re.IGNORECASE)
 _PLURALS = ("answers", "targets")
 _REPLIES = (*COMPLETIONS, *CONVERSATIONS, "chosen", "reply")
-_CLASSES = ("label", "category", "intent", "class")
+_MARKS = {"1": True, "true": True, "0": False, "false": False, "-1": None}  # in a column that one label has to itself
+MOST_EMPTY = 0.01  # of a table's rows; with more, the column is likely the wrong one
+
+
+class _EmptyRowError(CycleCoTError):
+    """Its question or its answer is missing."""
+
+
+def _mark(cell: Any) -> str:
+    return as_text(cell, "label").casefold().removesuffix(".0")
+
+
+def _label_columns(records: list[Record], names: list[str]) -> list[str]:
+    """Those that hold only 0 and 1, if there are several."""
+
+    def is_mark(cell: Any) -> bool:
+        return is_empty(cell) or (isinstance(cell, str | int | float) and _mark(cell) in _MARKS)
+
+    filled = filled_columns(records) - {"id"}
+    found = [name for name in names if plain(name) in filled and all(is_mark(one.fields.get(name)) for one in records)]
+    return found if len(found) > 1 else []
 
 
 class RowReader:
@@ -35,6 +79,8 @@ class RowReader:
         needed: Collection[str] = NEEDED,
     ) -> None:
         self.names = list({name: None for record in records for name in record.fields})
+        if "answer" in needed and "answer" not in named and not has_columns(self.names, named, ["answer"]):
+            named = {"answer": ",".join(_label_columns(records, self.names)), **named}
         self.columns = find_columns(self.names, named, records[0].source, filled, needed)
         self.roles, self.spelled = self.columns.roles, {plain(name): name for name in self.names}
         if "answer" not in needed:  # so that nothing in these columns can keep a question from being read
@@ -46,11 +92,18 @@ class RowReader:
         self.used = self.columns.used
         self.passed_over: dict[str, None] = {}  # what the columns in use hold and no example does
         self.is_plural = self.roles.get("answer") in _PLURALS
+        self.is_class = self.roles.get("answer") in CLASSES or bool(self.columns.labels)
+        self.is_several = kind == "multi_label"
         answers = (record.fields.get(self.spelled.get(self.roles.get("answer", ""), "")) for record in records)
-        self.keeps_json = kind == "json" or any(
-            isinstance(cell, (list, dict)) and not messages_in(cell) and as_answers(cell, self.is_plural) is None
+        self.keeps_json = kind in ("json", "multi_label") or any(
+            isinstance(cell, (list, dict))
+            and not messages_in(cell)
+            and ((self.is_class and kind != "text") or as_answers(cell, self.is_plural) is None)
             for cell in answers
         )
+        # As in TRL: all replies of a conversation, but of a prompt and its completion only the latter.
+        is_whole = self.roles.keys().isdisjoint({"rationale", "other_answers", "reply"})
+        self.is_chat = is_whole and self.roles["question"] == self.roles.get("answer") != "chosen"
 
     def _has_replies_beside_labels(self, records: list[Record]) -> bool:
         """As in a file of tickets, where an agent's reply is not the way to the ticket's category."""
@@ -58,7 +111,7 @@ class RowReader:
             return False
         columns = [self.spelled[self.roles[role]] for role in ("answer", "rationale")]
         labels, replies = ([str(record.fields.get(name)).strip() for record in records] for name in columns)
-        is_words = self.roles["answer"] in _CLASSES or all(re.search(r"[^\W\d]{2}", label) for label in labels)
+        is_words = self.roles["answer"] in CLASSES or all(re.search(r"[^\W\d]{2}", label) for label in labels)
         stating = sum(
             bool(stated_answer(reply)) or reply.rstrip(".").endswith(label)
             for label, reply in zip(labels, replies, strict=True)
@@ -67,28 +120,43 @@ class RowReader:
         return is_words and not is_yes_no and is_closed_set(labels) and stating < len(records) / 2
 
     def _take_own_columns(self, records: list[Record], named: Mapping[str, str]) -> None:
-        """`history` and `reply` as `cyclecot data` prints them. With other contents, they are some other columns."""
+        """Those that `cyclecot data` prints, and a chat's tools. With other contents, they are some other columns."""
         fits = {
-            "history": lambda row: messages_in(row["history"]),
-            "reply": lambda row: self.roles.get("answer") == "answer" and str(row.get("answer")) in str(row["reply"]),
+            "history": lambda row: earlier_turns(row["history"]) is not None,
+            "tools": lambda row: all(isinstance(parsed(one), Mapping) for one in as_list(parsed(row["tools"]))),
+            "tool_calls": lambda row: "name" in str(row.get("answer")),
+            "reply": lambda row: (
+                self.roles.get("answer") == "answer"
+                and (row.get("tool_calls") or str(row.get("answer")) in str(row["reply"]))
+            ),
         }
         for name, fit in fits.items():
             if name in self.names and name not in self.columns.used and named.get(name) != "":
                 rows = [record.fields for record in records if not is_empty(record.fields.get(name))]
-                self.roles |= {name: name} if rows and all(map(fit, rows)) else {}
+                self.roles |= {name: plain(name)} if rows and all(map(fit, rows)) else {}
 
     def read_question(self, record: Record) -> Example:
         """The row without its answer. An empty question stays empty, whatever its context."""
         entry, _, bare = self._asked(record)
         return replace(entry.example(), question=entry.question if bare else "", id=record.where)
 
-    def task_columns(self) -> dict[str, str]:
-        """As the flags would name them, with "" for a role that had no column. A chat is recorded once."""
+    def task_columns(self, replies: str | None) -> dict[str, str]:
+        """As the flags would name them, with "" for a role that had no column.
+
+        A chat is also the column of answers, if all its replies are targets.
+        """
         question, present = self.roles["question"], self.columns.by_role
-        kept = {role: name for role in ("choices", "answer") if (name := self.roles.get(role, question)) != question}
+        kept = {
+            role: name
+            for role in ("choices", "answer", "tools")
+            if (name := self.roles.get(role, question)) != question
+        }
+        if self.is_chat and replies != "last":
+            kept["answer"] = question
         found = {role: self.spelled[name] for role, name in ({"question": question} | kept).items()}
-        if self.columns.contexts:
-            found["context"] = ",".join(self.spelled[name] for name in self.columns.contexts)
+        for role, names in {"context": self.columns.contexts, "answer": self.columns.labels}.items():
+            if names:
+                found[role] = ",".join(self.spelled[name] for name in names)
         return found | {role: "" for role in ("choices", "system", "history") if role not in present}
 
     def _pass_over(self, role: str, fields: Iterable[str] = (), part: str | bool = "") -> None:
@@ -110,38 +178,67 @@ class RowReader:
                 raise CycleCoTError(f"two columns have names like {quoted(name)}. Rename one.")
             cells[plain(name)] = value
         row = {role: cells.get(name) for role, name in self.roles.items()}
+        if self.columns.labels and "answer" in row:
+            row["answer"] = self._marked(cells)
         choices, labels = self._options(row, cells)
         bare, history = self._question(row["question"])
-        history = [turn.message for turn in as_turns(row.get("history")) or ()] + history
+        history = [turn.message for turn in earlier_turns(row.get("history")) or ()] + history
         if system := as_text(row.get("system"), "system prompt"):
             has_one = any(message["role"] == "system" for message in history)
             self._pass_over("system", part=has_one and "the system prompts")
             history = history if has_one else [{"role": "system", "content": system}, *history]
+        history = with_tools(history, as_tools(row.get("tools")))
         contexts = {name: as_passage(cells.get(name)) for name in self.columns.contexts}
         after = contexts.pop("input", "")  # an instruction comes before its input, and a passage before its question
         question = "\n".join(filter(None, [*contexts.values(), bare, after]))
         id = as_text(str(row["id"]), "id") if isinstance(row.get("id"), (str, int)) else ""
         return Entry(record, question, choices=choices, labels=labels, id=id, history=history), row, bare
 
-    def read(self, record: Record) -> Entry:
-        try:
-            return self._entry(record)
-        except CycleCoTError as error:
-            raise record.error(error) from None
+    def _marked(self, cells: dict[str, Any]) -> str:
+        """The labels whose columns hold a 1."""
+        marks = {self.spelled[name]: _mark(cells.get(name)) or "0" for name in self.columns.labels}
+        if odd := next((name for name, mark in marks.items() if mark not in _MARKS), None):
+            raise CycleCoTError(f"the label {odd!r} is {quoted(marks[odd])}, and must be 0 or 1. Correct it.")
+        return UNLABELLED if "-1" in marks.values() else as_json([name for name in marks if _MARKS[marks[name]]])
 
-    def _entry(self, record: Record) -> Entry:
+    def read(self, record: Record, replies: str | None = None) -> list[Entry]:
+        """An entry for each reply that is a target. A row that says it has no label has none."""
+        try:
+            column = self.spelled[self.roles["question"]]
+            turns = self._turns("question", record.fields.get(column)) if self.is_chat else None
+            if not turns or (replies == "last" and turns[-1].is_target) or not (chats := down_to_each_reply(turns)):
+                return self._entry(record)
+            is_answered = len(chats) == sum(turn.role == "assistant" for turn in turns) and chats[-1] == turns
+            self._pass_over("question", part=not is_answered and "replies to no question, or a last question")
+            chats = [chat for chat in chats if chat[-1].is_target][-1 if replies == "last" else 0 :]
+            entries = [
+                one for chat in chats for one in self._entry(replace(record, fields=record.fields | {column: chat}))
+            ]
+        except CycleCoTError as error:
+            raise type(error)(f"{record.where}: {error}") from None
+        name = rank("chat", repr([turn.message for turn in turns])).hex() if len(entries) > 1 else ""
+        return [replace(entry, chat=name) for entry in entries]
+
+    def _entry(self, record: Record) -> list[Entry]:
         entry, row, bare = self._asked(record)
+        if row["answer"] is UNLABELLED:
+            return []
         asked = "\n".join([*(message["content"] for message in entry.history), entry.question])
         reasoning, worked, others = self._answers(row["answer"], asked)
-        if not bare or not worked:
+        replied = last_reply(as_turns(row["answer"]) or [Turn("user")]).message
+        entry.tool_calls = replied.get("tool_calls") or as_calls(row.get("tool_calls"))
+        entry.written = f"<think>\n{reasoning}\n</think>\n\n{worked}" if reasoning else worked
+        if not bare or not (worked or entry.tool_calls):
             what = f"the answer to {quoted(bare)}" if bare else "the question"
-            raise CycleCoTError(f"{what} is missing or empty. Fill it in, or remove the row.")
+            raise _EmptyRowError(f"{what} is missing or empty. Fill it in, or remove the row.")
+        if entry.tool_calls:
+            entry.written = entry.written if replied else as_text(row.get("reply"), "reply")
+            return [replace(entry, answer=call_as_json(entry.tool_calls[-1]), is_bare_reply=True)]
         if _TOTALS.fullmatch(entry.question) and re.fullmatch(r"[-\d.,$ ]+", worked):
             raise CycleCoTError(f"{quoted(bare)} looks like a row of totals, not a question. Remove the row.")
 
-        is_reply = self.roles["answer"] in _REPLIES
+        is_reply = self.is_chat or self.roles["answer"] in _REPLIES
         steps, entry.answer = ("", worked) if is_json(worked) else steps_and_answer(worked, is_reply)
-        entry.written = f"<think>\n{reasoning}\n</think>\n\n{worked}" if reasoning else worked
         entry.is_bare_reply = is_reply and entry.answer == worked.rpartition("</think>")[2].strip()
         entry.rationale = "\n".join(filter(None, [reasoning, steps]))
         if rationale := self._rationale(row.get("rationale"), asked):
@@ -155,10 +252,10 @@ class RowReader:
             listed = as_answers(more, True)
             others += [as_text(more, "answer")] if listed is None else listed
         entry.is_numeric_cell = isinstance(row["answer"], (int, float))
-        entry.is_class = self.roles["answer"] in _CLASSES
+        entry.is_class = self.is_class
         if others:
             entry.accept_too(others)
-        return entry
+        return [entry]
 
     def _options(self, row: dict[str, Any], cells: dict[str, Any]) -> tuple[list[str], list[str]]:
         options = row.get("choices")
@@ -204,6 +301,8 @@ class RowReader:
             return *reply, []
         if self.keeps_json and isinstance(value, (list, dict)):
             return "", as_json(value), []
+        if self.is_several and is_empty(value):
+            return "", "[]", []
         if self.keeps_json or (answers := as_answers(value, self.is_plural)) is None:
             return "", as_text(value, "answer"), []
         self._pass_over("answer", other_fields(value, "text", "value", "aliases"))
@@ -235,25 +334,50 @@ def filled_columns(records: Iterable[Record]) -> set[str]:
     return set(map(plain, names))
 
 
+def _without_unlabelled(rows: dict[int, list[Entry]], notes: list[str]) -> dict[int, list[Entry]]:
+    """As in `datasets`, a label of -1 is none, unless the labels are a scale around 0."""
+    labels = {entry.answer.removesuffix(".0") for entries in rows.values() for entry in entries if entry.is_class}
+    others = labels - {"-1"}
+    if others != labels and ("1" in others <= {"0", "1"} or any(label.startswith("-") for label in others)):
+        notes.append("-1 is taken for a label on a scale. If it marks rows that have no label, remove those.")
+    elif others != labels:
+        return {number: [one for one in row if one.answer.removesuffix(".0") != "-1"] for number, row in rows.items()}
+    return rows
+
+
 def read_entries(
-    records: list[Record], named: Mapping[str, str], kind: AnswerKind | None, filled: Collection[str], notes: list[str]
+    records: list[Record], named: Mapping[str, str], args: DataArguments, filled: Collection[str], notes: list[str]
 ) -> tuple[list[Entry], RowReader]:
-    """An entry with an id of its own for each record, except those that the data itself rejects."""
+    """The entries of each record, with ids of their own, except those that the data itself rejects or leaves open."""
     kept = {number: record for number, record in enumerate(without_rejected(records, named, notes), 1) if record}
     if not kept:
         raise CycleCoTError(f"No row is left. {notes[-1]}")
-    reader = RowReader(list(kept.values()), named, kind, filled)
-    entries = list(map(reader.read, kept.values()))
-    counts = Counter(entry.id for entry in entries)
-    if odd := next((entry for entry in entries if not entry.id or counts[entry.id] > 1), None):
-        if named.get("id"):
-            what = f"the id {quoted(odd.id)} comes again" if odd.id else "the id is empty"
-            raise odd.record.error(f"{what}. Give each row its own, or leave --id_column out.")
-        for number, entry in zip(kept, entries, strict=True):
-            entry.id = f"row-{number}"
-    if note := reader.note(records[0].source, filled, uses_ids=not odd):
+    reader, source = RowReader(list(kept.values()), named, args.answer_kind, filled), records[0].source
+    rows, empty = {}, []
+    for number, record in kept.items():
+        try:
+            rows[number] = reader.read(record, args.replies)
+        except _EmptyRowError as error:
+            empty.append(str(error))
+    rows = {number: entries for number, entries in _without_unlabelled(rows, notes).items() if entries}
+    if not rows:
+        raise NoAnswersError(empty[0] if empty else f"{source}: every row has the label -1, or only weights of 0.")
+    if len(empty) > MOST_EMPTY * len(kept):
+        raise CycleCoTError(empty[0])
+    if empty:
+        notes.append(f"Left out {len(empty):,} of the rows, whose question or answer is empty. The first: {empty[0]}")
+    if unlabelled := len(kept) - len(empty) - len(rows):
+        notes.append(f"{source}: left out {unlabelled:,} of the rows, with the label -1 or only weights of 0.")
+    counts = Counter(entries[0].id for entries in rows.values())
+    if (odd := next((one for one, *_ in rows.values() if not one.id or counts[one.id] > 1), None)) and named.get("id"):
+        what = f"the id {quoted(odd.id)} comes again" if odd.id else "the id is empty"
+        raise odd.record.error(f"{what}. Give each row its own, or leave --id_column out.")
+    for number, entries in rows.items():
+        for place, entry in enumerate(entries, 1):
+            entry.id = (f"row-{number}" if odd else entry.id) + (f"/{place}" if entry.chat else "")
+    if note := reader.note(source, filled, uses_ids=not odd):
         notes.append(note)
-    return entries, reader
+    return [entry for entries in rows.values() for entry in entries], reader
 
 
 def unused_fields(rows: list[Mapping[str, Any]]) -> str | None:
@@ -261,7 +385,7 @@ def unused_fields(rows: list[Mapping[str, Any]]) -> str | None:
     records, notes = numbered(rows), list[str]()
     with suppress(CycleCoTError):
         if records:
-            read_entries(records, {}, None, filled_columns(records), notes)
+            read_entries(records, {}, DataArguments(), filled_columns(records), notes)
     return notes[-1] if notes else None
 
 
@@ -276,22 +400,30 @@ def to_example(row: Mapping[str, Any], target_format: TargetFormat | None = None
         >>> to_example({"prompt": "What is 2 + 3?", "completion": "2 + 3 = 5"}).answer
         '5'
     """
-    return to_examples([row], target_format)[0]
+    if not (examples := to_examples([row], target_format, "last")):
+        raise CycleCoTError(f"The row {quoted(row)} has no label, or only weights of 0. Leave out such rows.")
+    return examples[0]
 
 
-def to_examples(rows: Iterable[Mapping[str, Any]], target_format: TargetFormat | None = None) -> list[Example]:
+def to_examples(
+    rows: Iterable[Mapping[str, Any]], target_format: TargetFormat | None = None, replies: str = "all"
+) -> list[Example]:
     """Each row may have columns of its own. The format of the targets is one for all."""
     if target_format not in (None, *get_args(TargetFormat)):
         raise CycleCoTError(f"target_format must be answer or verbatim, not {target_format!r}.")
-    entries, kinds = [], Counter[AnswerKind]()
+    entries: list[Entry] = []
     for row in rows:
         record = Record(dict(row), 0, f"The row {quoted(row)}")
         if without_rejected([record], {}, []) == [None]:
             raise record.error("the reply is rejected: its label is false. Leave out such rows.")
-        entries.append(RowReader([record], {}, None, filled_columns([record])).read(record))
-        kinds[settle_answers(entries[-1:], None, [])] += 1
-    kind: AnswerKind = max(kinds, key=kinds.__getitem__, default="text")
-    may_be_labels = kind == "text" or (kind == "number" and entries[0].is_class)
-    kind = "label" if may_be_labels and is_closed_set([entry.answer for entry in entries]) else kind
+        entries += RowReader([record], {}, None, filled_columns([record])).read(record, replies)
+    if replies == "all":
+        [entries] = _without_unlabelled({0: entries}, []).values()
+    if not entries:
+        return []
+    try:
+        kind = settle_answers(entries, None, [])
+    except CycleCoTError:  # answers of several kinds, so each is settled alone
+        [(kind, _)] = Counter(settle_answers([entry], None, []) for entry in entries).most_common(1)
     target_format = settle_format(entries, kind, target_format, [])
     return [entry.example(target_format) for entry in entries]

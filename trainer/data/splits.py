@@ -55,10 +55,17 @@ def _twin_keys(examples: Sequence[Example]) -> list[set[object]]:
     if not any(example.history for example in examples):
         return [{question_key(example)} for example in examples]
     stock, held = stock_questions(examples), [exchanges(example, with_earlier=True) for example in examples]
+    in_chats = Counter(without_punctuation(example.prompt) for example in examples if example.chat)
+    stock |= {question for question, count in in_chats.items() if count > FEW_TWINS}  # such as the "Hi" that opens many
     rows = Counter(pair for pairs in held for pair in pairs)
     most = max(FEW_TWINS, len(examples) / 2)  # a worked example that opens every chat must not tie them all together
     asked = {pair for one in examples for pair in exchanges(one) if pair[0] not in stock and rows[pair] <= most}
-    return [{question_key(example), *(pairs & asked)} for example, pairs in zip(examples, held, strict=True)]
+    keys: list[set[object]] = []
+    for example, pairs in zip(examples, held, strict=True):
+        keys.append({example.chat or question_key(example), *(pairs & asked)})
+        if example.chat and without_punctuation(example.prompt) not in stock:
+            keys[-1].add(question_key(example))
+    return keys
 
 
 def wording_key(example: Example) -> str:
@@ -92,6 +99,7 @@ def balanced_sample(examples: list[Example], limit: int | None) -> list[Example]
 def _group_names(examples: list[Example]) -> list[str]:
     """One name for all forms of a question. Names decide which rows are held out, so their spelling is fixed."""
     names = [_PUNCTUATION.sub("", transcript(one.question, one.history).casefold()) for one in examples]
+    names = [one.chat or name for one, name in zip(examples, names, strict=True)]
     smaller: dict[str, str] = {}
     first: dict[object, str] = {}
 

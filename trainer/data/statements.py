@@ -8,6 +8,7 @@ from .numerals import readings
 # Of the scorer's markers, those that are sure enough to take a row apart.
 _SURE = re.compile(r"\\boxed\{|<answer>|answer\**(?: is| ?:)", re.IGNORECASE)
 _WITH_UNIT = re.compile(r"(-?[$€£]?\d[\d,]*(?:\.\d+)?)(?: (?!hundred|thousand|\w+illion|and|or|to)[a-z]{2,}){1,2}")
+_EXCLAIMED = re.compile(r"(-?[$€£]?\d[\d,.]*%?(?: [a-z]{2,}){0,2}|(?i:yes|no))\**!+")  # outside a formula, no factorial
 _ONLY_A_STATEMENT = re.compile(r"(?:the )?(?:final |correct )?answer(?: is\b|:)[^\n]*", re.IGNORECASE)
 _LAST_CHARACTERS = 500
 
@@ -19,6 +20,8 @@ def stated_answer(text: str) -> str | None:
     if boxed := [stated for marker, stated in found if marker["box"]]:
         return boxed[0].strip() or None
     answer = found[0][1].removeprefix(":").strip("* ").removesuffix(".").strip("* ") if found else ""
+    if exclaimed := _EXCLAIMED.fullmatch(answer):
+        answer = exclaimed[1]
     if enclosed := re.fullmatch(r"\$([^$]+)\$", answer) or _WITH_UNIT.fullmatch(answer):
         answer = enclosed[1]
     return answer or None

@@ -8,8 +8,10 @@ from typing import Any
 
 import yaml
 
+from ..scoring.label_sets import read_label_set
 from .example import AnswerKind, Example, TargetFormat
 
+OWN_VERSION = 3  # of every task that is made of a user's rows
 MOST_NAMED = 24  # labels or keys that an instruction lists
 INSTRUCTIONS: dict[str, dict[str, str]] = yaml.safe_load(Path(__file__).with_suffix(".yaml").read_bytes())
 
@@ -31,7 +33,7 @@ class Task:
     assistant_cue: str | None = None  # opens the assistant's reply, for the anchored projector
     balanced: bool = False  # a sample of the training rows takes equally many of each answer
     target_format: TargetFormat = "answer"
-    labels: list[str] | None = None  # for the kind label
+    labels: list[str] | None = None  # for the kinds label and multi_label
     system_prompt: str | None = None
     columns: dict[str, str] = field(default_factory=dict)  # by role: those that a user's rows were read from
 
@@ -43,23 +45,28 @@ def usual_task(name: str, title: str, kind: AnswerKind, version: int = 1, **fiel
 
 
 def labels_of(examples: Sequence[Example]) -> list[str]:
-    return sorted({answer for example in examples for answer in example.answers})
+    """Also each of those in a list of several."""
+    answers = {answer for example in examples for answer in example.answers}
+    lists = {answer: json.loads(answer) for answer in answers if answer[:1] == "[" and read_label_set(answer) == answer}
+    return sorted({label for answer in answers for label in lists.get(answer, [answer])})
 
 
 def own_task(name: str, title: str, kind: AnswerKind, examples: Sequence[Example], **fields: Any) -> Task:
-    """The task of a user's examples. Version 1 had no labels, no replies as written and no roles."""
+    """The task of a user's examples."""
     is_verbatim = any(example.reply is not None for example in examples)
-    instruction = INSTRUCTIONS["verbatim" if is_verbatim else "base"].get(kind, "")
-    labels = labels_of(examples) if kind == "label" else None
+    # The template says how a tool is called.
+    form = "text" if any(example.tool_calls for example in examples) else kind
+    instruction = INSTRUCTIONS["verbatim" if is_verbatim else "base"].get(form, "")
+    labels = labels_of(examples) if kind in ("label", "multi_label") else None
     if labels:
         instruction += _listing(labels)
-    if kind == "json" and is_verbatim and (keys := _keys(examples)):
+    if form == "json" and is_verbatim and (keys := _keys(examples)):
         instruction += f" The keys are: {', '.join(keys)}."
     openings = [(example.history or [{}])[0] for example in examples]
-    systems = {message["content"] if message.get("role") == "system" else None for message in openings}
+    systems = {(message["content"] or None) if message.get("role") == "system" else None for message in openings}
     fields |= {"labels": labels, "system_prompt": systems.pop() if len(systems) == 1 else None}
     fields |= {"base_instruction": instruction, "target_format": "verbatim" if is_verbatim else "answer"}
-    return usual_task(name, title, kind, 2 if is_verbatim or labels or any(openings) else 1, **fields)
+    return usual_task(name, title, kind, OWN_VERSION, **fields)
 
 
 def _listing(labels: Sequence[str]) -> str:

@@ -8,11 +8,13 @@ base:
   math: Solve step by step. End with "The answer is" and the expression.
   json: Think step by step. End with "The answer is" and the JSON value.
   label: Label this text. End with "The answer is" and the label.
+  multi_label: Label this text. End with "The answer is" and a JSON list of all labels that apply.
 
 # Replies that are trained on as written need no instruction, unless the base alone could not guess their form.
 verbatim:
   json: Reply with JSON only.
   label: Reply with a label only.
+  multi_label: Reply with a JSON list of all labels that apply.
 
 assistant:
   number: Plan the calculation for this problem.
@@ -22,3 +24,4 @@ assistant:
   math: Plan the solution of this problem.
   json: Work out the values that this question asks for.
   label: Work out what this text is about.
+  multi_label: Work out what this text is about.

@@ -45,19 +45,25 @@ class Rows(list[Row]):
     examples: Sequence[Example] = ()  # one for each row
 
 
-def encode(prompts: PromptFormat, question: str, target: str, history: Messages | None = None) -> Row:
-    prompt, reply = prompts.encode_target(question, target, history)
+def encode(
+    prompts: PromptFormat, question: str, target: str, history: Messages | None = None, tool_calls: Any = None
+) -> Row:
+    prompt, reply = prompts.encode_target(question, target, history, tool_calls)
     return Row(np.array(prompt + reply, dtype=np.int32), len(prompt), [*(history or ()), *as_messages(question)])
 
 
-def as_examples(dataset: Iterable[Example | Mapping[str, Any]], target_format: Any = None) -> list[Example]:
+def as_examples(
+    dataset: Iterable[Example | Mapping[str, Any]], target_format: Any = None, replies: str = "all"
+) -> list[Example]:
     if isinstance(dataset, str | Mapping) or not hasattr(dataset, "__len__"):
         raise CycleCoTError(f"A {type(dataset).__name__} is no dataset here. Pass a Dataset or a list of rows.")
     is_table = hasattr(dataset, "features") or hasattr(dataset, "to_dict")
     rows: list[Any] = [record.fields for record in as_records(dataset)] if is_table else list(dataset)
-    read = iter(to_examples((row for row in rows if not isinstance(row, Example)), target_format))
-    examples = [row if isinstance(row, Example) else next(read) for row in rows]
-    if note := unused_fields([row for row in rows if not isinstance(row, Example)]):
+    unread = [row for row in rows if not isinstance(row, Example)]
+    read = iter(to_examples(unread, target_format, replies))
+    # Chats may give more examples than rows, and unlabelled rows give none.
+    examples = [*filter(None, (row if isinstance(row, Example) else next(read, None) for row in rows)), *read]
+    if note := unused_fields(unread):
         logger.warning("Note: %s", note)
     return examples
 
@@ -66,7 +72,7 @@ def with_or_without_answers(dataset: Any, trained: Mapping[str, Any]) -> tuple[l
     """The examples, and whether they have gold answers."""
     first = next(iter(dataset), None) if hasattr(dataset, "__len__") else None
     if isinstance(dataset, str | Mapping) or first is None or isinstance(first, Example) or has_answer(first):
-        return as_examples(dataset, trained.get("target_format")), True
+        return as_examples(dataset, trained.get("target_format"), "last"), True
     return load_questions(DataArguments("the dataset"), trained, dataset)[1], False
 
 
@@ -88,7 +94,8 @@ def encode_examples(model: CycleCoTForCausalLM, examples: Sequence[Example], max
     rows, kept, causes = Rows(), [], set()
     for example in examples:
         try:
-            row = encode(model.prompts, example.prompt, example.target, example.history)
+            words = (example.reply or "") if example.tool_calls else example.target
+            row = encode(model.prompts, example.prompt, words, example.history, example.tool_calls)
         except CycleCoTError as error:
             raise CycleCoTError(f"The {split} example {example.id or repr(example.question[:60])}: {error}") from None
         placed = model.place(row.ids.tolist(), row.messages, model.config.num_thoughts, row.prompt_length)

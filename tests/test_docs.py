@@ -123,7 +123,7 @@ def test_every_flag_in_a_command_exists(capsys):
     known = {}
     for command in used:
         with pytest.raises(SystemExit):
-            main([command, "--help"])
+            main([command, "--help-all"])
         known[command] = set(re.findall(r"--\w+", capsys.readouterr().out))
     for command, flags in used.items():
         assert flags <= known[command] | (known["train"] if command in ("study", "release") else set()), command

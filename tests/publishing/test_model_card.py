@@ -84,6 +84,16 @@ def test_the_card_shows_the_run(card_of):
     assert card.data.datasets == ["openai/gsm8k"]
 
 
+def test_the_title_and_the_example_are_of_the_models_own_task(card_of):
+    config = {"task_name": "tickets", "answer_kind": "label", "answer_labels": ["a", "b"], "target_format": "verbatim"}
+    training = {"training_rows": 1200, "validation_lm": 1.0, "validation_swap_gap": 0.0}
+    text = card_of(config | {"thought_layers": "all"}, task=GSM8K, results=results(), training=training).text
+    assert text.startswith("# CycleCoT for choosing one of 2 labels, trained on 1,200 rows of its author's data\n")
+    assert '"A text to label"' in text and "It writes one label." in text and "like a static prompt" in text
+    assert "static_prompt" not in text and "vllm" not in text.lower() and "baker" not in text
+    assert "for Date Understanding, trained on GSM8K\n" in card_of(task=TASKS["date_understanding"]).text
+
+
 def test_rows_that_were_seen_in_training_are_counted(card_of):
     assert "trained on them: 32." in card_of(results=results(trained_rows_left_out=32)).text
 

@@ -1,6 +1,8 @@
 """A marker in every cell, column, folder and path reaches no upload, card or export. Own data stays private."""
 
 import json
+import re
+import shlex
 import shutil
 import zipfile
 from pathlib import Path
@@ -13,6 +15,7 @@ from own_tasks import LABELS, save
 from cyclecot import CycleCoTForCausalLM
 from cyclecot.trainer import CycleCoTTrainer, CycleCoTTrainingArguments, train
 from cyclecot.trainer.cli import main
+from cyclecot.trainer.commands.train import parse
 from cyclecot.trainer.publishing.allowed import public_notes
 
 SMALL = {"dtype": "float32", "max_steps": 1, "max_new_tokens": 2, "check_rows": 0, "max_eval_samples": 4}
@@ -60,6 +63,10 @@ def test_nothing_of_a_users_files_is_published(hub, marked, method, flags, caplo
     assert hub.repos["me/x"].private
     assert caplog.text.index("me/x, which is private") < caplog.text.index("Training ")
     assert leaks(hub.files("me/x")) == [] and not any(b"zqx" in body for body in hub.sent_in_the_clear)
+
+    command = re.search(r"(?s)cyclecot train (.*?)\n```", hub.files("me/x")["README.md"].decode())[1]
+    again = parse(shlex.split(command.replace("\\\n", "")))
+    assert (again.data.dataset, again.run.method, again.training.max_steps) == ("YOUR-ROWS", method, 1)
 
     results = json.loads(hub.files("me/x")["results.json"])
     assert (results["accuracy"], results["metric"]) == (run.results["accuracy"], "size")

@@ -213,7 +213,9 @@ def test_a_plan_prints_where_models_and_rows_are_out_of_reach(hub, tmp_path, cap
     for more in ([], ["--dataset", "word_problems"]):
         assert main(["study", "paper-llama-main", "--seeds", "0", "--dry_run", *flags, *more]) == 0
         printed = capsys.readouterr().out
-        assert "cannot run  CycleCoT on" in printed and ("Cannot load meta-llama" if more else "GSM8K") in printed
+        causes = [line for line in printed.splitlines() if "cannot run" in line]
+        assert printed.startswith(causes[0]) and len(causes) == len(set(causes)) <= 7
+        assert ("Cannot load meta-llama" if more else "GSM8K") in printed
     assert main(["study", "paper-llama-main", *flags]) == 2 and not (tmp_path / "out").exists()
 
 

@@ -15,7 +15,7 @@ from training_tools import SCRIPT, rows
 
 from cyclecot import CycleCoTError
 from cyclecot.model.backbones import preferred_dtype
-from cyclecot.trainer.cli import main
+from cyclecot.trainer.cli import COMMANDS, main
 from cyclecot.trainer.commands.train import parse
 from cyclecot.trainer.generation.loading import DEFAULT_PAIR
 from cyclecot.trainer.runs.recipes import flags_from, run_parser, shipped_recipes
@@ -107,9 +107,17 @@ def test_a_bad_recipe_is_explained(tmp_path, text, message):
         parse(["--config", str(tmp_path / "bad.yaml")])
 
 
-def test_help_shows_our_flags_first(capsys):
+@pytest.mark.parametrize("name", COMMANDS)
+def test_help_fits_in_80_lines(name, capsys, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "80")
     with pytest.raises(SystemExit):
-        parse(["--help"])
+        main([name, "--help"])
+    assert len(capsys.readouterr().out.splitlines()) <= 80
+
+
+def test_the_whole_help_shows_our_flags_first(capsys):
+    with pytest.raises(SystemExit):
+        parse(["--help-all"])
     text = capsys.readouterr().out
     places = [text.index(f"\n  --{name}") for name in ("base_model", "dataset", "prefix_cache_gb", "adam_beta1")]
     assert places == sorted(places)

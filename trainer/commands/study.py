@@ -40,9 +40,9 @@ def main(argv: list[str]) -> None:
     if args.dry_run:
         print(plan)
         return
-    logger.info("%s", plan)
     if plan.out_of_reach:
-        raise CycleCoTError(next(iter(plan.out_of_reach.values())))
+        raise CycleCoTError("\n".join(dict.fromkeys(plan.out_of_reach.values())))
+    logger.info("%s", plan)
     grid.records.prepare()
     try:
         while not (failures := run_steps(plan)) and not all(map(grid.is_done, plan.steps)):

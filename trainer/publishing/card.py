@@ -25,6 +25,7 @@ from ..system.shell import command_line
 from ..system.storage import write_text
 from . import markdown, scores
 from .allowed import OWN_DATA, OWN_TITLE, ROLES, SHIPPED, Fields, only, public_config, public_notes, public_results
+from .command import training_command
 
 logger = logging.getLogger(__name__)
 
@@ -86,21 +87,26 @@ def card_for(
     config_class: type[CycleCoTConfig] = CycleCoTConfig,
     origin: str = "own",
     has_peft: bool = False,
+    flags: tuple[Fields, Fields] | None = None,
 ) -> str:
     """`training` holds further figures to show. `results` is the model's `results.json`, and `baseline` that of the
-    bare base on the same rows. `controls` come from `compare_controls`.
+    bare base on the same rows. `controls` come from `compare_controls`, and `flags` are for `training_command`.
     """
     config, training = public_config(config), only(training or {}, ["base_quantization"])
     results, baseline = (one and public_results(one, config) for one in (results, baseline))
     task = task if task and task.name in BUILT_IN else None
-    notes = [*filter(None, [verdict(training)]), *public_notes([*notes, *(results or {}).get("notes", ())])]
+    if task and config.get("task_name") not in (None, task.name, task.trained_on):  # it was only scored on that
+        task = SHIPPED.get(config["task_name"])
+    finding = (verdict(training) or "").rpartition(". ")[0]  # without its advice
+    notes = [*([f"{finding}."] if finding else []), *public_notes([*notes, *(results or {}).get("notes", ())])]
     template, particulars = _read("template"), _read(task.card if task else OWN_DATA)
     method = METHODS[config.get("method", DEFAULT_METHOD)]
     backbones = {role: name for role in ROLES if (name := config.get(f"{role}_model"))}
     on_hub = {role: name for role, name in backbones.items() if is_hub_id(name)}
     shown = [*_shown_settings(config_class, config), "dtype"]
     name, summary = ASSISTANTS[config.get("states_position", "placeholders")].card or (method.title, method.summary)
-    title = task.title if task else OWN_TITLE
+    usage = _usage(config)
+    title = _title(task, usage["task"], training.get("training_rows"))
     layout = _layout(config.get("task_columns") or {})
     settings = {name: config.get(name) for name in (*shown, "answer_kind", "chat_template_kwargs")} | training
     if config.get("model_type") == CUSTOM_TYPE:
@@ -116,7 +122,9 @@ def card_for(
         config=config,
         title=title,
         repo=repo_id or "path/to/this/folder",
-        question=layout or particulars.data["example_question"],
+        usage=usage,
+        question=layout or (task and particulars.data.to_dict().get("example_question")) or usage["question"],
+        command=flags and training_command(config, *flags),
         method=name,
         summary=summary.format(**{role: markdown.inline(on_hub.get(role, "a local model")) for role in backbones}),
         adapted=" and the ".join(ADAPTED.get(config.get("adapters") or "", ())),
@@ -154,6 +162,23 @@ def point_at(card: str, repo_id: str, revision: str | None = None) -> str:
         card = re.sub(call, lambda match: match[1] + source, card, count=1)
     download = command_line(repo_id, *(["--revision", revision] if revision else []))
     return re.sub(r"(?m)^hf download .* --local-dir", lambda _: f"hf download {download} --local-dir", card)
+
+
+def _usage(config: Fields) -> Fields:
+    """What a model of this kind of answer is for, how it is asked, and what it writes."""
+    kinds = _read(OWN_DATA).data["kinds"]
+    is_free = (config.get("answer_kind"), config.get("target_format")) == ("text", "verbatim")
+    kind = (
+        "tools" if "tools" in (config.get("task_columns") or {}) else "reply" if is_free else config.get("answer_kind")
+    )
+    usage = kinds["text"] | kinds.get(kind, {})
+    return usage | {"task": usage["task"].format(labels=len(config.get("answer_labels") or ()))}
+
+
+def _title(task: Task | None, what: str, rows: int | None) -> str:
+    if task is None:
+        return f"{what}, trained on {f'{rows:,} rows of ' if rows else ''}{OWN_TITLE}"
+    return task.title + (f", trained on {SHIPPED[task.trained_on].title}" if task.trained_on else "")
 
 
 def _shown_settings(kind: type[CycleCoTConfig], config: Fields) -> Iterator[str]:

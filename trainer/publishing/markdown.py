@@ -16,7 +16,7 @@ def inline(value: object) -> str:
     return LIST_NUMBER.sub(r"\1\\\2", MARKUP.sub(r"\\\g<0>", one_line(value)))
 
 
-def block(text: str) -> str:
+def block(text: str, language: str = "text") -> str:
     """A code block whose fence is longer than any inside it."""
     fence = "`" * max([3, *(len(run) + 1 for run in re.findall(r"`+", text))])
-    return f"{fence}text\n{text}\n{fence}"
+    return f"{fence}{language}\n{text}\n{fence}"

@@ -11,9 +11,12 @@ from ..generation.loading import task_settings
 from ..publishing.allowed import ROLES, SHIPPED
 from ..publishing.card import card_for, is_of_shipped_data, public_card, write_card
 from ..training.publishing_trainer import repository_of
-from .folder import RunFolder
+from .folder import DECISIVE, RunFolder
+from .recipes import run_parser
 from .result import RunResult
-from .settings import Flags
+from .settings import Flags, Settings
+
+NOT_OF_WEIGHTS = ("overwrite", "controls", "score_base", "check_rows")
 
 
 def check_destination(flags: Flags, data: Data, folder: RunFolder) -> None:
@@ -40,6 +43,7 @@ def write_run_card(flags: Flags, data: Data, result: RunResult, notes: list[str]
         own_data=_has_own_data(flags, data),
         config_class=type(result.model.config),
         task=_task(data),
+        flags=flags_for_card(flags),
         repo_id=flags.training.hub_model_id,
         training=result.training,
         results=result.results,
@@ -47,6 +51,21 @@ def write_run_card(flags: Flags, data: Data, result: RunResult, notes: list[str]
         controls=result.controls,
         notes=[*filter(None, [result.warning]), *notes],
     )
+
+
+def flags_for_card(flags: Flags) -> tuple[Settings, Settings]:
+    """Those that differ from their defaults, and of these the numbers and fixed words that decide the weights."""
+    parser, training = run_parser(), flags.training
+    names = ("num_train_epochs", "max_steps", "per_device_train_batch_size", "gradient_accumulation_steps", *DECISIVE)
+    values = (
+        vars(flags.data) | vars(flags.run) | flags.model_settings() | {name: getattr(training, name) for name in names}
+    )
+    values |= {name: getattr(flags.backbones, name) for name in ("load_in_8bit", "load_in_4bit")}
+    values["json_schema"] = flags.generation.json_schema
+    given = {name: value for name, value in values.items() if value not in (None, parser.defaults.get(name, value))}
+    is_fixed = {name: isinstance(value, int | float) or parser.actions[name].choices for name, value in given.items()}
+    chosen = {name: value for name, value in given.items() if is_fixed[name] and name not in NOT_OF_WEIGHTS}
+    return given | {"dataset": flags.data.dataset}, chosen
 
 
 def push_if_asked(flags: Flags, data: Data, folder: RunFolder) -> str | None:

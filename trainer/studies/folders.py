@@ -9,6 +9,7 @@ from ..evaluation.folder import EVALUATION_FILES
 from ..evaluation.results import RESULTS_FILE, read_results
 from ..publishing.card import write_card
 from ..runs.folder import BASE_FOLDER
+from ..runs.publishing import flags_for_card
 from ..runs.settings import Flags
 from ..system.storage import folder_aside, replacing
 
@@ -28,7 +29,7 @@ def complete_folder(folder: Path, scoring: str | None, task: Task | None, record
             for path in (folder / RESULTS_FILE, folder / BASE_FOLDER / RESULTS_FILE)
         )
         about = {"training": record.get("training"), "notes": record.get("notes", ())}
-        about["config_class"] = flags.model_class.config_class
+        about |= {"config_class": flags.model_class.config_class, "flags": flags_for_card(flags)}
         write_card(folder, task=task, repo_id=None, results=results, baseline=baseline, **about)
 
 

@@ -1,5 +1,6 @@
 """Before the first run: checking every task, and saying what is left and how long it may take."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import astuple
 
@@ -30,11 +31,12 @@ class Plan:
 
     def __str__(self) -> str:
         study, left = self.grid.study, [seconds for seconds in self.seconds if seconds is not None]
-        lines = [study.title]
+        causes = Counter(self.out_of_reach.values())
+        lines = [f"{count} of {len(self.steps)} steps cannot run: {cause}" for cause, count in causes.items()]
+        lines.append(study.title)
         for number, (step, seconds) in enumerate(zip(self.steps, self.seconds, strict=True), 1):
-            state = "done" if seconds is None else "cannot run" if number in self.out_of_reach else duration(seconds)
-            lines.append(f"{number:>5}  {state:>11}  {step}")
-        lines += [f"Out of reach: {reason}" for reason in dict.fromkeys(self.out_of_reach.values())]
+            if number not in self.out_of_reach:
+                lines.append(f"{number:>5}  {'done' if seconds is None else duration(seconds):>11}  {step}")
         lines += [f"Warning: {caution}" for caution in sorted(self._cautions)]
         rest = f" The rest may take about {duration(sum(left))} on this machine." if left else ""
         rest = "" if self.out_of_reach else rest

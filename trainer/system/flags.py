@@ -4,6 +4,7 @@ import argparse
 import dataclasses
 import difflib
 import re
+import textwrap
 import types
 import typing
 from collections.abc import Iterable, Sequence
@@ -13,6 +14,13 @@ from ...model.errors import CycleCoTError
 from .private import actions_of
 
 T = TypeVar("T")
+
+HELP_LINES = 80
+# Where the help of all flags is longer than that, `--help` describes these and a command's own, and names the others.
+COMMON = (
+    *("dataset", "data_dir", "eval_dataset", "question_column", "answer_column", "context_column", "test_size"),
+    *("json_schema", "constrain", "system_prompt", "max_new_tokens", "batch_size", "num_thoughts", "dtype"),
+)
 
 
 def flag(default: Any, help: str, **options: Any) -> Any:
@@ -41,6 +49,13 @@ def _truth(word: str) -> bool:
     return word.lower() in ("true", "yes", "1")
 
 
+class _HelpAll(argparse.Action):
+    def __call__(self, parser: Any, *_: Any, **__: Any) -> None:
+        parser.shows_all = True
+        parser.print_help()
+        parser.exit()
+
+
 class FlagParser(argparse.ArgumentParser):
     """Every command's parser. Its errors are short, and a dataclass's flag that is not given is left out."""
 
@@ -51,8 +66,22 @@ class FlagParser(argparse.ArgumentParser):
         self.defaults = {name: action.default for name, action in self.actions.items()}
         self.mappings: set[str] = set()  # settings that may be a dict
         self.custom: set[str] = set()  # settings that have no flag, and are taken as they are
+        self.rare: list[argparse.Action] = []
+        self.shows_all = False
         for action in taken:
             action.default = argparse.SUPPRESS
+        self.add_argument("--help-all", action=_HelpAll, nargs=0, default=argparse.SUPPRESS, help="show every flag")
+
+    def format_help(self) -> str:
+        if len((whole := super().format_help()).splitlines()) <= HELP_LINES or self.shows_all:
+            return whole
+        for action in self.rare:
+            action.help = argparse.SUPPRESS
+        needed = (action for action in actions_of(self) if action.required)
+        words = (" ".join([*action.option_strings, str(action.metavar or action.dest).upper()]) for action in needed)
+        self.usage = f"%(prog)s {' '.join(words)} [FLAGS]"
+        others = f"--help-all also describes {', '.join(action.option_strings[0] for action in self.rare)}."
+        return f"{super().format_help()}\n{textwrap.fill(others, 78, break_on_hyphens=False)}\n"
 
     def add_dataclass(self, cls: Any, skip: Iterable[str] = ()) -> None:
         """Add a flag for each field: a str, int, float, bool, `Literal` or list, each of which may be optional."""
@@ -72,7 +101,10 @@ class FlagParser(argparse.ArgumentParser):
                 options = {"choices": typing.get_args(kind)}
             elif typing.get_origin(kind) is list:
                 options = {"nargs": "+", "type": typing.get_args(kind)[0]}
-            self.add_argument(f"--{field.name}", default=argparse.SUPPRESS, help=field.metadata.get("help"), **options)
+            options |= {"default": argparse.SUPPRESS, "help": field.metadata.get("help")}
+            action = self.add_argument(f"--{field.name}", **options)
+            if field.name not in COMMON:
+                self.rare.append(action)
 
     def parse(self, argv: Sequence[str]) -> argparse.Namespace:
         namespace, unknown = self.parse_known_args(argv)

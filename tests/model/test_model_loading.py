@@ -361,9 +361,9 @@ def test_a_backbones_own_code_runs_only_with_consent(make_model, one_pair, backb
     ("model_type", "message"),
     [("bert", "an encoder model"), ("t5", "an encoder-decoder"), ("vit", "another kind"), ("cyclecot", "is itself")],
 )
-def test_only_decoders_can_be_backbones(make_model, tmp_path, model_type, message):
+def test_a_base_is_a_decoder_and_an_assistant_that_or_an_encoder(make_model, tmp_path, model_type, message):
     AutoConfig.for_model(model_type).save_pretrained(tmp_path)
-    for role in ("base", "assistant"):
+    for role in ("base",) if model_type == "bert" else ("base", "assistant"):
         with pytest.raises(CycleCoTError, match=message):
             make_model(**{role: tmp_path})
 

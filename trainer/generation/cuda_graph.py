@@ -9,6 +9,7 @@ from torch import Tensor
 from transformers import PreTrainedModel
 
 from ..system.memory import is_out_of_memory
+from .probe import UnsupportedModelError, check_agreement
 
 logger = logging.getLogger(__name__)
 
@@ -20,23 +21,26 @@ def is_on_one_gpu(model: PreTrainedModel) -> bool:
 def captured(function: Callable[..., Tensor], *inputs: Tensor) -> Callable[..., Tensor] | None:
     """The function, for inputs of these shapes. Its result holds until the next call.
 
-    None if it asks the GPU for a value on its way, as a mixture of experts does: a replay would follow the old one.
+    None if it asks the GPU for a value on its way, as a mixture of experts does, since a replay would follow the old
+    one. Also None if it cannot be recorded, or if a replay gives another result than a call.
     """
-    graph, device = torch.cuda.CUDAGraph(), inputs[0].device
-    with torch.cuda.device(device), warnings.catch_warnings(action="ignore"):  # that the check is a prototype
-        mode = torch.cuda.get_sync_debug_mode()
-        try:
-            torch.cuda.set_sync_debug_mode("error")
-            function(*inputs)
-        except RuntimeError as error:
-            if is_out_of_memory(error):
-                raise
-            logger.info("Decoding runs without a CUDA graph: %s", error)
-            return None
-        finally:
-            torch.cuda.set_sync_debug_mode(mode)
-        with torch.cuda.graph(graph, capture_error_mode="thread_local"):
-            output = function(*inputs)
+    graph, mode = torch.cuda.CUDAGraph(), torch.cuda.get_sync_debug_mode()
+    try:
+        with torch.cuda.device(inputs[0].device), warnings.catch_warnings(action="ignore"):  # the check is a prototype
+            try:
+                torch.cuda.set_sync_debug_mode("error")
+                expected = function(*inputs)
+            finally:
+                torch.cuda.set_sync_debug_mode(mode)
+            with torch.cuda.graph(graph, capture_error_mode="thread_local"):
+                output = function(*inputs)
+        graph.replay()
+        check_agreement("replay", output, expected, expected.dtype)
+    except (RuntimeError, UnsupportedModelError) as error:
+        if is_out_of_memory(error):
+            raise
+        logger.info("Decoding runs without a CUDA graph: %s", error)
+        return None
 
     def replay(*given: Tensor) -> Tensor:
         for held, new in zip(inputs, given, strict=True):

@@ -14,15 +14,15 @@ PENALTIES = (1e4, 3e3, 1e3, 300, 100, 30, 10, 3, 1, 0.3)  # on the squared weigh
 HELD_OUT = 5  # one row in this many chooses the penalty
 
 
-def regress(inputs: Tensor, targets: Tensor, penalty: float, start: Tensor) -> Tensor:
-    """The (K, d + 1) weights, of which the last column is the bias."""
+def regress(inputs: Tensor, targets: Tensor, penalty: float, start: Tensor, prior: Tensor) -> Tensor:
+    """The (K, d + 1) weights, of which the last column is the bias. The penalty draws the others to the `prior`."""
     weights = start.clone().requires_grad_()
     optimizer = torch.optim.LBFGS([weights], max_iter=60, history_size=10, line_search_fn="strong_wolfe")
 
     def loss() -> Tensor:
         optimizer.zero_grad()
         nll = functional.cross_entropy(logits_of(inputs, weights), targets)
-        total = nll + penalty / 2 / len(inputs) * weights[:, :-1].square().sum()
+        total = nll + penalty / 2 / len(inputs) * (weights - prior)[:, :-1].square().sum()
         total.backward()
         return total
 
@@ -55,15 +55,18 @@ class Classifier(nn.Module):
         held = torch.zeros(len(targets), dtype=torch.bool)
         held[targets.argsort(stable=True)[HELD_OUT - 1 :: HELD_OUT]] = True
         held &= torch.isin(targets, targets[~held])
-        weights, best = torch.zeros(len(numbers), inputs.shape[1] + 1), (torch.inf, PENALTIES[-1])
+        seeds = (torch.Generator().manual_seed(zlib.crc32(name.encode())) for name in numbers)
+        codes = torch.stack([torch.randn(inputs.shape[1], generator=seed) for seed in seeds])
+        is_same = torch.isclose(codes[:, None, :4], self.codes[:, :4].to(codes), atol=1e-4).all(-1)
+        weights = prior = is_same.float() @ self.weights.to(codes)  # what an earlier fit learned of these labels
+        best = torch.inf, PENALTIES[-1]
         for penalty in PENALTIES if held.any() else ():
-            weights = regress(inputs[~held], targets[~held], penalty, weights)
+            weights = regress(inputs[~held], targets[~held], penalty, weights, prior)
             if (loss := float(functional.cross_entropy(logits_of(inputs[held], weights), targets[held]))) > best[0]:
                 break
             best = loss, penalty
-        self.weights = regress(inputs, targets, best[1], weights).to(self.weights)
-        seeds = (torch.Generator().manual_seed(zlib.crc32(name.encode())) for name in numbers)
-        self.codes = torch.stack([torch.randn(inputs.shape[1], generator=seed) for seed in seeds]).to(self.codes)
+        self.weights = regress(inputs, targets, best[1], weights, prior).to(self.weights)
+        self.codes = codes.to(self.codes)
         return self.probabilities(states).cpu()[range(len(targets)), targets]
 
     def probabilities(self, states: Tensor) -> Tensor:

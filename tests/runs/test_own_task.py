@@ -146,10 +146,10 @@ def test_the_trainer_takes_a_name_several_sets_and_metrics_and_predicts(backbone
 
 @pytest.mark.parametrize("method", ["cyclecot", "lora", "coconut"])
 def test_training_goes_on_from_a_checkpoint_on_the_hub(small, hub, method):  # noqa: F811
-    push = {"push_to_hub": True, "hub_model_id": "me/first", "learning_rate": 0.01}
+    push = {"push_to_hub": True, "hub_model_id": "me/first", "learning_rate": 0.01, "projector": "anchored"}
     first = train(dataset=save(Path("a.csv"), TICKETS), method=method, output_dir="a", **small, **push)
     more = save(Path("b.csv"), [*TICKETS, {**TICKETS[0], "text": "A fee", "category": "fees"}])
-    kept = train(dataset=more, start_from="me/first", output_dir="b", learning_rate=0, **small)
+    kept = train(dataset=more, start_from="me/first", output_dir="b", learning_rate=0, shrink_thoughts=False, **small)
     assert torch.equal(weights(kept.model), weights(first.model)) and kept.model.config.method == method
     assert "fees" in kept.model.config.base_instruction
     moved = train(dataset=more, start_from="a", output_dir="c", **small)

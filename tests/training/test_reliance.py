@@ -31,13 +31,27 @@ def test_the_regression_finds_the_optimum_that_scipy_finds():
         return -log_softmax(logits, axis=1)[range(40), targets].sum() + (weights[:, :3] ** 2).sum()
 
     expected = torch.tensor(minimize(loss, [0.0] * 12).x, dtype=torch.float32).view(3, 4)
-    torch.testing.assert_close(regress(inputs, targets, 2, torch.zeros(3, 4)), expected, atol=1e-3, rtol=0)
+    torch.testing.assert_close(regress(inputs, targets, 2, *torch.zeros(2, 3, 4)), expected, atol=1e-3, rtol=0)
 
 
 def test_it_is_sure_of_states_that_tell_the_label_and_does_not_memorise_noise():
     noise, labels = torch.randn(100, 1, 200, generator=torch.Generator().manual_seed(0)), ["a", "b"] * 50
     telling = noise + torch.tensor([1.0, -1.0]).repeat(50)[:, None, None]
     assert Classifier(0, 200).fit(noise, labels).max() < reliance.SURE < Classifier(0, 200).fit(telling, labels).min()
+
+
+def test_fitting_again_on_a_few_rows_keeps_what_many_taught():
+    states = torch.randn(620, 1, 50, generator=torch.Generator().manual_seed(0))
+    labels = ["b" if value > 0 else "c" for value in states[:, 0, 0]]
+    few, few_labels = torch.cat([states[600:610], states[610:] + 3]), labels[600:610] + ["a"] * 10
+
+    def accuracy(classifier):
+        classifier.fit(few, few_labels)
+        said = classifier.probabilities(states[300:600]).argmax(-1)
+        return sum("abc"[number] == label for number, label in zip(said, labels[300:600], strict=True)) / 300
+
+    (taught := Classifier(0, 50)).fit(states[:300], labels[:300])
+    assert accuracy(taught) > accuracy(Classifier(0, 50)) + 0.2
 
 
 def test_only_sure_rows_get_another_question_and_they_keep_their_thoughts_and_target(make_model):

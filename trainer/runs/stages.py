@@ -59,7 +59,7 @@ def training_rows(flags: Flags, data: Data) -> tuple[list[Example], list[Example
     schema = _schema(flags)
     rows = with_schema(data.split("train", run.max_train_samples), schema)
     flags.fit_to(data.train_task, rows)
-    flags.training.fit_to(flags.config(), len(rows))
+    flags.training.fit_to(flags.config(), rows)
     flags.training.num_train_epochs = float(flags.training.num_train_epochs)
     if flags.training.eval_strategy == "no":
         return rows, []
@@ -104,6 +104,9 @@ def load_model(flags: Flags, data: Data, folder: RunFolder) -> CycleCoTForCausal
         options |= {name: value for name, value in flags.model_settings().items() if name in BACKBONES}
         model = flags.model_class.from_pretrained(flags.run.start_from, **_of_task(data), **options)
         model.config.update(settings_for(data.train_task))  # also those that are None
+        if model.config.projector == "classifier" and data.train_task.kind != "label":
+            model.config.update({"projector": "anchored", "num_classes": None})  # its layers now read the states
+            model.forward_projector.classifier = None
     else:
         model = new_model(flags.model_class, flags, data, options)
     if training.shard_base:

@@ -2,6 +2,7 @@
 
 import math
 import os
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,6 +12,7 @@ from transformers import TrainingArguments
 
 from ...configuration_cyclecot import CycleCoTConfig, check_count
 from ...model.errors import CycleCoTError
+from ..data import Example
 from ..system.flags import flag
 from ..system.private import use_one_gpu
 
@@ -36,7 +38,7 @@ REFUSED: dict[str, tuple[tuple, str]] = {
 }
 
 LOSS_TERMS = ("loss", "lm", "align", "cycle")
-ROWS_TO_SEE, MOST_EPOCHS = 2400, 5  # a run of the default length
+ROWS_TO_SEE, ROWS_FOR_A_LABEL, MOST_EPOCHS = 2400, 30, 5  # a run of the default length
 
 
 class DefaultEpochs(float):
@@ -63,7 +65,7 @@ class CycleCoTTrainingArguments(TrainingArguments):
     num_train_epochs: float = flag(
         DefaultEpochs(2),
         f"Passes over the training rows. By default, enough to see {ROWS_TO_SEE:,} rows, and {MOST_EPOCHS} at most. "
-        "With the projector residual, 2.",
+        "With the projector residual, 2. A classifier needs fewer.",
     )
     max_length: int = flag(1024, "Examples of more tokens, prompt and target together, are left out and counted.")
     early_stopping_patience: int | None = flag(
@@ -150,11 +152,14 @@ class CycleCoTTrainingArguments(TrainingArguments):
     def rows_per_update(self) -> int:
         return self.train_batch_size * self.gradient_accumulation_steps * self.world_size
 
-    def fit_to(self, config: CycleCoTConfig, rows: int) -> None:
-        """Set the defaults that depend on the model and on the number of training rows."""
+    def fit_to(self, config: CycleCoTConfig, examples: Sequence[Example]) -> None:
+        """Set the defaults that depend on the model and on the training rows."""
         is_papers = config.traits.has("projector") and not config.is_anchored
+        rows, to_see = len(examples), ROWS_TO_SEE
+        if config.projector == "classifier":  # the base only has to learn to say each label
+            to_see = max(ROWS_TO_SEE // 4, ROWS_FOR_A_LABEL * len({example.answer for example in examples}))
         if isinstance(self.num_train_epochs, DefaultEpochs):
-            self.num_train_epochs = DefaultEpochs(2 if is_papers else min(math.ceil(ROWS_TO_SEE / rows), MOST_EPOCHS))
+            self.num_train_epochs = DefaultEpochs(2 if is_papers else min(math.ceil(to_see / rows), MOST_EPOCHS))
         if self._metric_is_default and config.is_anchored:  # align and cycle keep falling while lm overfits
             self.metric_for_best_model = "lm"
 

@@ -247,7 +247,7 @@ class CycleCoTTrainer(Guarded, OwnWrapping, PublishingTrainer):
         if eval_dataset is None and args.eval_strategy != "no":
             examples, eval_dataset = with_validation(examples)
         training, validation = self._encode(examples, "training"), self._encode_sets(eval_dataset)
-        args.fit_to(config, len(training))
+        args.fit_to(config, training.examples)
         if not args.updates_per_epoch(len(training)):
             raise CycleCoTError("dataloader_drop_last leaves no batch. Leave it out, or lower the batch size.")
         self._teacher.check(training)
@@ -335,7 +335,7 @@ class CycleCoTTrainer(Guarded, OwnWrapping, PublishingTrainer):
             self.model.fit_projector(self._states(conversations))
         if self.model.config.projector == "classifier" and self.model.assistant is not None:
             labels = [example.answer for example in rows.examples]
-            if len(set(labels)) > max(2, len(labels) / 2):
+            if self.model.config.answer_kind != "label" and len(set(labels)) > max(2, len(labels) / 2):
                 raise CycleCoTError("The projector classifier needs labels that recur. Use --projector anchored.")
             sure = self.model.fit_classifier(self._states([row.messages for row in rows]), labels).tolist()
             if self.model.config.assistant_reads == "conversation":  # else it would read the other question too

@@ -56,7 +56,7 @@ class CycleCoTConfig(PreTrainedConfig):
         system_prompt: The base's, in a chat that has none.
         chat_template_kwargs: Options of the base's chat template, such as `{"enable_thinking": False}`.
         lambda_align, lambda_cycle: The weights of the auxiliary losses.
-        **others: `cyclecot train --help` describes each under "the model".
+        **others: `cyclecot train --help-all` describes each under "the model".
 
     Example:
         >>> config = CycleCoTConfig(num_thoughts=8, projector="residual")
@@ -87,7 +87,7 @@ class CycleCoTConfig(PreTrainedConfig):
     # The prompts.
     task_name: str | None = None  # what it was trained on, for which the instructions were written
     answer_kind: str | None = None  # how that task's answers are read
-    answer_labels: list[str] | None = None  # for the kind label
+    answer_labels: list[str] | None = None  # for the kinds label and multi_label
     task_columns: dict[str, str] | None = None  # by role: the columns that its rows were read from
     target_format: str | None = None  # "verbatim", where it learned the replies as written
     bare_answers: bool | None = None  # whether each reply that it learned was the answer alone

@@ -69,6 +69,7 @@ def test_the_best_recipes_hold_the_settings_that_were_measured(pair):
     if pair != "smollm2":
         paper = parse(["--config", f"paper-{pair}"]).model
         measured |= {"base_model": paper.base_model, "assistant_model": paper.assistant_model}
+    measured |= {"format_version": 2}
     same = parse([f"--{key}={value}" for key, value in measured.items() if key != "seed"])
     assert (flags.model, flags.backbones, flags.training) == (same.model, same.backbones, same.training)
 
@@ -92,7 +93,7 @@ def test_a_flag_beats_the_recipe_and_yaml_is_read_as_people_write_it(tmp_path):
         ("num_thought: 3", "unknown setting num_thought. Did you mean num_thoughts?"),
         ("num_thoughts: many", "num_thoughts cannot be 'many'"),
         ("num_thoughts: 2.5", "num_thoughts cannot be 2.5"),
-        ("projector: deep", "Choose from: anchored, residual, linear"),
+        ("projector: deep", "Choose from: anchored, classifier, residual, linear"),
         ("seed: 1\nseed: 2", "line 2 sets seed again"),
         ("seed: 1\n\tdataset: x", "line 2 is not valid YAML"),
         ("a: &a [*a]", "aliases of .* stand for over"),

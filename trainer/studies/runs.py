@@ -81,6 +81,8 @@ class Run:
         if not self.is_trained or (self.settings.get("format_version") != 1 and implied_by_format_1(self.settings)):
             return []
         spelled = self.settings.get("projector")
+        if spelled == "anchored" and self.settings.get("format_version", RECIPE_FORMAT) >= 3:  # it is now shrunk
+            return []
         projectors = [spelled, None] if spelled == "residual" else [spelled]
         return [self._id(format_version=version, projector=one) for version in (None, 1) for one in projectors]
 

@@ -54,7 +54,7 @@ class CycleCoTTrainingArguments(TrainingArguments):
         learning_rate, num_train_epochs: By default 1e-3, and a length that follows the number of rows.
         max_length: Longer examples are left out and counted.
         early_stopping_patience: Validations without a new best, before the run stops.
-        **others: `cyclecot train --help` describes each under "training".
+        **others: `cyclecot train --help-all` describes each under "training".
 
     Example:
         >>> args = CycleCoTTrainingArguments("out", per_device_train_batch_size=4)

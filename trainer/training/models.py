@@ -77,6 +77,8 @@ def merge_labels(config: CycleCoTConfig, examples: list[Example]) -> list[Exampl
             logger.warning("The model will forget %.200s. Add rows of these labels.", ", ".join(lacking))
 
     def as_learned(example: Example) -> Example:
+        if label_key(example.answer) not in spelled or config.answer_kind == "multi_label":
+            return example
         answer = spelled[label_key(example.answer)]
         is_bare = example.reply in (None, example.answer) and not example.rationale
         reply = answer if is_bare and config.target_format == "verbatim" else example.reply

@@ -18,6 +18,7 @@ COMMANDS = {
     "ask": "stream a model's answer to one question",
     "eval": "score a model on a dataset",
     "predict": "answer a file's rows, which need no gold answer",
+    "serve": "serve many checkpoints from one base, with the OpenAI API",
     "score": "score a predictions file again, with no model",
     "compare": "compare two result folders, question by question",
     "data": "print a dataset's examples as they were understood",

@@ -8,6 +8,8 @@ import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import torch
+from llguidance import LLMatcher, grammar_from
+from llguidance.hf import from_tokenizer
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 
@@ -56,7 +58,11 @@ class StandInVLLM(ThreadingHTTPServer):
     @torch.no_grad()
     def complete(self, body):
         """A plain loop, with no cache. Like many a base's generation_config, its defaults sample and penalise."""
-        read, tokens, first = self.read_prompt(body), [], None
+        read, tokens, odds, matcher = self.read_prompt(body), [], [], None
+        if wanted := body.get("structured_outputs"):
+            [(kind, value)] = wanted.items()
+            grammar = grammar_from(*(("regex", value) if kind == "regex" else ("json_schema", json.dumps(value))))
+            matcher = LLMatcher(from_tokenizer(self.tokenizer), grammar)
         temperature, penalty, top_k = (
             body.get("temperature", 0.7),
             body.get("repetition_penalty", 3),
@@ -65,7 +71,10 @@ class StandInVLLM(ThreadingHTTPServer):
         generator = torch.Generator().manual_seed(body.get("seed") or 0)
         while len(tokens) < body.get("max_tokens", 16):
             scores = self.base(inputs_embeds=read[None]).logits[0, -1]
-            first = scores.log_softmax(0).topk(body.get("logprobs") or 1) if first is None else first
+            if matcher:
+                matcher.consume_tokens(tokens[-1:])
+                scores[torch.tensor(list(matcher.compute_logit_bias()))[: len(scores)] == 0] = -torch.inf
+            odds.append(scores.log_softmax(0).clamp(min=-9999))
             scores[tokens] /= penalty
             greedy = not temperature or top_k == 1
             token = (
@@ -73,11 +82,11 @@ class StandInVLLM(ThreadingHTTPServer):
             )
             tokens.append(int(token))
             if tokens[-1] in (self.tokenizer.eos_token_id, *body.get("stop_token_ids", ())):
-                return tokens, "stop", first
+                return tokens, "stop", odds
             if body.get("stop") and body["stop"] in self.tokenizer.decode(tokens):
-                return tokens, "stop", first  # vLLM cuts the words off the text, and leaves them in the ids
+                return tokens, "stop", odds  # vLLM cuts the words off the text, and leaves them in the ids
             read = torch.cat([read, self.base.get_input_embeddings()(token[None])])
-        return tokens, "length", first
+        return tokens, "length", odds
 
 
 class Handler(BaseHTTPRequestHandler):
@@ -112,7 +121,7 @@ class Handler(BaseHTTPRequestHandler):
             return None
         if self.path != "/v1/completions" or body["model"] != server.name:
             return self.fail(404, "There is no such model.")
-        is_probe = body.get("logprobs") is not None
+        is_probe = body.get("logprobs") is not None and not body.get("stream")
         with server.lock:
             server.requests += [] if is_probe else [body]
             fault = server.faults.pop(0) if server.faults and not is_probe else None
@@ -124,20 +133,25 @@ class Handler(BaseHTTPRequestHandler):
             server.gate.wait(30)
         try:
             with server.lock:
-                tokens, reason, first = server.complete(body)
+                tokens, reason, odds = server.complete(body)
         except Refused as error:
             return self.fail(400, str(error))
 
-        def choice(ids, reason):
+        def choice(start, stop, reason):
+            ids, logprobs = tokens[start:stop], None
+            if (count := body.get("logprobs")) is not None:
+                assert body["return_tokens_as_token_ids"]
+                rows = list(zip(ids, odds[start:stop], strict=True))
+                top = [
+                    {f"token_id:{n}": float(row[n]) for n in [own, *row.topk(count)[1].tolist()]} for own, row in rows
+                ]
+                logprobs = {"token_logprobs": [float(row[own]) for own, row in rows], "top_logprobs": top}
             text, shown = server.tokenizer.decode(ids, skip_special_tokens=True), body.get("return_token_ids")
-            return {"index": 0, "text": text, "finish_reason": reason, "token_ids": ids if shown else None}
+            return {"text": text, "finish_reason": reason, "token_ids": ids if shown else None, "logprobs": logprobs}
 
         reason = "abort" if fault == "abort" else reason
         if not body.get("stream"):
-            odds = {
-                server.tokenizer.decode([index]): float(value) for value, index in list(zip(*first, strict=True))[::-1]
-            }
-            return self.reply(200, {"choices": [choice(tokens, reason) | {"logprobs": {"top_logprobs": [odds]}}]})
-        chunks = [choice([token], None) for token in tokens[:-1]] + [choice(tokens[-1:], reason)]
+            return self.reply(200, {"choices": [choice(0, None, reason)]})
+        chunks = [choice(n, n + 1, None) for n in range(len(tokens) - 1)] + [choice(-1, None, reason)]
         events = [*(json.dumps({"choices": [chunk]}) for chunk in chunks), "[DONE]"][: 1 if fault == "drop" else None]
         return self.reply(200, "".join(f"data: {event}\n\n" for event in events), "text/event-stream")

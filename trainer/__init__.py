@@ -9,11 +9,13 @@ if TYPE_CHECKING:
     from .runs.result import RunResult
     from .runs.run import train
     from .serving.client import CycleCoTClient
+    from .serving.engine import CycleCoTEngine
     from .training.arguments import CycleCoTTrainingArguments
     from .training.trainer import CycleCoTTrainer
 
 __all__ = [
     "CycleCoTClient",
+    "CycleCoTEngine",
     "CycleCoTTrainer",
     "CycleCoTTrainingArguments",
     "RunResult",
@@ -24,6 +26,7 @@ __all__ = [
 ]
 _HOMES = {
     "CycleCoTClient": ".serving.client",
+    "CycleCoTEngine": ".serving.engine",
     **dict.fromkeys(("CycleCoTTrainer", "CycleCoTTrainingArguments"), ".training.trainer"),
     "RunResult": ".runs.result",
     "train": ".runs.run",

@@ -9,7 +9,7 @@ import torch
 
 from cyclecot import CycleCoTError
 from cyclecot.trainer.data import Example
-from cyclecot.trainer.generation import fast_engine
+from cyclecot.trainer.generation import batch, fast_engine
 from cyclecot.trainer.generation.arguments import GenerationArguments
 from cyclecot.trainer.generation.constraints import Constraint
 from cyclecot.trainer.generation.decoding import Chooser, Request, choose, to_completion
@@ -51,7 +51,7 @@ def written_by(reasoner, constraint, text, limit=200):
     while not chooser.guide.is_over:
         scores = torch.zeros(1, len(reasoner.tokenizer))
         scores[0, wanted[min(len(chooser.guide.tokens), len(wanted) - 1)]] = 30
-        passes += len(choose(scores, [chooser]))
+        passes += len(list(choose(scores, [chooser])))
     return to_completion(reasoner, [], 0, chooser.guide), wanted, passes
 
 
@@ -108,10 +108,10 @@ def test_a_reply_that_states_no_answer_is_given_a_closing(reasoner):
 
 
 def test_forced_tokens_take_no_pass_and_a_resumed_run_repeats_the_others(make_model, monkeypatch):
-    reasoner, passes, logits = Reasoner(make_model()), [], fast_engine._Engine._logits
+    reasoner, passes, logits = Reasoner(make_model()), [], batch.Batch.logits
     assert written_by(reasoner, LABEL, LABELS[-1])[2] == 1
-    monkeypatch.setattr(fast_engine._Engine, "_probe", lambda *_: None)
-    monkeypatch.setattr(fast_engine._Engine, "_logits", lambda *given: passes.append(0) or logits(*given))
+    monkeypatch.setattr(fast_engine, "probe", lambda *_: None)
+    monkeypatch.setattr(batch.Batch, "logits", lambda *given: passes.append(0) or logits(*given))
     requests = requests_for(reasoner, [JSON, LIST])
     [(_, alone)] = generate_fast(reasoner, requests[:1], ARGS)
     assert len(passes) == alone.tokens - len(alone.forced) < alone.tokens / 2

@@ -9,7 +9,7 @@ from transformers import AutoModelForCausalLM
 
 from cyclecot import CycleCoTError
 from cyclecot.model.prompts import Prompt
-from cyclecot.trainer.generation import engines, fast_engine, packed_attention, row_cache, row_model
+from cyclecot.trainer.generation import batch, engines, fast_engine, packed_attention, row_cache, row_model
 from cyclecot.trainer.generation.arguments import GenerationArguments
 from cyclecot.trainer.generation.engines import Request, generate_completions, generate_fast, generate_plain
 from cyclecot.trainer.generation.loading import LoadArguments, Reasoner, load_reasoner
@@ -103,7 +103,7 @@ def test_prompts_that_share_nothing(backbones):
 
 
 def test_no_token_is_run_twice_and_none_is_padding(checkpoint, monkeypatch):
-    monkeypatch.setattr(fast_engine._Engine, "_probe", lambda *_: None)
+    monkeypatch.setattr(fast_engine, "probe", lambda *_: None)
     reasoner = load(checkpoint)
     requests, passes = requests_for(reasoner, copies=3), watch_passes(reasoner.base)
     written = sum(tokens for _, tokens, _ in answers(generate_fast, reasoner, requests, SAMPLED).values())
@@ -118,7 +118,7 @@ def test_a_resumed_run_has_the_unbroken_ones_logits_to_the_bit(dtype, checkpoint
     reasoner, choose, seen = load(checkpoint, dtype), fast_engine._Engine._choose, []
 
     def noting(self, scores, samples):
-        rows = zip(samples.values(), scores, strict=True)
+        rows = zip(samples, scores, strict=True)
         seen[-1] |= {(sample.index, len(sample.tokens)): row for sample, row in rows if sample.known_length is None}
         return choose(self, scores, samples)
 
@@ -182,7 +182,7 @@ def test_steps_of_one_shape_give_the_same_texts(family, make_model, monkeypatch)
     """What a GPU replays from a graph, here run anew each time."""
     recorded = []
     monkeypatch.setattr(fast_engine, "is_on_one_gpu", lambda model: True)
-    monkeypatch.setattr(fast_engine, "FREE_SHARE", 0.5)
+    monkeypatch.setattr(batch, "FREE_SHARE", 0.5)
     monkeypatch.setattr(row_model, "captured", lambda function, *_: recorded.append(function) or function)
     monkeypatch.setattr(row_model, "GROWTH", 1)
     reasoner = Reasoner(make_model(family, base_instruction=""))

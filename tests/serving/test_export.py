@@ -14,7 +14,7 @@ from stand_in_vllm import StandInVLLM
 from transformers import AutoTokenizer
 
 from cyclecot import CycleCoTError, CycleCoTForCausalLM
-from cyclecot.trainer import CycleCoTClient, CycleCoTTrainer
+from cyclecot.trainer import CycleCoTClient, CycleCoTTrainer, predict
 from cyclecot.trainer.cli import main
 
 READER = """
@@ -121,7 +121,9 @@ def test_inference_only_has_no_reverse_projector_and_can_be_served(checkpoint, b
         assert len({client.generate("Why?", 4) for client in clients}) == 1
 
 
-def test_static_is_the_mean_control_without_an_assistant(checkpoint, tmp_path, capsys):
+@pytest.mark.parametrize("name", ["sums", "tickets"])
+def test_static_is_the_mean_control_without_an_assistant(tasks, name, tmp_path, capsys):
+    checkpoint = tasks[name][0]
     rows = ["--dataset", "word_problems", "--max_eval_samples", "6", "--max_new_tokens", "5", "--dtype", "float32"]
     assert export(checkpoint, tmp_path / "out", "--static", *rows) == 0
     said = "On 6 test rows of"
@@ -145,7 +147,9 @@ def test_static_is_the_mean_control_without_an_assistant(checkpoint, tmp_path, c
     assert model.assistant is None and texts[0] == texts[1]
 
 
-def test_what_cannot_be_exported_is_refused_and_leaves_nothing(checkpoint, backbones, make_model, tmp_path, capsys):
+def test_what_cannot_be_exported_is_refused_and_leaves_nothing(
+    checkpoint, backbones, tasks, make_model, tmp_path, capsys
+):
     make_model("llama", None, method="lora").save_pretrained(tmp_path / "lora")
     for words, message in [
         ([checkpoint, tmp_path / "lora"], "already exists"),
@@ -153,12 +157,22 @@ def test_what_cannot_be_exported_is_refused_and_leaves_nothing(checkpoint, backb
         ([checkpoint, tmp_path / "out", "--dataset", "svamp"], "is for scoring with --static"),
         ([checkpoint, tmp_path / "out", "--static"], "Name its data with --dataset"),
         ([tmp_path / "lora", tmp_path / "out", "--static", "--dataset", "word_problems"], "this model has none"),
+        ([tasks["deep"][0], tmp_path / "out", "--static", "--dataset", "word_problems"], "at every layer"),
     ]:
         assert export(*words) == 2
         assert message in capsys.readouterr().err and os.listdir(tmp_path) == ["lora"]
     assert export(checkpoint, tmp_path / "out") == 0
     assert main(["push", str(tmp_path / "out"), "--hub_model_id", "me/model"]) == 2
     assert "hf upload" in capsys.readouterr().err
+
+
+def test_a_merged_model_keeps_its_constraint_and_its_calibration(make_model, tmp_path):
+    fitted = {"temperature": 3.0, "num_thoughts": 0}
+    settings = {"answer_kind": "label", "answer_labels": ["a", "b"], "bare_answers": True, "calibration": fitted}
+    (model := make_model("llama", None, method="lora", **settings)).save_pretrained(tmp_path / "lora")
+    assert export(tmp_path / "lora", tmp_path / "merged", "--merge") == 0
+    [ours], [merged] = predict(model, ["Why?"]), predict(tmp_path / "merged", ["Why?"], dtype="float32")
+    assert merged == ours | {"confidence": pytest.approx(ours["confidence"], abs=1e-4)}
 
 
 @pytest.mark.parametrize("family", ["qwen2", "gemma2"])

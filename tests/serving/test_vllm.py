@@ -11,7 +11,7 @@ from stand_in_vllm import StandInVLLM
 from transformers import AutoModelForCausalLM
 
 from cyclecot import CycleCoTError, CycleCoTForCausalLM
-from cyclecot.trainer import CycleCoTClient
+from cyclecot.trainer import CycleCoTClient, predict
 from cyclecot.trainer.cli import main
 from cyclecot.trainer.serving import server as server_module
 
@@ -97,6 +97,15 @@ def test_eval_writes_the_same_answers_with_requests_side_by_side(checkpoint, bac
     assert lines(tmp_path / "served", *fields) == lines(tmp_path / "local", *fields)
     served, local = (json.loads((tmp_path / name / "results.json").read_text()) for name in ("served", "local"))
     assert served.keys() == local.keys() and served["model"]["served"] and server.url not in json.dumps(served)
+
+
+def test_labels_go_to_the_server_as_its_constraint(tasks, server, tmp_path, capsys):
+    folder, labels = tasks["tickets"][0], tasks["tickets"][1].config.answer_labels
+    [row] = predict(folder, ["Why?"], server=server.url)
+    assert row["prediction"] == row["completion"].strip() in labels and "confidence" not in row
+    assert main(["ask", str(folder), "Why?", "--server", server.url]) == 0
+    assert capsys.readouterr().out.strip() == row["prediction"]
+    assert CycleCoTClient(folder, server.url).generate("Why?", 5, constrain=False).strip() not in labels
 
 
 def test_each_chain_of_a_vote_has_its_own_seed(checkpoint, server, tmp_path):

@@ -1,6 +1,7 @@
 """Stream the answer of a CycleCoT checkpoint, or of any causal language model, to one question."""
 
 import logging
+from typing import Any
 
 from transformers import TextStreamer
 
@@ -35,7 +36,8 @@ def main(argv: list[str]) -> None:
         )
     reasoner = load_for_answers(flags.model, fill(LoadArguments, flags), serving).with_prompt(prompt)
     if isinstance(reasoner, ServedReasoner):
-        decoding = GenerationArguments(args.max_new_tokens, temperature=args.temperature)
+        keeping: Any = {"constrain": args.constrain, "json_schema": args.json_schema}
+        decoding = GenerationArguments(args.max_new_tokens, temperature=args.temperature, **keeping)
         for piece, cut_off in reasoner.stream(flags.question, decoding):  # noqa: B007 (the last one tells)
             print(piece, end="", flush=True)
         print()

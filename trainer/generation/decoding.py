@@ -1,8 +1,8 @@
 """What both engines share: a request, a completion, and the rules for choosing tokens and for stopping."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -76,10 +76,20 @@ def with_noise(scores: Tensor, generators: Sequence[torch.Generator], temperatur
     return scores - waits.clamp_min(torch.finfo(waits.dtype).tiny).log()
 
 
+class Odds(NamedTuple):
+    """Log-probabilities at one position, among the tokens that a constraint allows and before any temperature."""
+
+    own: float
+    top: list[tuple[int, float]]
+
+
 class Chooser:
     """How one sample chooses its tokens: greedily or with random numbers of its own, and within its constraint."""
 
-    def __init__(self, reasoner: Reasoner, request: Request, args: GenerationArguments) -> None:
+    def __init__(
+        self, reasoner: Reasoner, request: Request, args: GenerationArguments, top_logprobs: int | None = None
+    ) -> None:
+        self.top_logprobs, self.odds = top_logprobs, list[Odds]()  # for each token, if they are asked for
         self.seed, self.temperature, self.top_p = request.seed, args.effective_temperature, args.top_p
         self.generator: torch.Generator | None = None
         self.guide: Guide | None = None
@@ -87,8 +97,20 @@ class Chooser:
             ends, leaves = tuple(end_tokens(reasoner)), NextQuestion(reasoner).ends
             self.guide = Guide(request.constraint, reasoner.prompts, ends, leaves, args.max_new_tokens, request.script)
 
+    def write(self, token: int, scores: Tensor) -> list[int]:
+        tokens = self.guide.write(token, scores) if self.guide else [token]
+        if (count := self.top_logprobs) is not None:
+            odds = [Odds(0.0, [(forced, 0.0)][:count]) for forced in tokens]
+            if tokens[0] == token:
+                logprobs = scores.log_softmax(dim=-1)
+                values, others = (one.tolist() for one in logprobs.topk(count))
+                top = [(other, value) for other, value in zip(others, values, strict=True) if value > -torch.inf]
+                odds[0] = Odds(float(logprobs[token]), top)
+            self.odds += odds
+        return tokens
 
-def choose(scores: Tensor, choosers: Sequence[Chooser]) -> list[list[int]]:
+
+def choose(scores: Tensor, choosers: Sequence[Chooser]) -> Iterator[list[int]]:
     """From (B, V) logits, each sample's next token and those that its constraint then forces."""
     if any(one.guide for one in choosers):
         scores = torch.stack(
@@ -102,8 +124,7 @@ def choose(scores: Tensor, choosers: Sequence[Chooser]) -> list[list[int]]:
             one.generator = one.generator or torch.Generator(scores.device).manual_seed(one.seed)
             generators.append(one.generator)
         tokens[list(rows)] = with_noise(scores[list(rows)], generators, temperature, top_p).argmax(dim=-1)
-    chosen = zip(choosers, tokens.tolist(), scores, strict=True)
-    return [one.guide.write(token, row) if one.guide else [token] for one, token, row in chosen]
+    return map(Chooser.write, choosers, tokens.tolist(), scores)
 
 
 class Choosing(LogitsProcessor):

@@ -38,25 +38,29 @@ class RowCache:
         self.rows = self.capacity = 0
 
     def resize(self, rows: int, capacity: int) -> None:
-        """Grow, one tensor at a time. New rows start as copies of the first."""
-        tensors = [tensor for layer in self.layers for tensor in layer]
-        on_cpu = sum(tensor.nbytes for tensor in tensors if tensor.is_cpu)
-        if on_cpu and on_cpu * (rows * capacity / (self.rows * self.capacity) - 1) > free_cpu_memory() / 2:
+        """Grow, one tensor at a time."""
+        size = sum(x.shape[1] * x.shape[3] * x.element_size() for layer in self.layers for x in layer if x.is_cpu)
+        if size * (rows * capacity - self.rows * self.capacity) > free_cpu_memory() / 2:
             raise MemoryError
-        del tensors
         for layer in self.layers:
             for index, old in enumerate(layer):
                 # Zeros, because padding is multiplied by a weight of 0, which does not remove a NaN.
                 layer[index] = old.new_zeros(rows, old.shape[1], capacity, old.shape[3])
                 layer[index][: self.rows, :, : self.capacity] = old
-                layer[index][self.rows :, :, : self.capacity] = old[:1]
         self.rows, self.capacity = rows, capacity
 
-    def copy_row(self, source: int, target: int, positions: slice) -> None:
-        if source != target:
-            for layer in self.layers:
-                for tensor in layer:
-                    tensor[target, :, positions] = tensor[source, :, positions]
+    def emptied(self) -> "RowCache":
+        """One of the same kind, with no rows."""
+        cache = RowCache()
+        cache.layers = [[x.new_zeros(0, x.shape[1], 0, x.shape[3]) for x in layer] for layer in self.layers]
+        return cache
+
+    def copy_row(self, source: int, target: int, length: int, origin: "RowCache | None" = None) -> None:
+        """The first positions of a row of this cache, or of `origin`."""
+        if origin or source != target:
+            for layer, given in zip(self.layers, (origin or self).layers, strict=True):
+                for ours, theirs in zip(layer, given, strict=True):
+                    ours[target, :, :length] = theirs[source, :, :length]
 
 
 class _Span(NamedTuple):

@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -19,22 +19,36 @@ from .row_cache import Piece, RowCache, Step, WholeStep
 GROWTH = 128  # the least number of positions by which the cache grows
 
 
-class RowModel:
-    """Every row starts with `prefix`, which is run once, and grows to at most `limit` positions."""
+class Start(NamedTuple):
+    """Ids with which many prompts begin, and their keys and values."""
 
-    def __init__(self, model: PreTrainedModel, prefix: list[int], limit: int, prepack: bool = False) -> None:
+    ids: list[int]
+    cache: RowCache  # of one row
+
+
+class RowModel:
+    """Its rows grow to at most `limit` positions."""
+
+    def __init__(self, model: PreTrainedModel, limit: int, prepack: bool = False) -> None:
         self.model, self.limit = model, limit
         check_structure(model, limit)
         self.layers = fused_norms(model) | (prepacked_linears(model) if prepack else {})
-        self.cache, self.prefix_length = RowCache(), len(prefix)
+        self.cache = RowCache()  # it learns its shapes from the first start
         self.replays = False  # decoding steps, from a CUDA graph
         self._graph: Callable[..., Tensor] | None = None
 
-        ids = prefix or [0]  # one pass is needed in any case, to learn the cache's shapes
-        self.cache.resize(1, len(ids))
-        step = Step(model, self.cache, [Piece(0, 0, len(ids))])
-        self._forward(embed(model, ids), step)
-        step.check_all_attended(len(self.cache.layers))
+    @torch.no_grad()
+    def start(self, ids: list[int]) -> Start:
+        ids, cache = ids or [0], RowCache()
+        cache.resize(1, len(ids))
+        step = Step(self.model, cache, [Piece(0, 0, len(ids))])
+        self._forward(embed(self.model, ids), step)
+        step.check_all_attended(len(cache.layers))
+        self.cache = self.cache if self.cache.layers else cache.emptied()
+        return Start(ids, cache)
+
+    def empty(self) -> None:
+        self.cache, self._graph = self.cache.emptied(), None
 
     def reserve(self, rows: int, length: int) -> None:
         """Make room ahead of need, so that the cache is seldom copied, but never far beyond it."""

@@ -7,23 +7,10 @@ from typing import Any
 from torch import Tensor
 
 from ...model.errors import CycleCoTError
-from ..data.conversations import as_question, as_turns
 from ..data.example import Message
 from ..generation.arguments import GenerationArguments
 from ..generation.loading import LoadArguments
-from .served import ServerArguments, load_served
-
-
-def _checked(chat: Any) -> tuple[str, list[Message]]:
-    """The last question, and the messages before it."""
-    turns = as_turns(chat) if isinstance(chat, list) else None
-    question, history = as_question(turns) if turns and turns[-1].role == "user" else (chat, [])
-    if not isinstance(question, str) or not question.strip():
-        raise CycleCoTError(
-            "A question must be a string that is not empty, or messages that end with the user's. "
-            "The client adds the chat template itself."
-        )
-    return question, history
+from .served import ServerArguments, as_embeddings, last_question, load_for_answers
 
 
 class CycleCoTClient:
@@ -54,14 +41,14 @@ class CycleCoTClient:
     ) -> None:
         if unknown := loading.keys() - vars(LoadArguments()).keys():
             raise CycleCoTError(f"CycleCoTClient has no option {min(unknown)!r}. Remove it.")
-        self._served = load_served(
-            os.fspath(model), LoadArguments(**loading), ServerArguments(url, served_model, timeout)
+        self._served: Any = load_for_answers(
+            os.fspath(model), LoadArguments(**loading), ServerArguments(str(url), served_model, timeout)
         )
 
     def embed(self, question: str | list[Message]) -> Tensor:
         """The prompt as the server gets it: (tokens, the base's width), with the thoughts in their slots."""
-        text, history = _checked(question)
-        return self._served.embed(self._served.encode(text, 0, history))
+        text, history = last_question(question)
+        return as_embeddings(self._served, self._served.encode(text, 0, history))
 
     def stream(
         self,
@@ -71,6 +58,7 @@ class CycleCoTClient:
         temperature: float = 0,
         top_p: float = 1,
         seed: int | None = None,
+        constrain: bool = True,
     ) -> Iterator[str]:
         """The answer's text, in pieces as it is written.
 
@@ -78,9 +66,10 @@ class CycleCoTClient:
             question: Plain text, or a chat's messages. The client adds the chat template.
             max_new_tokens: The longest answer.
             temperature, top_p, seed: For sampling. A temperature of 0 is greedy.
+            constrain: Whether to keep to the task's labels, options or schema.
         """
-        args = GenerationArguments(max_new_tokens, temperature=temperature, top_p=top_p)
-        text, history = _checked(question)
+        args = GenerationArguments(max_new_tokens, temperature=temperature, top_p=top_p, constrain=constrain)
+        text, history = last_question(question)
         return (piece for piece, _ in self._served.stream(text, args, seed, history) if piece)
 
     def generate(self, question: str | list[Message], max_new_tokens: int = 512, **sampling: Any) -> str:

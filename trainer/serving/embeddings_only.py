@@ -67,4 +67,9 @@ class WithoutBase(CycleCoTForCausalLM):
                 "This checkpoint has an adapter on its base, and a server holds the base unchanged. "
                 "Run it without one, or serve the model that `cyclecot export --merge` writes."
             )
+        if config.thought_layers == "all":
+            raise CycleCoTError(
+                "This checkpoint has thoughts at every layer, and vLLM takes them only at the input. "
+                "Use `cyclecot serve` without --server, or train with --thought_layers input."
+            )
         super().__init__(config, **loading)

@@ -16,6 +16,7 @@ from ..publishing.markdown import inline
 from ..system.storage import write_json, write_text
 
 OF_TASK = ("task_name", "answer_kind", "answer_labels", "task_columns", "target_format")
+OF_ANSWERS = ("bare_answers", "json_schema", "calibration")
 OF_PROMPT = ("base_instruction", "base_chat_template", "system_prompt", "chat_template_kwargs")
 README = """\
 # {base}, fine-tuned
@@ -55,7 +56,7 @@ def write_merged(model: CycleCoTForCausalLM, dtype: torch.dtype, folder: Path) -
     generation, base.generation_config = model.generation_config, type(model.generation_config)()
     base.save_pretrained(folder)
     public = public_config(config.to_dict())
-    ours = {name: public[name] for name in (*OF_TASK, *OF_PROMPT) if public[name] is not None}
+    ours = {name: public[name] for name in (*OF_TASK, *OF_ANSWERS, *OF_PROMPT) if public[name] is not None}
     saved = without_origins(json.loads((folder / "config.json").read_bytes()))
     write_json(folder / "config.json", saved | {"cyclecot": ours})
     generation.to_json_file(folder / "generation_config.json")

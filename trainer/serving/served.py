@@ -14,10 +14,14 @@ from ...model.backbones import Backbone, embed
 from ...model.conversations import Messages
 from ...model.errors import CycleCoTError
 from ...model.prompts import Prompt
+from ..data.conversations import as_question, as_turns
+from ..data.example import Message
 from ..generation.arguments import GenerationArguments
+from ..generation.constraints import Constraint
 from ..generation.decoding import NEXT_QUESTION, Completion, NextQuestion, Request, end_tokens, to_completion
 from ..generation.loading import LoadArguments, Reasoner, load_parts, load_reasoner
-from ..generation.thinking import Thinker
+from ..generation.single_answer import constraint_for
+from ..generation.thinking import Thinker, think
 from ..system.flags import flag
 from ..system.names import short_name
 from .embeddings_only import WithoutBase
@@ -33,6 +37,54 @@ class ServerArguments:
     server_timeout: float = flag(600.0, "Seconds to wait for one request (default 600).")
 
 
+def server_for(loading: LoadArguments, serving: ServerArguments) -> Server | None:
+    if serving.server is None:
+        if serving != ServerArguments():
+            raise CycleCoTError("--served_model and --server_timeout need --server. Add it, or leave them out.")
+        return None
+    if loading.quantization_bits:
+        raise CycleCoTError("The server loads the base, so quantise it there. Leave --load_in_8bit and _4bit out.")
+    return Server(serving.server, serving.server_timeout)
+
+
+def check_server(server: Server, reasoner: Reasoner, served_model: str | None) -> None:
+    """That it holds this model's base, and reads embeddings."""
+    server.choose(getattr(reasoner.model, "base_origin", None) or reasoner.base.name_or_path, served_model)
+    ids = reasoner.prompts.encode(PROBE)
+    server.check(ids, embed(reasoner.base, ids))
+
+
+def last_question(chat: Any) -> tuple[str, list[Message]]:
+    """With the messages before it."""
+    turns = as_turns(chat) if isinstance(chat, list) else None
+    question, history = as_question(turns) if turns and turns[-1].role == "user" else (chat, [])
+    if not isinstance(question, str) or not question.strip():
+        raise CycleCoTError("A question must be a text that is not empty, or messages that end with the user's.")
+    return question, history
+
+
+@torch.no_grad()
+def as_embeddings(reasoner: Reasoner, prompt: Prompt, thoughts: Tensor | None = None) -> Tensor:
+    """(tokens, width), with the prompt's own thoughts in the slots unless others are given."""
+    embeddings = embed(reasoner.base, prompt.ids)
+    if prompt.slots:
+        thoughts = think(reasoner.model, [prompt])[0] if thoughts is None else thoughts
+        embeddings[prompt.slots.start : prompt.slots.stop] = thoughts.to(embeddings)
+    return embeddings
+
+
+def decoding_of(
+    reasoner: Reasoner,
+    args: GenerationArguments,
+    seed: int | None,
+    constraint: Constraint | None,
+    top_logprobs: int | None = None,
+) -> Decoding:
+    stop = NEXT_QUESTION if NextQuestion(reasoner).applies else None
+    rest = stop, constraint and constraint.structured_outputs(), top_logprobs
+    return Decoding(args.max_new_tokens, end_tokens(reasoner), args.effective_temperature, args.top_p, seed, *rest)
+
+
 class ServedReasoner(Reasoner):
     def __init__(
         self, model: PreTrainedModel, backbone: Backbone | None, server: Server, served_model: str | None
@@ -41,32 +93,19 @@ class ServedReasoner(Reasoner):
         self.server = server
         if not backbone:
             self.model.reverse_projector = None
-        server.choose(
-            backbone.name if backbone else self.model.base_origin or self.model.config.base_model, served_model
-        )
-        ids = self.prompts.encode(PROBE)
-        server.check(ids, embed(self.base, ids))
+        check_server(server, self, served_model)
 
     def describe(self) -> dict[str, Any]:
         return super().describe() | {"served": short_name(self.server.model)}
-
-    @torch.no_grad()
-    def embed(self, prompt: Prompt, thoughts: Tensor | None = None) -> Tensor:
-        """The prompt's embeddings, (tokens, width), with its own thoughts in the slots unless others are given."""
-        embeddings = embed(self.base, prompt.ids)
-        if prompt.slots:
-            if thoughts is None:
-                thoughts = self.model.think(torch.tensor([prompt.ids]), conversations=[prompt.messages])[0]
-            embeddings[prompt.slots.start : prompt.slots.stop] = thoughts.to(embeddings)
-        return embeddings
 
     def stream(
         self, question: str, args: GenerationArguments, seed: int | None = None, history: Messages | None = None
     ) -> Iterator[tuple[str, bool]]:
         """Pieces of the answer, each with whether it was cut off there."""
-        embeddings, tokens, shown = self.embed(self.encode(question, args.max_new_tokens, history)), [], ""
-        cut_off, decoding = False, self._decoding(args, seed)
-        for new, cut_off in self.server.stream(embeddings, decoding):
+        embeddings = as_embeddings(self, self.encode(question, args.max_new_tokens, history))
+        decoding = decoding_of(self, args, seed, constraint_for(self, question, args))
+        tokens, shown, cut_off = [], "", False
+        for new, _, cut_off in self.server.stream(embeddings, decoding):
             tokens += new
             text = to_completion(self, tokens, 0).text.rstrip("\ufffd")  # the next token may complete a character
             if decoding.stop:  # or the words that end the answer
@@ -87,8 +126,9 @@ class ServedReasoner(Reasoner):
             while running or (waiting and not failure):
                 while waiting and not failure and len(running) < args.batch_size:
                     request = requests[index := waiting.pop()]
-                    embeddings = self.embed(request.prompt, next(thoughts))
-                    running[pool.submit(self.server.complete, embeddings, self._decoding(args, request.seed))] = index
+                    embeddings = as_embeddings(self, request.prompt, next(thoughts))
+                    decoding = decoding_of(self, args, request.seed, request.constraint)
+                    running[pool.submit(self.server.complete, embeddings, decoding)] = index
                 for future in wait(running, return_when=FIRST_COMPLETED).done:
                     index = running.pop(future)
                     if error := future.exception():
@@ -108,25 +148,12 @@ class ServedReasoner(Reasoner):
             yield from (request.thoughts for request in requests)
             return
         prompts = {tuple(request.prompt.ids): request.prompt for request in requests}
-        places, think = {ids: place for place, ids in enumerate(prompts)}, Thinker(self.model, list(prompts.values()))
-        yield from (think(places[tuple(request.prompt.ids)]) for request in requests)
-
-    def _decoding(self, args: GenerationArguments, seed: int | None) -> Decoding:
-        stop = NEXT_QUESTION if NextQuestion(self).applies else None
-        return Decoding(args.max_new_tokens, end_tokens(self), args.effective_temperature, args.top_p, seed, stop)
+        places, thinker = {ids: place for place, ids in enumerate(prompts)}, Thinker(self.model, list(prompts.values()))
+        yield from (thinker(places[tuple(request.prompt.ids)]) for request in requests)
 
 
 def load_for_answers(name: str, loading: LoadArguments, serving: ServerArguments) -> Reasoner:
     """The whole model or, with a server, only what the server lacks."""
-    if serving.server is not None:
-        return load_served(name, loading, serving)
-    if serving != ServerArguments():
-        raise CycleCoTError("--served_model and --server_timeout need --server. Add it, or leave them out.")
+    if server := server_for(loading, serving):
+        return ServedReasoner(*load_parts(name, loading, WithoutBase), server, serving.served_model)
     return load_reasoner(name, loading)
-
-
-def load_served(name: str, loading: LoadArguments, serving: ServerArguments) -> ServedReasoner:
-    if loading.quantization_bits:
-        raise CycleCoTError("The server loads the base, so quantise it there. Leave --load_in_8bit and _4bit out.")
-    server = Server(str(serving.server), serving.server_timeout)
-    return ServedReasoner(*load_parts(name, loading, WithoutBase), server, serving.served_model)

@@ -7,13 +7,14 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
 import torch
 from torch import Tensor
 
 from ...model.errors import CycleCoTError
+from ..generation.decoding import Odds
 from ..system.shell import command_line
 
 KEY_VARIABLE = "VLLM_API_KEY"
@@ -31,6 +32,14 @@ class Decoding:
     top_p: float = 1.0
     seed: int | None = None
     stop: str | None = None
+    structured_outputs: dict[str, Any] | None = None
+    top_logprobs: int | None = None
+
+
+class Chunk(NamedTuple):
+    tokens: list[int]
+    odds: list[Odds]  # where they were asked for
+    is_cut_off: bool
 
 
 def as_prompt(embeddings: Tensor) -> dict[str, Any]:
@@ -76,7 +85,7 @@ class Server:
         """The same prompt as ids and as our embeddings must give the same log-probabilities for the next token."""
         with self._explained():
             ours, theirs = (
-                self._create(prompt | {"logprobs": 5}, Decoding(1, [])).choices[0].logprobs.top_logprobs[0]
+                self._create(prompt, Decoding(1, [], top_logprobs=5)).choices[0].logprobs.top_logprobs[0]
                 for prompt in (as_prompt(embeddings), {"prompt": ids})
             )
         best = max(theirs, key=theirs.get)
@@ -92,18 +101,23 @@ class Server:
             choice = self._create(as_prompt(embeddings), decoding).choices[0]
             return list(choice.token_ids), self._was_cut_off(choice.finish_reason)
 
-    def stream(self, embeddings: Tensor, decoding: Decoding) -> Iterator[tuple[list[int], bool]]:
+    def stream(self, embeddings: Tensor, decoding: Decoding) -> Iterator[Chunk]:
         """The same, a few tokens at a time. Once a token has come, a failure is not tried again."""
         reason = None
         with self._explained():
             with self._create(as_prompt(embeddings), decoding, True) as chunks:
                 for choice in (choice for chunk in chunks for choice in chunk.choices):
                     reason = choice.finish_reason
-                    yield list(choice.token_ids or ()), reason == "length"
+                    odds = _odds(choice.logprobs, decoding.top_logprobs or 0) if choice.logprobs else []
+                    yield Chunk(list(choice.token_ids or ()), odds, reason == "length")
             self._was_cut_off(reason)
 
     def _create(self, body: dict[str, Any], decoding: Decoding, stream: bool = False) -> Any:
         extra: dict[str, Any] = PLAIN_DECODING | {"stop_token_ids": decoding.ends, "return_token_ids": True} | body
+        if decoding.structured_outputs:
+            extra["structured_outputs"] = decoding.structured_outputs
+        if decoding.top_logprobs is not None:
+            extra |= {"logprobs": decoding.top_logprobs, "return_tokens_as_token_ids": True}
         return self._client.completions.create(
             model=self.model,
             prompt=extra.pop("prompt"),
@@ -148,6 +162,15 @@ class Server:
         else:
             return
         raise CycleCoTError(f"{self.url} {problem}") from None
+
+
+def _odds(logprobs: Any, count: int) -> list[Odds]:
+    """vLLM spells a token as token_id:123, lists the chosen one beside the likeliest, and writes -9999 for never."""
+    odds = []
+    for own, listed in zip(logprobs.token_logprobs, logprobs.top_logprobs, strict=True):
+        top = [(int(token.rpartition(":")[2]), value) for token, value in listed.items() if value > -9999]
+        odds.append(Odds(own, sorted(top, key=lambda pair: -pair[1])[:count]))
+    return odds
 
 
 def _checked_url(url: str) -> str:

@@ -22,6 +22,11 @@ def make_static(reasoner: Reasoner, data: Data, args: GenerationArguments, **row
     model, config = reasoner.model, reasoner.config
     if not (config.has_assistant and config.num_thoughts):
         raise CycleCoTError("--static replaces an assistant's thoughts, and this model has none. Leave it out.")
+    if config.thought_layers == "all":
+        raise CycleCoTError(
+            "--static writes a prompt for the base's input, and this model has thoughts at every layer. "
+            "Leave it out, or train with --method static_prompt."
+        )
     mean = Control("mean", training_rows_of(reasoner, data))
     with tempfile.TemporaryDirectory() as folder:
         before, after = Path(folder, "before"), Path(folder, "after")
@@ -29,7 +34,8 @@ def make_static(reasoner: Reasoner, data: Data, args: GenerationArguments, **row
         thoughts = mean.mean_thoughts(reasoner)
 
         of_assistant = [item.name for item in fields(config) if item.name.startswith("assistant_") and not item.default]
-        config.update(dict.fromkeys([*of_assistant, "placeholder_token_id"]) | METHODS["static_prompt"].settings)
+        of_assistant += ["placeholder_token_id", "encoder_steps", "num_classes", "calibration"]
+        config.update(dict.fromkeys(of_assistant) | METHODS["static_prompt"].settings)
         config.update({"states_position": "placeholders", "projector": "residual"})
         config.update({"thought_size": None, "initial_gain": "embedding"})  # plain vectors
         config.num_static_thoughts = config.num_thoughts

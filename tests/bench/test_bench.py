@@ -6,7 +6,7 @@ import pytest
 import tiny
 import torch
 
-from cyclecot.trainer.bench import running, shapes
+from cyclecot.trainer.bench import running, serving_cases, shapes
 from cyclecot.trainer.bench.table import table
 from cyclecot.trainer.cli import main
 from cyclecot.trainer.commands import bench
@@ -43,6 +43,22 @@ def test_random_weights_need_no_model_and_each_case_has_its_own_process(monkeypa
     monkeypatch.setitem(shapes.SHAPES, "llama", {"base": shape, "assistant": shape})
     assert main(["bench", *SMALL, "--shapes=llama", "--parts=answer"]) == 0
     assert "| One answer | the bare base |" in capsys.readouterr().out
+
+
+def test_serving_is_set_beside_each_baseline(backbones, tmp_path, capsys, monkeypatch, in_this_process):
+    def sides(**seconds):
+        figures = {"tokens": 600, "answers": 100, "first_token": 0.5, "resident_gb": 2}
+        return {"sides": {name: figures | {"seconds": value} for name, value in seconds.items()}}
+
+    # The servers' processes take long to start. tests/serving times one.
+    sizes = {"further_gb": 0.012, "checkpoint_gb": 0.01}
+    monkeypatch.setattr(serving_cases, "mixed", lambda _: sides(mixed=10, one=9) | sizes)
+    monkeypatch.setattr(serving_cases, "transformers_serve", lambda _: sides(transformers=60))
+    flags = [f"--base_model={backbones['llama']}", f"--assistant_model={backbones['qwen2']}", "--parts=serving"]
+    assert main(["bench", *SMALL, *flags, f"--output={tmp_path / 'bench.json'}"]) == 0
+    text, cases = capsys.readouterr().out, json.loads((tmp_path / "bench.json").read_text())["cases"]
+    assert "| Ours, one task | 66.7 | 11.11 | 0.5 s | 2.00 GB | 0.90 × as fast |" in text and "6.00 × as fast" in text
+    assert "1.20 × its checkpoint" in text and cases["serving adapters"]["sides"]["lora"]["tokens"] == 3 * 24
 
 
 @pytest.mark.parametrize(("name", "billions"), [("llama", (8.03, 1.24)), ("qwen", (7.62, 1.54))])

@@ -18,6 +18,7 @@ from served_tasks import CHATS, LABELS, SCHEMA, generated, user
 from transformers import AutoModelForCausalLM
 
 from cyclecot.trainer import predict
+from cyclecot.trainer.bench.serving_cases import OURS, Endpoint
 from cyclecot.trainer.cli import main
 
 KEY = "sk-secret"
@@ -28,7 +29,7 @@ FORMAT = {"type": "json_schema", "json_schema": {"name": "ticket", "schema": SCH
 def served(tasks):
     folders = [f"sums={tasks['sums'][0]}", *(str(folder) for name, (folder, _) in tasks.items() if name != "sums")]
     flags = ["--port=0", "--dtype=float32", "--batch_size=6", "--max_queue=10"]
-    command = [sys.executable, "-c", "from cyclecot.trainer.cli import main; exit(main())", "serve", *folders, *flags]
+    command = [sys.executable, *OURS, *folders, *flags]
     variables = os.environ | {"CYCLECOT_API_KEY": KEY}
     with subprocess.Popen(command, env=variables, stderr=subprocess.PIPE, text=True) as process:
         try:
@@ -132,6 +133,11 @@ def test_labels_apply_by_default_and_a_schema_on_request(served, tasks):
         assert "".join(entry.token for entry in choice.logprobs.content) == choice.message.content
     [choice] = served.ask(model="sums", messages=CHATS[0], response_format=FORMAT, max_tokens=3).choices
     assert choice.finish_reason == "length" and "confidence" not in choice.model_extra
+
+
+def test_the_benchmarks_clients_count_each_answers_tokens(served):
+    timing = Endpoint(served.process, served.port, KEY).ask(["sums", "other"], ["Why?"] * 3, [2, 3, 4])
+    assert timing.tokens == [2, 3, 4] and all(0 < wait < timing.seconds for wait in timing.waits)
 
 
 def with_schema(schema):

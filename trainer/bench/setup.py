@@ -3,6 +3,8 @@
 import sys
 import time
 from dataclasses import dataclass
+from importlib.util import find_spec
+from pathlib import Path
 from typing import Literal
 
 import torch
@@ -16,7 +18,7 @@ from ..generation.loading import BackboneArguments, LoadArguments, Reasoner, loa
 from ..generation.random_weights import WithRandomWeights
 from ..system.flags import flag
 
-PARTS = ("training", "evaluation", "answer", "draft")
+PARTS = ("training", "evaluation", "answer", "draft", "serving")
 
 
 @dataclass
@@ -27,12 +29,12 @@ class BenchArguments(BackboneArguments):
     shapes: Literal["llama", "qwen", "small"] | None = flag(
         None, "Random weights in the shapes of one of the paper's pairs, or small ones for a trial."
     )
-    parts: list[str] | None = flag(None, f"Some of: {', '.join(PARTS)}. By default, all but the last.")
+    parts: list[str] | None = flag(None, f"Some of: {', '.join(PARTS)}. By default, the first three.")
     dataset: str = flag("gsm8k", "A benchmark, or your own data (default gsm8k).")
     data_dir: str | None = flag(None, "Read a benchmark from this folder instead of the Hub.")
     steps: int = flag(4, "Optimizer steps in each epoch of training (default 4).")
     train_batch_size: int = flag(8, "Rows in an optimizer step (default 8).")
-    questions: int = flag(128, "Questions to evaluate (default 128).")
+    questions: int = flag(128, "Questions to evaluate, and to serve (default 128).")
     batch_sizes: list[int] | None = flag(None, "Batch sizes to try in evaluation. By default, 16 32 64 128.")
     max_new_tokens: int = flag(
         256, "The longest answer in evaluation, and the length of the single answer (default 256)."
@@ -41,12 +43,16 @@ class BenchArguments(BackboneArguments):
     output: str | None = flag(None, "A JSON file that gets each case as it ends, and resumes the run.")
 
     def __post_init__(self) -> None:
-        self.parts, self.batch_sizes = self.parts or [*PARTS[:-1]], self.batch_sizes or [16, 32, 64, 128]
+        self.parts, self.batch_sizes = self.parts or [*PARTS[:3]], self.batch_sizes or [16, 32, 64, 128]
         for name in ("steps", "train_batch_size", "questions", "max_new_tokens", "repeats"):
             check_count(f"--{name}", getattr(self, name), 1)
         check_count("--batch_sizes", min(self.batch_sizes), 1)
         if unknown := set(self.parts) - set(PARTS):
             raise CycleCoTError(f"There is no part {min(unknown)!r}. Choose from: {', '.join(PARTS)}.")
+        if "serving" in self.parts and not all(map(find_spec, ("fastapi", "openai", "uvicorn"))):
+            raise CycleCoTError("The part serving needs more packages: pip install fastapi openai uvicorn")
+        if "serving" in self.parts and self.quantization_bits:
+            raise CycleCoTError("The part serving runs no quantised base. Leave --load_in_8bit and _4bit out.")
         if sum(map(bool, (self.model, self.shapes, self.base_model or self.assistant_model))) > 1:
             raise CycleCoTError("--model, --shapes and the two backbones each choose the model. Give one of them.")
 
@@ -58,6 +64,7 @@ class Setup:
     train: list[Example]
     test: list[Example]
     backbones: dict[str, str]
+    folder: Path  # for the files of this run
 
     def load(self) -> Reasoner:
         args, task = self.args, self.task

@@ -5,6 +5,14 @@ from typing import Any
 
 Cases = dict[str, dict[str, Any]]  # a case that ran out of memory is empty
 Line = tuple[str, str, float | None, float | None, str]  # what, against, their figure, ours, the unit
+SIDES = (  # of serving: each one's name and title, the side of ours that it is a baseline for, and what is compared
+    ("mixed", "Ours, 8 tasks mixed", None, ""),
+    ("one", "Ours, one task", "mixed", "tokens"),
+    ("lora", "8 LoRA adapters in peft", "mixed", "tokens"),
+    ("transformers", "`transformers serve`, one checkpoint", "mixed", "tokens"),
+    ("constrained", "Ours, kept to the labels", None, ""),
+    ("free", "Free decoding of as many tokens", "constrained", "answers"),
+)
 
 
 def table(cases: Cases) -> str:
@@ -18,7 +26,22 @@ def table(cases: Cases) -> str:
         )
         cells = [next(figures) if value else "not measured" for value in (theirs, ours)]
         lines.append(f"| {' | '.join([what, against, *cells, ratio])} |")
-    return "\n".join([*lines, *_shares(cases), "", *_remarks(cases)])
+    blocks = lines if len(lines) > 2 else [], _shares(cases), _serving(cases), _remarks(cases)
+    return "\n\n".join(filter(None, map("\n".join, blocks)))
+
+
+def _serving(cases: Cases) -> Iterator[str]:
+    sides = {name: side for case in cases.values() for name, side in case.get("sides", {}).items()}
+    if not sides:
+        return
+    yield "| Serving | Tokens a second | Answers a second | First token, median | Memory | Ours is |"
+    yield "|---|---:|---:|---:|---:|---:|"
+    for name, title, ours, unit in SIDES:
+        if side := sides.get(name):
+            tokens, answers = (side[what] / side["seconds"] for what in ("tokens", "answers"))
+            ratio = ours in sides and (sides[ours][unit] / sides[ours]["seconds"]) / (side[unit] / side["seconds"])
+            cells = f"{tokens:.1f} | {answers:.2f} | {side['first_token']:.3g} s | {side['resident_gb']:.2f} GB"
+            yield f"| {title} | {cells} | {f'{ratio:.2f} × as fast' if ratio else ''} |"
 
 
 def _shares(cases: Cases) -> Iterator[str]:
@@ -31,7 +54,7 @@ def _shares(cases: Cases) -> Iterator[str]:
         if f"{part}limit" in case and not (part and case["later_seconds"] == case["seconds"])
     ]
     yield from (
-        ["", "| Case | Time | The device's limit | Share of the limit |", "|---|---:|---:|---:|", *rows] if rows else []
+        ["| Case | Time | The device's limit | Share of the limit |", "|---|---:|---:|---:|", *rows] if rows else []
     )
 
 
@@ -76,5 +99,11 @@ def _remarks(cases: Cases) -> Iterator[str]:
         yield f"- The first token takes {first:.3g} s against {bare:.3g} s, which adds {share:.1f} % to the answer."
     if draft := cases.get("draft"):
         yield f"- {draft['same']} of {draft['answers']} answers are the same with and without speculative decoding."
+    if tasks := cases.get("serving tasks"):
+        further, size = 1000 * tasks["further_gb"], 1000 * tasks["checkpoint_gb"]
+        yield f"- Each further task takes {further:.1f} MB, or {further / size:.2f} × its checkpoint of {size:.1f} MB."
+    if labels := cases.get("serving labels"):
+        side = labels["sides"]["constrained"]
+        yield f"- One of the {labels['labels']} labels took {side['tokens'] / side['answers']:.1f} tokens on average."
     if failed := [name for name, case in cases.items() if not case]:
         yield f"- Memory ran out in: {', '.join(failed)}."

@@ -1,4 +1,4 @@
-"""Time training and generation beside their baselines, on the same rows and in the same precision."""
+"""Time training, generation and serving beside their baselines, on the same rows and in the same precision."""
 
 import logging
 import tempfile
@@ -12,7 +12,8 @@ import torch
 from ... import __version__
 from ...model.backbones import LoadOptions
 from ...model.errors import CycleCoTError
-from ..bench.running import in_new_process, plan
+from ..bench.running import in_new_process, on_model, plan
+from ..bench.serving_cases import write_tasks
 from ..bench.setup import BenchArguments, Setup
 from ..bench.shapes import SHAPES, write_pair
 from ..bench.table import table
@@ -50,13 +51,15 @@ def main(argv: list[str]) -> None:
         raise CycleCoTError(f"There is no folder {output.parent}. Make it, or choose another --output.")
 
     measured: Any = record["cases"]
-    cases = plan(args)
+    cases = plan(args, data.task.kind == "label")
     with tempfile.TemporaryDirectory() as folder:
         backbones = {role: getattr(args, role) or usual for role, usual in DEFAULT_PAIR.items()}
         if args.shapes:
             texts = (f"{data.task.base_instruction} {one.prompt} {one.target}" for one in data.split("train", 10_000))
             backbones = write_pair(SHAPES[args.shapes], texts, Path(folder))
-        setup = Setup(args, data.train_task, train, test, backbones)
+        setup = Setup(args, data.train_task, train, test, backbones, Path(folder))
+        if any(name.startswith("serving") for name in cases.keys() - measured.keys()):
+            in_new_process(on_model(write_tasks), setup)
         for number, (name, case) in enumerate(cases.items(), 1):
             if name not in measured:
                 logger.info("Case %d of %d: %s", number, len(cases), name)

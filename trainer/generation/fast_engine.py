@@ -53,7 +53,7 @@ def generate_fast(
             for sample in running:
                 sample.seconds += seconds / len(running)
             for sample in finished:
-                guide = sample.chooser and sample.chooser.guide
+                guide = sample.chooser.guide if sample.chooser else None
                 yield sample.index, to_completion(reasoner, sample.tokens, sample.seconds, guide)
             clock = time.perf_counter()
 

@@ -32,7 +32,7 @@ def make_app(engine: CycleCoTEngine, key: str) -> FastAPI:
 
     app, api = FastAPI(openapi_url=None), APIRouter(prefix="/v1", dependencies=[Depends(check_key)])
     about = {"object": "model", "created": int(time.time()), "owned_by": "cyclecot"}
-    watchers: set[asyncio.Task] = set()  # the event loop holds its tasks only weakly
+    watchers: set[asyncio.Future] = set()  # the event loop holds its tasks only weakly
 
     @app.get("/health")
     async def health() -> Response:
@@ -70,7 +70,7 @@ def make_app(engine: CycleCoTEngine, key: str) -> FastAPI:
         except CycleCoTError as error:
             raise Refusal(400, str(error)) from None
         future.add_done_callback(lambda _: send(None))
-        watchers.add(watcher := asyncio.create_task(request.receive()))  # type: ignore[arg-type]
+        watchers.add(watcher := asyncio.ensure_future(request.receive()))
         watcher.add_done_callback(watchers.discard)
         watcher.add_done_callback(lambda _: future.cancel())  # all that is left to receive is that the client has gone
 

@@ -36,7 +36,7 @@ class _Fields(BaseModel):
     @classmethod
     def _without_idle_fields(cls, fields: Any) -> Any:
         def is_idle(name: str, value: Any) -> bool:
-            empty = [None] if name in ("schema", *cls.model_fields) else [None, [], {}]
+            empty: list[Any] = [None] if name in ("schema", *cls.model_fields) else [None, [], {}]
             return name in IGNORED or value in (*empty, *NEUTRAL.get(name, ()))
 
         return {k: v for k, v in fields.items() if not is_idle(k, v)} if isinstance(fields, dict) else fields

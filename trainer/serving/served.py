@@ -49,7 +49,7 @@ def server_for(loading: LoadArguments, serving: ServerArguments) -> Server | Non
 
 def check_server(server: Server, reasoner: Reasoner, served_model: str | None) -> None:
     """That it holds this model's base, and reads embeddings."""
-    server.choose(getattr(reasoner.model, "base_origin", None) or reasoner.base.name_or_path, served_model)
+    server.choose(getattr(reasoner.model, "base_origin", None) or str(reasoner.base.name_or_path), served_model)
     ids = reasoner.prompts.encode(PROBE)
     server.check(ids, embed(reasoner.base, ids))
 
@@ -81,7 +81,7 @@ def decoding_of(
     top_logprobs: int | None = None,
 ) -> Decoding:
     stop = NEXT_QUESTION if NextQuestion(reasoner).applies else None
-    rest = stop, constraint and constraint.structured_outputs(), top_logprobs
+    rest = stop, constraint.structured_outputs() if constraint else None, top_logprobs
     return Decoding(args.max_new_tokens, end_tokens(reasoner), args.effective_temperature, args.top_p, seed, *rest)
 
 

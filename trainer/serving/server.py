@@ -4,7 +4,7 @@ import base64
 import io
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -101,7 +101,7 @@ class Server:
             choice = self._create(as_prompt(embeddings), decoding).choices[0]
             return list(choice.token_ids), self._was_cut_off(choice.finish_reason)
 
-    def stream(self, embeddings: Tensor, decoding: Decoding) -> Iterator[Chunk]:
+    def stream(self, embeddings: Tensor, decoding: Decoding) -> Generator[Chunk, None, None]:
         """The same, a few tokens at a time. Once a token has come, a failure is not tried again."""
         reason = None
         with self._explained():

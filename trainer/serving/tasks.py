@@ -97,7 +97,7 @@ def _sharing(kind: Any) -> type[CycleCoTForCausalLM]:
         def __init__(self, config: CycleCoTConfig, **loading: Any) -> None:
             self.backbone_class = Unshared if config.adapts("assistant") else Shared
             super().__init__(config, **loading)
-            self._tokenizer, self._format = shared(self._tokenizer), None
+            self._tokenizer, self._format = shared(self.tokenizer), None
             if self.assistant_module:
                 self.assistant_module.tokenizer = shared(self.assistant_module.tokenizer)
 

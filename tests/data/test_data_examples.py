@@ -103,7 +103,7 @@ def test_to_example(row, expected):
         ({"messages": chat("q")}, "the answer to 'q' is missing"),
         ({"messages": "hello"}, "not a list of messages"),
         ({"question": ["a", "b"], "answer": "1"}, "must be one text or number"),
-        ({"prompt": "q", "completion": "A lime.", "label": False}, "the reply is rejected"),
+        ({"prompt": "q", "completion": "A lime.", "label": False}, "No row is left.*rejected"),
         ({"question": "q", "answer": "1", "Answer": "2"}, "two columns"),
     ],
 )

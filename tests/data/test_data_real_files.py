@@ -12,8 +12,8 @@ from cyclecot import CycleCoTError
 from cyclecot.trainer.data import DataArguments, load_data, to_example
 from cyclecot.trainer.data.conversations import MOST_MESSAGES
 from cyclecot.trainer.data.questions import load_questions
+from cyclecot.trainer.data.reading import to_examples
 from cyclecot.trainer.data.records import Original
-from cyclecot.trainer.data.rows import to_examples
 
 SPLITS = ("train", "validation", "test")
 
@@ -101,6 +101,14 @@ def test_several_labels(load, rows, name, flags, expected):
     trained = {"answer_kind": "multi_label", "answer_labels": data.task.labels, "task_columns": data.task.columns}
     again = load(rows[1:2], name, trained=trained)
     assert (again.task.labels, targets(again)) == (data.task.labels, expected[1:2])
+
+
+def test_a_column_for_each_label_in_a_table_with_semicolons_or_a_slip(load, tmp_path):
+    (path := tmp_path / "a.csv").write_text("text;a;b\nLate;1;1\nLate, and broken;0;1\nFine;0;0\n")
+    assert targets(load(str(path))) == SETS
+    path.write_text("text,a,b,c\nLate,1,1,0\nBroken,n/a,1,0\nFine,0,0,1\n")
+    with pytest.raises(CycleCoTError, match="line 3: the label 'a' is 'n/a'"):
+        load(str(path))
 
 
 def test_lists_that_are_no_sets_of_labels(load):

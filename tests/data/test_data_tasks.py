@@ -6,7 +6,7 @@ from own_tasks import CHATS, LABELS, ORDERS, SYSTEM, TICKETS, save
 from cyclecot import CycleCoTError
 from cyclecot.trainer.data import DataArguments, load_data
 from cyclecot.trainer.data.questions import load_questions
-from cyclecot.trainer.data.rows import to_examples
+from cyclecot.trainer.data.reading import to_examples
 from cyclecot.trainer.evaluation import score_answer
 from cyclecot.trainer.publishing.card import _layout
 

@@ -8,7 +8,7 @@ from own_tasks import TOOLS, tool_chat
 
 from cyclecot import CycleCoTError
 from cyclecot.model.prompts import PromptFormat
-from cyclecot.trainer.data.rows import to_examples
+from cyclecot.trainer.data.reading import to_examples
 from cyclecot.trainer.generation.loading import Reasoner
 from cyclecot.trainer.training.encoding import encode_examples
 

@@ -219,6 +219,12 @@ def test_a_plan_prints_where_models_and_rows_are_out_of_reach(hub, tmp_path, cap
     assert main(["study", "paper-llama-main", *flags]) == 2 and not (tmp_path / "out").exists()
 
 
+def test_a_plan_takes_an_encoder_as_the_assistant(backbones, encoder, tmp_path, capsys):
+    flags = ["--base_model", backbones["llama"], "--assistant_model", encoder, "--output_dir", tmp_path / "out"]
+    flags += ["--dataset", save(tmp_path / "t.csv", TICKETS), "--dry_run"]
+    assert main(["study", "which-method", *map(str, flags)]) == 0 and "may take about" in capsys.readouterr().out
+
+
 def test_the_trainer_reads_class_labels_by_name_and_every_set_in_one_format(backbones, tmp_path):
     rows = Dataset.from_list([{"text": row["text"], "label": row["category"]} for row in TICKETS])
     args = CycleCoTTrainingArguments(tmp_path)

@@ -4,7 +4,7 @@ from .arguments import DataArguments
 from .benchmarks import BENCHMARKS, register_benchmark
 from .example import Example
 from .loading import Data, load_data
-from .rows import to_example
+from .reading import to_example
 from .task import Task
 
 __all__ = ["BENCHMARKS", "Data", "DataArguments", "Example", "Task", "load_data", "register_benchmark", "to_example"]

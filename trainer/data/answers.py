@@ -9,10 +9,9 @@ from string import ascii_uppercase as LETTERS
 
 from ...model.errors import CycleCoTError
 from ..scoring import scorer
-from ..scoring.label_sets import as_label_set
-from ..scoring.labels import label_key
-from .cells import as_json, as_text, is_flat, parsed
+from .cells import as_json, parsed
 from .example import AnswerKind, Example, Message, TargetFormat, call_as_json
+from .labels import are_label_sets, in_usual_spelling, is_closed_set, label_list
 from .numerals import is_code, readings, without_noise
 from .records import Record, quoted
 
@@ -22,7 +21,6 @@ _LETTER = re.compile(r"(?:option |choice )?\(?([a-z])\)?\.?", re.IGNORECASE | re
 _LETTER_AND_TEXT = re.compile(r"\(?([A-Za-z])[).:]\s*+(.+)")
 _ESCAPES = re.compile(r"\\\\|(?:\\u(?!00[0-7])[0-9a-fA-F]{4})+")
 _UNIT_ASIDE = re.compile(r"(?<=\d) \([^\W\d][^\d()]*\)$")  # 11 (buns)
-LONGEST_LABEL, MOST_LABELS = 80, 1000
 _MOSTLY = 0.8  # with this share of numbers, or of yes and no, the other answers are more likely slips than free text
 
 
@@ -93,57 +91,12 @@ def _respell(entries: list[Entry], answers: list[str], how: str, notes: list[str
         entry.answer = answer
 
 
-def class_key(label: str) -> str:
-    """Also equal for 1 and 1.0, which is how pandas writes a column of whole numbers that has a gap."""
-    return label_key(re.sub(r"^(-?\d+)\.0+$", r"\1", label))
-
-
-def _label_list(text: str) -> list[str] | None:
-    items = parsed(text)
-    return [as_text(item, "label") for item in items] if is_flat(items) else None
-
-
 def _settle_labels(entries: list[Entry], known: Sequence[str], is_several: bool, notes: list[str]) -> None:
-    """Labels are read whatever their case and spacing, so each takes its known spelling, or else its commonest."""
-    rows = [[entry.answer] for entry in entries]
-    if is_several:
-        listed = ((_label_list(entry.answer), re.split(r"\s*[,;|]\s*", entry.answer)) for entry in entries)
-        rows = [list(filter(None, parts if items is None else items)) for items, parts in listed]
-        if _is_multi_hot(rows):
-            rows = [[str(place) for place, mark in enumerate(row) if class_key(mark) == "1"] for row in rows]
-    commonest = [label for label, _ in Counter(label for row in rows for label in row).most_common()]
-    usual = {class_key(label): label for label in [*reversed(commonest), *known]}
-    spelled = {label: usual[class_key(label)] for label in commonest}
-    answers = [as_label_set(map(spelled.__getitem__, row)) if is_several else spelled[row[0]] for row in rows]
+    answers = in_usual_spelling([entry.answer for entry in entries], known, is_several)
     for entry, answer in zip(entries, answers, strict=True):
         if entry.written.endswith(entry.answer):
             entry.written = entry.written.removesuffix(entry.answer) + answer
     _respell(entries, answers, "as sorted lists" if is_several else "in their label's usual spelling", notes)
-
-
-def _is_multi_hot(rows: list[list[str]]) -> bool:
-    """Whether each row has a 0 or a 1 for each label."""
-    marks = {class_key(mark) for row in rows for mark in row}
-    return marks <= {"0", "1"} and len(set(map(len, rows))) == 1 and len(rows[0]) > 1
-
-
-def _are_label_lists(entries: list[Entry]) -> bool:
-    """A list with a label twice, such as a tag for each word, is a sequence and no set."""
-    rows = [_label_list(entry.answer) for entry in entries] if all(e.answer[:1] == "[" for e in entries) else [None]
-    if len(lists := [row for row in rows if row is not None]) < len(rows):
-        return False
-    if entries[0].is_class:
-        return all(len(set(row)) == len(row) for row in lists) or _is_multi_hot(lists)
-    is_sorted = all(entry.answer == as_label_set(row) for entry, row in zip(entries, lists, strict=True))
-    return is_sorted and is_closed_set([label for row in lists for label in row])
-
-
-def is_closed_set(answers: list[str]) -> bool:
-    """Whether a few short answers recur, so that a new row is unlikely to bring a new one."""
-    counts = Counter(answers)
-    is_short = all(len(answer) <= LONGEST_LABEL and "\n" not in answer for answer in counts)
-    singles = sum(count == 1 for count in counts.values())
-    return is_short and 2 <= len(counts) <= min(MOST_LABELS, len(answers) / 3) and singles <= len(answers) / 10
 
 
 def settle_answers(
@@ -159,9 +112,9 @@ def settle_answers(
         )
     if any(entry.tool_calls for entry in entries) and not kind:
         kind = "json" if all(entry.tool_calls for entry in entries) else "text"
-    if kind in (None, "label") and entries[0].is_class and all(len(_label_list(e.answer) or ()) == 1 for e in entries):
+    if kind in (None, "label") and entries[0].is_class and all(len(label_list(e.answer) or ()) == 1 for e in entries):
         for entry in entries:  # a list of one label in every row
-            entry.answer = entry.written = "".join(_label_list(entry.answer) or ())
+            entry.answer = entry.written = "".join(label_list(entry.answer) or ())
     if kind not in ("text", "json", "label", "multi_label"):
         _remove_noise(entries + others, notes)
     kind = kind or _infer_kind(entries, others, notes)
@@ -246,7 +199,7 @@ def _infer_kind(entries: list[Entry], others: list[Entry], notes: list[str]) -> 
         if bare := next((entry for entry in entries if not entry.choices), None):
             raise bare.record.error("this row has no options, but others do. Add them, or pass --answer_kind text.")
         return "choice"
-    if _are_label_lists(entries):
+    if are_label_sets([entry.answer for entry in entries], entries[0].is_class):
         return "multi_label"
     most = _MOSTLY * len(entries)
     if sum(bool(_LETTER.fullmatch(entry.answer)) for entry in entries) >= most:
@@ -266,7 +219,7 @@ def _infer_kind(entries: list[Entry], others: list[Entry], notes: list[str]) -> 
     # Among numbers and expressions, [2, 8] is an interval.
     if (kinds["math"] or kinds["json"]) and numbers + kinds["math"] + kinds["json"] >= most:
         return "math" if kinds["math"] or not any(answer.startswith("{") for answer in rest) else "json"
-    is_closed = is_closed_set([entry.answer.removesuffix(".0") for entry in entries])
+    is_closed = is_closed_set([entry.answer for entry in entries])
     is_yes_no = sum(_word(entry) in YES_NO for entry in entries) >= most
     if is_closed and not is_yes_no and (numbers < most or entries[0].is_class):
         return "label"

@@ -49,7 +49,7 @@ def as_calls(value: Any) -> list[Any]:
 
 def _turn(message: Mapping[str, Any]) -> Turn:
     rest = {name: value for name, value in message.items() if not is_empty(value)}
-    role = str(rest.pop("role" if "role" in rest else "from", None)).lower()
+    role = str(rest.pop("role" if "role" in rest else "from", None)).strip().lower()
     content = rest.pop("content" if "content" in rest else "value", None)
     if role == "function_call":  # ShareGPT's
         role, content, rest["tool_calls"] = "assistant", None, content

@@ -9,14 +9,16 @@ from pathlib import Path
 from typing import Any
 
 from ...model.errors import CycleCoTError
-from .answers import Entry, class_key, settle_answers, settle_format
+from .answers import Entry, settle_answers, settle_format
 from .arguments import DataArguments
 from .benchmarks import BUILT_IN
 from .columns import fitting, has_columns, named_columns, plain
 from .example import AnswerKind, Example, transcript
+from .labels import class_key
 from .parts import open_splits, read_tables
+from .reading import read_entries
 from .records import NoAnswersError, Record
-from .rows import RowReader, filled_columns, read_entries
+from .rows import RowReader, filled_columns
 from .source import Source
 from .splits import SPLITS, cut_validation, hold_out, remove_overlaps
 from .task import own_task

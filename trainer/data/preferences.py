@@ -5,7 +5,7 @@ from typing import Any
 
 from .answers import YES_NO
 from .columns import CONVERSATIONS, plain
-from .conversations import messages_in
+from .conversations import as_turns, last_reply
 from .records import Record
 from .statements import stated_answer
 
@@ -16,11 +16,8 @@ def _verdict(value: Any) -> bool | None:
 
 def _reply(cells: dict[str, Any]) -> str | None:
     for name in (*CONVERSATIONS, "completion", *(("response", "output") if "prompt" in cells else ())):
-        if messages := messages_in(cells.get(name)):
-            role, text = (
-                messages[-1].get(a) or messages[-1].get(b) for a, b in [("role", "from"), ("content", "value")]
-            )
-            return None if str(role).lower() in ("user", "human") else str(text)
+        if turns := as_turns(cells.get(name)):
+            return last_reply(turns).text or None
         if isinstance(cells.get(name), str):
             return cells[name]
     return None

@@ -14,7 +14,7 @@ from .loading import load_data
 from .own_data import BUILT_IN, TEST_ONLY, as_in_training, as_once_trained, untrained_roles
 from .parts import open_splits, read_tables
 from .records import Original, Record
-from .rows import RowReader, filled_columns, to_example
+from .rows import RowReader, filled_columns
 
 logger = logging.getLogger(__name__)
 
@@ -67,10 +67,3 @@ def _as_row(row: Any) -> Any:
     if isinstance(row, list):
         return {"messages": row}
     return {"question": row} if isinstance(row, str | float | None) else row  # pandas has NaN for an empty cell
-
-
-def has_answer(row: Any) -> bool:
-    try:
-        return isinstance(row, Mapping) and bool(to_example(row))
-    except CycleCoTError:
-        return False

@@ -1,16 +1,13 @@
-"""Users' rows to examples: first each row on its own, then the answers of all rows together."""
+"""One row of a user's table to its entries, whose answers are still as they were written."""
 
 import re
-from collections import Counter
 from collections.abc import Collection, Iterable, Mapping
-from contextlib import suppress
 from dataclasses import replace
-from typing import Any, get_args
+from typing import Any
 
 from ...model.conversations import with_tools
 from ...model.errors import CycleCoTError
-from .answers import YES_NO, Entry, is_closed_set, settle_answers, settle_format
-from .arguments import DataArguments
+from .answers import YES_NO, Entry
 from .cells import (
     as_answers,
     as_json,
@@ -35,36 +32,19 @@ from .conversations import (
     last_reply,
     messages_in,
 )
-from .example import AnswerKind, Example, Message, TargetFormat, call_as_json
-from .preferences import without_rejected
-from .records import UNLABELLED, NoAnswersError, Record, numbered, quoted
+from .example import AnswerKind, Example, Message, call_as_json
+from .labels import is_closed_set, label_columns, marked_labels
+from .records import UNLABELLED, Record, quoted
 from .splits import rank
 from .statements import split_marked, stated_answer, steps_and_answer
 
 _TOTALS = re.compile(r"(?:grand |sub)?totals?:?|sum:?|average:?", re.IGNORECASE)
 _PLURALS = ("answers", "targets")
 _REPLIES = (*COMPLETIONS, *CONVERSATIONS, "chosen", "reply")
-_MARKS = {"1": True, "true": True, "0": False, "false": False, "-1": None}  # in a column that one label has to itself
-MOST_EMPTY = 0.01  # of a table's rows; with more, the column is likely the wrong one
 
 
-class _EmptyRowError(CycleCoTError):
+class EmptyRowError(CycleCoTError):
     """Its question or its answer is missing."""
-
-
-def _mark(cell: Any) -> str:
-    return as_text(cell, "label").casefold().removesuffix(".0")
-
-
-def _label_columns(records: list[Record], names: list[str]) -> list[str]:
-    """Those that hold only 0 and 1, if there are several."""
-
-    def is_mark(cell: Any) -> bool:
-        return is_empty(cell) or (isinstance(cell, str | int | float) and _mark(cell) in _MARKS)
-
-    filled = filled_columns(records) - {"id"}
-    found = [name for name in names if plain(name) in filled and all(is_mark(one.fields.get(name)) for one in records)]
-    return found if len(found) > 1 else []
 
 
 class RowReader:
@@ -80,7 +60,7 @@ class RowReader:
     ) -> None:
         self.names = list({name: None for record in records for name in record.fields})
         if "answer" in needed and "answer" not in named and not has_columns(self.names, named, ["answer"]):
-            named = {"answer": ",".join(_label_columns(records, self.names)), **named}
+            named = {"answer": ",".join(label_columns(records, self.names)), **named}
         self.columns = find_columns(self.names, named, records[0].source, filled, needed)
         self.roles, self.spelled = self.columns.roles, {plain(name): name for name in self.names}
         if "answer" not in needed:  # so that nothing in these columns can keep a question from being read
@@ -179,7 +159,7 @@ class RowReader:
             cells[plain(name)] = value
         row = {role: cells.get(name) for role, name in self.roles.items()}
         if self.columns.labels and "answer" in row:
-            row["answer"] = self._marked(cells)
+            row["answer"] = marked_labels({self.spelled[name]: cells.get(name) for name in self.columns.labels})
         choices, labels = self._options(row, cells)
         bare, history = self._question(row["question"])
         history = [turn.message for turn in earlier_turns(row.get("history")) or ()] + history
@@ -193,13 +173,6 @@ class RowReader:
         question = "\n".join(filter(None, [*contexts.values(), bare, after]))
         id = as_text(str(row["id"]), "id") if isinstance(row.get("id"), (str, int)) else ""
         return Entry(record, question, choices=choices, labels=labels, id=id, history=history), row, bare
-
-    def _marked(self, cells: dict[str, Any]) -> str:
-        """The labels whose columns hold a 1."""
-        marks = {self.spelled[name]: _mark(cells.get(name)) or "0" for name in self.columns.labels}
-        if odd := next((name for name, mark in marks.items() if mark not in _MARKS), None):
-            raise CycleCoTError(f"the label {odd!r} is {quoted(marks[odd])}, and must be 0 or 1. Correct it.")
-        return UNLABELLED if "-1" in marks.values() else as_json([name for name in marks if _MARKS[marks[name]]])
 
     def read(self, record: Record, replies: str | None = None) -> list[Entry]:
         """An entry for each reply that is a target. A row that says it has no label has none."""
@@ -230,7 +203,7 @@ class RowReader:
         entry.written = f"<think>\n{reasoning}\n</think>\n\n{worked}" if reasoning else worked
         if not bare or not (worked or entry.tool_calls):
             what = f"the answer to {quoted(bare)}" if bare else "the question"
-            raise _EmptyRowError(f"{what} is missing or empty. Fill it in, or remove the row.")
+            raise EmptyRowError(f"{what} is missing or empty. Fill it in, or remove the row.")
         if entry.tool_calls:
             entry.written = entry.written if replied else as_text(row.get("reply"), "reply")
             return [replace(entry, answer=call_as_json(entry.tool_calls[-1]), is_bare_reply=True)]
@@ -301,7 +274,7 @@ class RowReader:
             return *reply, []
         if self.keeps_json and isinstance(value, (list, dict)):
             return "", as_json(value), []
-        if self.is_several and is_empty(value):
+        if self.is_several and is_empty(value) and not self.columns.labels:
             return "", "[]", []
         if self.keeps_json or (answers := as_answers(value, self.is_plural)) is None:
             return "", as_text(value, "answer"), []
@@ -332,98 +305,3 @@ def filled_columns(records: Iterable[Record]) -> set[str]:
     for record in records:
         names.update(name for name, value in record.fields.items() if name not in names and not is_empty(value))
     return set(map(plain, names))
-
-
-def _without_unlabelled(rows: dict[int, list[Entry]], notes: list[str]) -> dict[int, list[Entry]]:
-    """As in `datasets`, a label of -1 is none, unless the labels are a scale around 0."""
-    labels = {entry.answer.removesuffix(".0") for entries in rows.values() for entry in entries if entry.is_class}
-    others = labels - {"-1"}
-    if others != labels and ("1" in others <= {"0", "1"} or any(label.startswith("-") for label in others)):
-        notes.append("-1 is taken for a label on a scale. If it marks rows that have no label, remove those.")
-    elif others != labels:
-        return {number: [one for one in row if one.answer.removesuffix(".0") != "-1"] for number, row in rows.items()}
-    return rows
-
-
-def read_entries(
-    records: list[Record], named: Mapping[str, str], args: DataArguments, filled: Collection[str], notes: list[str]
-) -> tuple[list[Entry], RowReader]:
-    """The entries of each record, with ids of their own, except those that the data itself rejects or leaves open."""
-    kept = {number: record for number, record in enumerate(without_rejected(records, named, notes), 1) if record}
-    if not kept:
-        raise CycleCoTError(f"No row is left. {notes[-1]}")
-    reader, source = RowReader(list(kept.values()), named, args.answer_kind, filled), records[0].source
-    rows, empty = {}, []
-    for number, record in kept.items():
-        try:
-            rows[number] = reader.read(record, args.replies)
-        except _EmptyRowError as error:
-            empty.append(str(error))
-    rows = {number: entries for number, entries in _without_unlabelled(rows, notes).items() if entries}
-    if not rows:
-        raise NoAnswersError(empty[0] if empty else f"{source}: every row has the label -1, or only weights of 0.")
-    if len(empty) > MOST_EMPTY * len(kept):
-        raise CycleCoTError(empty[0])
-    if empty:
-        notes.append(f"Left out {len(empty):,} of the rows, whose question or answer is empty. The first: {empty[0]}")
-    if unlabelled := len(kept) - len(empty) - len(rows):
-        notes.append(f"{source}: left out {unlabelled:,} of the rows, with the label -1 or only weights of 0.")
-    counts = Counter(entries[0].id for entries in rows.values())
-    if (odd := next((one for one, *_ in rows.values() if not one.id or counts[one.id] > 1), None)) and named.get("id"):
-        what = f"the id {quoted(odd.id)} comes again" if odd.id else "the id is empty"
-        raise odd.record.error(f"{what}. Give each row its own, or leave --id_column out.")
-    for number, entries in rows.items():
-        for place, entry in enumerate(entries, 1):
-            entry.id = (f"row-{number}" if odd else entry.id) + (f"/{place}" if entry.chat else "")
-    if note := reader.note(source, filled, uses_ids=not odd):
-        notes.append(note)
-    return [entry for entries in rows.values() for entry in entries], reader
-
-
-def unused_fields(rows: list[Mapping[str, Any]]) -> str | None:
-    """The note on what `to_example` passes over, for rows that share their columns."""
-    records, notes = numbered(rows), list[str]()
-    with suppress(CycleCoTError):
-        if records:
-            read_entries(records, {}, DataArguments(), filled_columns(records), notes)
-    return notes[-1] if notes else None
-
-
-def to_example(row: Mapping[str, Any], target_format: TargetFormat | None = None) -> Example:
-    """The example in a row with the usual column names, TRL's `messages`, or `prompt` and `completion`.
-
-    Args:
-        row: Its cells, by their columns' names.
-        target_format: "answer" or "verbatim". By default, the latter for JSON and for a reply that states no answer.
-
-    Example:
-        >>> to_example({"prompt": "What is 2 + 3?", "completion": "2 + 3 = 5"}).answer
-        '5'
-    """
-    if not (examples := to_examples([row], target_format, "last")):
-        raise CycleCoTError(f"The row {quoted(row)} has no label, or only weights of 0. Leave out such rows.")
-    return examples[0]
-
-
-def to_examples(
-    rows: Iterable[Mapping[str, Any]], target_format: TargetFormat | None = None, replies: str = "all"
-) -> list[Example]:
-    """Each row may have columns of its own. The format of the targets is one for all."""
-    if target_format not in (None, *get_args(TargetFormat)):
-        raise CycleCoTError(f"target_format must be answer or verbatim, not {target_format!r}.")
-    entries: list[Entry] = []
-    for row in rows:
-        record = Record(dict(row), 0, f"The row {quoted(row)}")
-        if without_rejected([record], {}, []) == [None]:
-            raise record.error("the reply is rejected: its label is false. Leave out such rows.")
-        entries += RowReader([record], {}, None, filled_columns([record])).read(record, replies)
-    if replies == "all":
-        [entries] = _without_unlabelled({0: entries}, []).values()
-    if not entries:
-        return []
-    try:
-        kind = settle_answers(entries, None, [])
-    except CycleCoTError:  # answers of several kinds, so each is settled alone
-        [(kind, _)] = Counter(settle_answers([entry], None, []) for entry in entries).most_common(1)
-    target_format = settle_format(entries, kind, target_format, [])
-    return [entry.example(target_format) for entry in entries]

@@ -35,7 +35,8 @@ def find_header(tops: dict[str, list[Row]], is_header: HeaderTest) -> tuple[str,
     if headers := [(reading, row) for reading, row in rows if is_header(cell_names(row.cells))]:
         # Names are compared without punctuation, so `;text` is a header also where it is read as one cell.
         return min(headers, key=lambda found: (found[1].line, -len(found[1].cells)))
-    return next((found for found in rows if sum(map(bool, cell_names(found[1].cells))) > 1), rows[0])
+    wide = [(reading, row) for reading, row in rows if sum(map(bool, cell_names(row.cells))) > 1]
+    return min(wide, key=lambda found: found[1].line, default=rows[0])
 
 
 def _fields(header: list[str], cells: list[Any]) -> dict[str, Any]:

@@ -64,9 +64,8 @@ def thoughts_about(reasoner: Reasoner, question: str, others: Sequence[Example])
         lengths.append(rows.norm(dim=-1))
     best = torch.cat(cosines, dim=1).topk(NEAREST)
     sizes = thoughts.norm(dim=-1)
-    from_mean = (thoughts - resized(Control("mean", others).mean_thoughts(reasoner), len(thoughts))).norm(
-        dim=-1
-    ) / sizes
+    mean = resized(Control("mean", others).mean_thoughts(reasoner), len(thoughts))
+    from_mean = (thoughts - mean).norm(dim=-1) / sizes
     described = [
         Thought(
             [(model.tokenizer.decode([token]), cosine) for token, cosine in zip(tokens, values, strict=True)],
@@ -87,10 +86,9 @@ def attention_to_slots(reasoner: Reasoner, question: str, tokens: list[int]) -> 
     """
     model, prompt = reasoner.model, reasoner.encode(question, 0)
     ids, slots = prompt.ids, prompt.slots
-    embeddings = model.get_input_embeddings()(torch.tensor([ids + tokens], device=model.device))
-    embeddings[0, slots.start : slots.stop] = model.think(torch.tensor([ids]))[0].to(embeddings)
+    thoughts, row = model.think(torch.tensor([ids])), torch.tensor([ids + tokens], device=model.device)
     with attention_set_to(model.base.config.get_text_config(), "eager"):
-        output = model.base.base_model(inputs_embeds=embeddings, output_attentions=True, use_cache=False)
+        output = model(row, thoughts=thoughts, output_attentions=True, use_cache=False, logits_to_keep=1)
     layers = [layer for layer in output.get("attentions") or () if layer is not None]
     if not layers or not tokens:
         return None

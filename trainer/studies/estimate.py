@@ -5,9 +5,10 @@ from dataclasses import dataclass
 from statistics import fmean
 
 import torch
-from transformers import PreTrainedTokenizerBase
+from transformers import AutoModel, PreTrainedTokenizerBase
 
 from ...model.backbones import LoadOptions
+from ...model.encoders import is_encoder
 from ...model.errors import OutOfReachError
 from ..data import Example
 from ..data.splits import sample
@@ -36,10 +37,18 @@ class Size:
         return fmean(map(len, self.tokenizer(texts, add_special_tokens=False, verbose=False)["input_ids"]))
 
 
+def _size_of(name: str, revision: str | None, role: str, trust_code: bool) -> Size:
+    options = LoadOptions.parse({"device_map": "meta", "trust_backbone_code": trust_code})
+    is_pooled = role == "assistant" and is_encoder(name, revision, options.hub)
+    backbone = RandomBackbone(name, revision, options, AutoModel if is_pooled else None)
+    model = backbone.load(torch.float32)
+    weights = model.num_parameters(exclude_embeddings=is_pooled)  # an encoder only looks its embeddings up
+    return Size(2.0 * weights, model.config.get_text_config().num_hidden_layers, backbone.tokenizer)
+
+
 class Estimator:
     def __init__(self) -> None:
-        self._sizes: dict[tuple, Size] = {}
-        self._unreached: dict[tuple, OutOfReachError] = {}
+        self._sizes: dict[tuple, Size | OutOfReachError] = {}
 
     def training(self, flags: Flags, rows: Sequence[Example], validation: Sequence[Example]) -> float:
         args, config, base = flags.training, flags.config(), self._size(flags, "base")
@@ -81,19 +90,13 @@ class Estimator:
     def _size(self, flags: Flags, role: str) -> Size:
         source = getattr(flags.model, f"{role}_model"), getattr(flags.model, f"{role}_revision")
         if source not in self._sizes:
-            options = LoadOptions.parse(
-                {"device_map": "meta", "trust_backbone_code": flags.backbones.trust_remote_code}
-            )
-            if source in self._unreached:  # each try may take long
-                raise self._unreached[source]
             try:
-                backbone = RandomBackbone(*source, options)
-            except OutOfReachError as error:
-                raise self._unreached.setdefault(source, error) from None
-            model = backbone.load(torch.float32)
-            layers = model.config.get_text_config().num_hidden_layers
-            self._sizes[source] = Size(2.0 * model.num_parameters(), layers, backbone.tokenizer)
-        return self._sizes[source]
+                self._sizes[source] = _size_of(*source, role, flags.backbones.trust_remote_code)
+            except OutOfReachError as error:  # each try may take long
+                self._sizes[source] = error
+        if isinstance(size := self._sizes[source], OutOfReachError):
+            raise size
+        return size
 
     def _speed(self, flags: Flags) -> float:
         options = LoadOptions.parse(flags.backbones.loading_options(flags.training.device))

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -16,8 +17,9 @@ from ...model.prompts import Prompt, PromptFormat
 from ...modeling_cyclecot import Counts, CycleCoTForCausalLM
 from ..data import DataArguments, Example
 from ..data.in_memory import as_records
-from ..data.questions import has_answer, load_questions
-from ..data.rows import to_examples, unused_fields
+from ..data.questions import load_questions
+from ..data.reading import to_examples
+from ..data.records import NoAnswersError
 from ..data.splits import cut_validation
 
 logger = logging.getLogger(__name__)
@@ -59,20 +61,20 @@ def as_examples(
         raise CycleCoTError(f"A {type(dataset).__name__} is no dataset here. Pass a Dataset or a list of rows.")
     is_table = hasattr(dataset, "features") or hasattr(dataset, "to_dict")
     rows: list[Any] = [record.fields for record in as_records(dataset)] if is_table else list(dataset)
-    unread = [row for row in rows if not isinstance(row, Example)]
-    read = iter(to_examples(unread, target_format, replies))
-    # Chats may give more examples than rows, and unlabelled rows give none.
-    examples = [*filter(None, (row if isinstance(row, Example) else next(read, None) for row in rows)), *read]
-    if note := unused_fields(unread):
+    notes: list[str] = []
+    read = iter(to_examples((row for row in rows if not isinstance(row, Example)), target_format, replies, notes))
+    for note in dict.fromkeys(notes):
         logger.warning("Note: %s", note)
-    return examples
+    # Chats may give more examples than rows, and unlabelled rows give none.
+    return [*filter(None, (row if isinstance(row, Example) else next(read, None) for row in rows)), *read]
 
 
 def with_or_without_answers(dataset: Any, trained: Mapping[str, Any]) -> tuple[list[Example], bool]:
-    """The examples, and whether they have gold answers."""
-    first = next(iter(dataset), None) if hasattr(dataset, "__len__") else None
-    if isinstance(dataset, str | Mapping) or first is None or isinstance(first, Example) or has_answer(first):
-        return as_examples(dataset, trained.get("target_format"), "last"), True
+    """An example for each row, and whether all have gold answers."""
+    is_bare = isinstance(dataset, list | tuple) and any(isinstance(row, str | list) for row in dataset)
+    with suppress(NoAnswersError):
+        if not is_bare and len(examples := as_examples(dataset, trained.get("target_format"), "last")) == len(dataset):
+            return examples, True
     return load_questions(DataArguments("the dataset"), trained, dataset)[1], False
 
 

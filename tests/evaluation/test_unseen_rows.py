@@ -15,6 +15,8 @@ from cyclecot.trainer.data import DataArguments, load_data
 from cyclecot.trainer.data.splits import question_key, rank
 from cyclecot.trainer.evaluation import METRIC_PATH
 from cyclecot.trainer.evaluation.cautions import hashes_of, trained_on, unseen
+from cyclecot.trainer.runs.recipes import flags_from
+from cyclecot.trainer.runs.run import _rows
 from cyclecot.trainer.studies import running, worker
 
 SUMS = [{"question": f"What is {n} + 7?", "answer": n + 7} for n in range(40)]
@@ -102,6 +104,16 @@ def test_going_on_with_a_larger_test_split_scores_unseen_rows_in_pairs(first, tm
     (tmp_path / "trained_on.txt").unlink()  # as on the Hub: nothing says which of its 20 held-out rows were new
     with pytest.raises(CycleCoTError, match="all 40"):
         evaluate(tmp_path, file)
+
+
+@pytest.mark.parametrize(("more", "test_size", "validates"), [(0, 20, False), (0, 3, True), (20, 30, True)])
+def test_going_on_validates_on_no_row_that_was_trained_on(first, tmp_path, more, test_size, validates):
+    run, _, trained = first
+    file = save(tmp_path / "a.jsonl", SUMS + [{"question": f"Twice {n}?", "answer": 2 * n} for n in range(more)])
+    settings = {"dataset": file, "start_from": str(run.output_dir), "test_size": test_size, "output_dir": str(tmp_path)}
+    data, rows, validation, _ = _rows(flags_from(settings))
+    assert bool(validation) == validates and questions(validation).isdisjoint(trained | questions(rows))
+    assert len(rows + validation + data.split("test")) == len(SUMS) + more
 
 
 def test_going_on_holds_out_other_rows_where_the_usual_ones_were_all_trained_on(first, tmp_path):

@@ -134,6 +134,19 @@ def cut_anew(data: Data, hashes: set[str]) -> None:
         logger.warning("The checkpoint was trained on the usual test rows, so %d others are held out.", len(test))
 
 
+def validate_on_unseen(data: Data, hashes: set[str]) -> bool:
+    """Train on the validation rows that an earlier training saw. Returns whether any rows are left to validate on."""
+    splits = data.training.splits
+    held = splits.get("validation", [])
+    if len(new := _new(held, hashes)) == len(held):
+        return True
+    rows, new = splits["train"] + held, new or hold_out(_new(splits["train"], hashes), len(held))[1]
+    kept = set(map(id, new))
+    splits |= {"train": [example for example in rows if id(example) not in kept], "validation": new}
+    logger.warning("The checkpoint was trained on validation rows. %d that it has not seen are held out.", len(new))
+    return bool(new)
+
+
 def unseen(data: Data, split: str, hashes: set[str] | None) -> tuple[Data, int | None]:
     """The data without the rows of this split that a model was trained on, and how many those are."""
     if hashes is None:

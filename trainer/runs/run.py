@@ -12,7 +12,15 @@ from ...model.backbones import LoadOptions
 from ...model.errors import CycleCoTError
 from ...modeling_cyclecot import CycleCoTForCausalLM
 from ..data import Data, Example
-from ..evaluation.cautions import cut_anew, hashes_of, remember_training, trained_on, unseen, write_record
+from ..evaluation.cautions import (
+    cut_anew,
+    hashes_of,
+    remember_training,
+    trained_on,
+    unseen,
+    validate_on_unseen,
+    write_record,
+)
 from ..evaluation.comparison import compare_controls, compare_predictions
 from ..evaluation.controls import Control
 from ..evaluation.intervals import shown_difference
@@ -120,6 +128,10 @@ def _rows(flags: Flags) -> tuple[Data, list[Example], list[Example], set[str]]:
     data, start = data_of_run(flags), flags.run.start_from
     if earlier := start and trained_on(start, data):
         cut_anew(data, earlier)
+        if not validate_on_unseen(data, earlier):
+            training = flags.training
+            training.eval_strategy, training.early_stopping_patience = "no", 0
+            training.eval_on_start = training.load_best_model_at_end = False
     rows, validation = training_rows(flags, data)
     return data, rows, validation, hashes_of(rows).union(earlier or ())
 

@@ -131,7 +131,8 @@ def test_each_labels_probability_is_that_of_a_plain_pass(make_model, constraint)
     reasoner = Reasoner(make_model())
     requests = requests_for(reasoner, [constraint])[:2]
     completions = dict(generate_plain(reasoner, requests, ARGS))
-    for index, chances in enumerate(answer_probabilities(reasoner, requests, ARGS)):
+    for index, listed in enumerate(answer_probabilities(reasoner, requests, ARGS, constraint.temperature)):
+        chances = dict(zip(LABELS, listed, strict=True))
         answer, ids = completions[index].answer, completions[index].ids
         before, paths = [*requests[index].prompt.ids, *ids[: answer.start]], answer.form.paths
         assert sum(chances.values()) == pytest.approx(1)

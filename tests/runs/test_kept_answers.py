@@ -11,9 +11,13 @@ from own_tasks import LABELS, ORDERS, TICKETS, save
 from cyclecot import CycleCoTError
 from cyclecot.trainer import evaluate, predict, predict_proba, train
 from cyclecot.trainer.cli import main
+from cyclecot.trainer.data import DataArguments, load_data
 from cyclecot.trainer.evaluation.predictions import read_predictions, score_predictions
 from cyclecot.trainer.evaluation.results import tally
+from cyclecot.trainer.evaluation.runner import examples_digest
+from cyclecot.trainer.generation.arguments import GenerationArguments
 from cyclecot.trainer.publishing.allowed import public_results
+from cyclecot.trainer.studies.staleness import change_in_score
 from cyclecot.trainer.training.calibration import fit_temperature
 
 SCHEMA = {
@@ -73,6 +77,9 @@ def test_an_ordinary_model_gives_an_option_or_json(small, backbones, capsys):
     capsys.readouterr()
     assert main(["ask", base, "Order eggs", "--json_schema", "schema.json"]) == 0
     assert json.loads(capsys.readouterr().out) == json.loads(row["completion"])
+    [row] = predict(base, ["Order eggs"], json_schema=SCHEMA, max_new_tokens=5)
+    assert (row["prediction"], row["confidence"]) == (None, 0) and "cut off" in row["problem"]
+    assert predict(base, ["How many?"], json_schema={"enum": [3]})[0]["prediction"] == "3"
     with pytest.raises(CycleCoTError, match="one label or option"):
         predict_proba(base, ["Order eggs"])
 
@@ -120,3 +127,24 @@ def test_json_is_scored_field_by_field():
     ]
     figures = tally(score_predictions({"kind": "json", "answer": gold, "completion": text} for gold, text in pairs))
     assert [figures[f"field_{name}"] for name in ("precision", "recall", "f1")] == [3 / 6, 3 / 5, 6 / 11]
+
+
+def test_lists_of_labels_from_training_to_predictions(small):
+    rows = [{"text": f"Case {n}", "labels": LABELS[n % 2 : n % 4]} for n in range(30)]
+    results = train(dataset=save(Path("tags.jsonl"), rows), **small).results
+    assert results["constraint"]["kind"] == "multi_label" and results["no_answer"] == 0
+    assert tally(read_predictions(Path("out")))["micro_f1"] == results["micro_f1"]
+    [row] = predict("out", ["Case 99"])
+    assert set(json.loads(row["prediction"])) <= set(LABELS) and 0 < row["confidence"] < 1
+
+
+def test_a_study_keeps_free_results_of_before_and_refuses_another_constraint(small, caplog):
+    data, args = load_data(DataArguments(save(Path("tickets.csv"), TICKETS))), GenerationArguments()
+    rows = data.split("test")
+    score = {"examples_sha256": examples_digest(rows), "model": {}, "generation": {}, "versions": {}}
+    assert change_in_score(score, data, rows, args) is None and "decoded freely" in caplog.text
+    assert change_in_score(score | {"constraint": {"kind": "label"}}, data, rows, args) is None
+    assert "constraint" in change_in_score(score | {"constraint": None}, data, rows, args)
+    score |= {"constraint": {"kind": "json"}, "json_schema": GenerationArguments(json_schema=SCHEMA).schema_digest}
+    assert change_in_score(score, data, rows, GenerationArguments(json_schema="schema.json")) is None
+    assert "json_schema" in change_in_score(score, data, rows, GenerationArguments(json_schema={"type": "array"}))

@@ -334,7 +334,7 @@ PIECES += ["not ", "!", "[", '"', "\\", "x", "\nQ:", " km"]
 @seeded
 @given(st.lists(st.sampled_from(PIECES), max_size=30).map("".join))
 def test_no_completion_raises(completion):
-    for kind, gold in zip(KINDS, ["1 m", "A", "no", "b", "x+1", "[1]", "no"], strict=True):
+    for kind, gold in zip(KINDS, ["1 m", "A", "no", "b", "x+1", "[1]", "no", "[]"], strict=True):
         with mock.patch("cyclecot.trainer.scoring.formulas.equivalent", return_value=False):
             prediction, correct = score_answer(completion, gold, ["1", "no"], kind)
         assert prediction or not correct

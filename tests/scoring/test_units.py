@@ -16,6 +16,12 @@ from cyclecot.trainer.evaluation import score_answer
         ("5 square centimetres", "5 cm^2", True),
         ("5 cups", "5 cups", True),
         ("5", "5 cm^2", True),
+        ("11", "11 (buns)", True),
+        ("11 buns in all", "11 (buns)", True),
+        ("6.0", "6 (pieces of cake)", True),
+        ("5 miles", "5 (km)", False),
+        ("5", "5 (million)", False),
+        ("3", "3 (x + 1)", False),
         ("C#", "C", False),
     ],
 )

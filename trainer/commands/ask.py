@@ -34,7 +34,9 @@ def main(argv: list[str]) -> None:
         logging.getLogger("transformers.generation.utils").addFilter(
             lambda record: "`generation_config` together with" not in record.getMessage()
         )
-    reasoner = load_for_answers(flags.model, fill(LoadArguments, flags), serving).with_prompt(prompt)
+    reasoner = (
+        load_for_answers(flags.model, fill(LoadArguments, flags), serving).asked_for(args.schema).with_prompt(prompt)
+    )
     if isinstance(reasoner, ServedReasoner):
         keeping: Any = {"constrain": args.constrain, "json_schema": args.json_schema}
         decoding = GenerationArguments(args.max_new_tokens, temperature=args.temperature, **keeping)

@@ -9,7 +9,7 @@ from typing import Any
 from ...model.errors import CycleCoTError
 from ..evaluation.comparison import compare_predictions
 from ..evaluation.predictions import read_predictions
-from ..evaluation.results import RESULTS_FILE, read_results
+from ..evaluation.results import RESULTS_FILE, SHARES, read_results
 from ..system.flags import FlagParser
 
 logger = logging.getLogger(__name__)
@@ -30,6 +30,7 @@ def main(argv: list[str]) -> None:
     # Earlier releases stored a corpus measure's mean over rows, which is another figure.
     if "metric" in a and all(a.get(name, False) == b.get(name, False) for name in ("metric", "score_is_corpus")):
         comparison |= {"metric": a["metric"], "score_a": a["score"], "score_b": b["score"]}
+    comparison |= {name: {"a": a[name], "b": b[name]} for name in SHARES if name in a and name in b}
     print(json.dumps(comparison, indent=2) if flags.json else _report(comparison, flags.a, flags.b))
 
 
@@ -55,6 +56,8 @@ def _report(comparison: dict[str, Any], a: Path, b: Path) -> str:
     ]
     if "metric" in comparison:
         lines.append("{metric}, over each run's own rows: {score_a:.4g} in A, {score_b:.4g} in B.".format(**comparison))
+    shares = {title: comparison[name] for name, title in SHARES.items() if name in comparison}
+    lines += [f"{title}: {100 * both['a']:.1f} % in A, {100 * both['b']:.1f} % in B." for title, both in shares.items()]
     if comparison["only_in_a"] or comparison["only_in_b"]:
         lines.append(f"Left out: {comparison['only_in_a']:,} only in A, {comparison['only_in_b']:,} only in B.")
     for change in comparison["changed"]:

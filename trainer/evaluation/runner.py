@@ -255,7 +255,7 @@ def confidence_in(line: Line, samples: list[Completion]) -> Line:
 
 
 def scored_line(example: Example, task: Task, seed: int | None, samples: list[Completion]) -> Line:
-    line = {"id": example.id, **example.to_dict(), "kind": task.kind}
+    line = {"id": example.id, **example.to_dict(), "kind": "json" if example.tool_calls else task.kind}
     if task.kind in WITH_LABELS:
         line["labels"] = task.labels
     if seed is not None:

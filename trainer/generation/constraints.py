@@ -76,8 +76,7 @@ def constraint_of(config: CycleCoTConfig, args: ConstraintArguments, kind: str |
     """That of the task which a model was trained on, unless `args` or another `kind` of answer replace it."""
     if kind not in (None, config.answer_kind):
         return _constraint(args, kind, None, is_bare=False)
-    is_bare = config.target_format == "verbatim" if config.bare_answers is None else config.bare_answers
-    return _constraint(args, config.answer_kind, config.answer_labels, is_bare, config)
+    return _constraint(args, config.answer_kind, config.answer_labels, _learned_bare(config), config)
 
 
 def constraint_on(data: Data, args: ConstraintArguments, config: CycleCoTConfig | None = None) -> Constraint | None:
@@ -86,13 +85,19 @@ def constraint_on(data: Data, args: ConstraintArguments, config: CycleCoTConfig 
     if config and config.answer_kind == task.kind:
         names = {config.task_name, task.name}
         if len(names) == 1 or names.isdisjoint(BUILT_IN):
-            own = constraint_of(config, args)
-            return replace(own, answers=tuple(task.labels)) if own and own.answers and task.labels else own
+            labels, learned = set(task.labels or ()), config.answer_labels or ()
+            labels.update(() if labels.isdisjoint(learned) else learned)  # the rows may lack some
+            return _constraint(args, task.kind, sorted(labels), _learned_bare(config), config)
     return _constraint(args, task.kind, task.labels, are_bare(data.examples))
 
 
 def are_bare(examples: Iterable[Example]) -> bool:
     return all(example.target == example.answer for example in examples)
+
+
+def _learned_bare(config: CycleCoTConfig) -> bool:
+    """Only `cyclecot train` notes it."""
+    return config.target_format == "verbatim" if config.bare_answers is None else config.bare_answers
 
 
 def _constraint(

@@ -48,6 +48,10 @@ class Tree:
     def forced(self, taken: Path) -> list[int]:
         return self.branches[taken] if len(self.branches[taken]) == 1 else []
 
+    def forks(self, path: Path) -> list[Path]:
+        """Its starts after which several tokens are allowed."""
+        return [path[:end] for end in range(len(path)) if len(self.branches[path[:end]]) > 1]
+
     def fresh(self) -> "Tree":
         return self
 

@@ -29,6 +29,7 @@ from ...modeling_cyclecot import CycleCoTForCausalLM
 from ..data import Data, DataArguments, Example
 from ..data.arguments import template_options
 from ..data.own_data import BUILT_IN
+from ..data.task import INSTRUCTIONS
 from ..system.flags import flag
 from ..system.names import short_name
 
@@ -200,6 +201,11 @@ class Reasoner:
         given = {name: getattr(args, name) for name in ("base_instruction", "assistant_instruction", "system_prompt")}
         given["chat_template_kwargs"] = template_options(args.chat_template_kwargs)
         return self.with_settings(**of_task | {name: value for name, value in given.items() if value is not None})
+
+    def asked_for(self, schema: Any) -> Self:
+        """With a schema, an ordinary model is told to write JSON, and not to reason as it is by default."""
+        is_untold = schema is not None and self._backbone and self.task_name is None
+        return self.with_settings(base_instruction=INSTRUCTIONS["verbatim"]["json"]) if is_untold else self
 
     def with_task(self, data: Data) -> Self:
         """With the dataset's prompt. An anchored projector's statistics hold only under its assistant's instruction."""

@@ -8,6 +8,7 @@ import tempfile
 from contextlib import nullcontext, suppress
 from dataclasses import replace
 from pathlib import Path
+from string import ascii_uppercase
 from typing import Any
 
 import pandas
@@ -37,7 +38,7 @@ logger = logging.getLogger(__name__)
 
 NOT_FOR_PREDICTIONS = (
     *("sampling_seeds", "eval_dataset", "answer_column", "rationale_column", "id_column", "decimal_mark"),
-    *("test_size", "target_format"),
+    *("test_size", "target_format", "replies"),
 )
 NOT_FOR_PROBABILITIES = ("temperature", "top_p", "num_samples", "thought_noise", "constrain", "json_schema", "server")
 
@@ -73,12 +74,16 @@ def predict(
         kind = "json"
     elif (kind, trained.get("target_format")) == ("text", "verbatim"):
         kind = "reply"
-    reasoner = reasoner_of(model, flags).with_prompt(args)
+    reasoner = reasoner_of(model, flags).asked_for(generation.schema).with_prompt(args)
     with tempfile.TemporaryDirectory() if path is None else nullcontext(_unfinished_folder(path)) as folder:
         prompts = _encode(reasoner, examples, generation, original.problems)
         asked = [replace(examples[place], id=str(number)) for number, place in enumerate(prompts)]  # the file may move
         lines = _answer(reasoner, asked, list(prompts.values()), kind, generation, Path(folder), overwrite)
-        table = _with_answers(original, dict(zip(prompts, lines, strict=True)))
+        answers = dict(zip(prompts, lines, strict=True))
+        for place, line in answers.items():
+            if "confidence" in line and line["cut_off"] and line["prediction"] is None:
+                original.problems[place] = "the answer was cut off. Raise --max_new_tokens."
+        table = _with_answers(original, answers)
         if path is not None:
             write_table(path, table, Path(args.dataset).expanduser(), original.top)
             _remove_own_files(Path(folder))
@@ -116,8 +121,10 @@ def predict_proba(model: Any, dataset: Any, **settings: Any) -> pandas.DataFrame
         for place, prompt in _encode(reasoner, examples, generation, original.problems).items()
         if (own := constraint.for_question(examples[place]))
     }
-    chances = list(answer_probabilities(reasoner, list(requests.values()), generation))
-    return pandas.DataFrame(chances, list(requests)).fillna(0.0).reindex(range(len(examples)))
+    chances = answer_probabilities(reasoner, list(requests.values()), generation, constraint.temperature)
+    table = pandas.DataFrame(list(chances), list(requests)).fillna(0.0)
+    table.columns = [*(constraint.answers or ascii_uppercase)][: table.shape[1]]
+    return table.reindex(range(len(examples)))
 
 
 def _constraint(reasoner: Reasoner, examples: list[Example], kind: str, args: GenerationArguments) -> Constraint | None:

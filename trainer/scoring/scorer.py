@@ -8,13 +8,13 @@ from typing import NamedTuple
 from ...model.errors import CycleCoTError
 from .choices import gold_choice, last_choice, same_choice, stated_choice
 from .formulas import is_formula, last_formula, same_formula, spelling, stated_formula
-from .json_values import gold_json, read_json
+from .json_values import canonical_json, gold_json, read_json
 from .label_sets import read_label_set
 from .labels import read_label
 from .numeric import SCALED, in_digits, last_number, quantity, same_number, stated_number, text_after
 from .reply import reply
 from .statements import plain_characters, plain_text, sentences, statements, without_lead_in
-from .units import conflict, without_unknown_unit
+from .units import conflict, without_aside, without_unknown_unit
 from .words import last_text, last_yes_no, normalise, stated_text, stated_yes_no, truth
 
 SCORER_VERSION = 3  # goes up whenever a verdict can change
@@ -60,6 +60,8 @@ def read_answer(completion: str, kind: str, choices: Sequence[str] | None = None
     """The prediction, where there is no gold answer. Free text stays as it was written."""
     if kind == "reply":  # all that follows any thinking
         return reply(completion).strip() or None
+    if kind == "json" and (whole := canonical_json(completion)):  # also a number or a string
+        return whole
     if kind == "text" or (kind == "label" and not choices):
         text = reply(completion).strip()
         stated = next((one.text for one in statements(text, as_written=True) if not one.is_remark), "")
@@ -133,7 +135,7 @@ def _plain_gold(answer: str) -> str:
 
 
 def _quantity(text: str) -> tuple[str | None, str]:
-    return quantity(text.rpartition("####")[2].strip())  # GSM8K's own answers hold the steps too
+    return quantity(without_aside(text.rpartition("####")[2].strip()))  # GSM8K's own answers hold the steps too
 
 
 def _score(written: str, answer: str, choices: Sequence[str], kind: str) -> Verdict:

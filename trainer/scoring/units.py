@@ -45,6 +45,14 @@ def without_unknown_unit(gold: str) -> str:
     return gold[: label.start()] + gold[label.end() :] if label and is_unknown else gold
 
 
+def without_aside(gold: str) -> str:
+    """11 for `11 (buns)`. What is a unit or changes the number stays, without its brackets."""
+    if not (aside := re.search(r"(?<=\d) \((?!sin |cos |tan |log |ln )([^\W\d_]{2}[^\d()+*=\\]{0,40}+)\)\Z", gold)):
+        return gold
+    stays = is_unit(f" {aside[1]}") or _NO_UNIT.fullmatch(aside[1].split()[0])
+    return gold[: aside.start()] + (f" {aside[1]}" if stays else "")
+
+
 def is_unit(text: str) -> bool:
     return _UNIT.fullmatch(text) is not None and unit_of(text) is not None
 

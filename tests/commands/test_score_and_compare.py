@@ -15,6 +15,7 @@ from scipy import stats
 
 from cyclecot.trainer import cli
 from cyclecot.trainer.evaluation.intervals import accuracy_interval, difference_interval, paired_p_value
+from cyclecot.trainer.evaluation.predictions import read_predictions
 
 
 def write(path, lines):
@@ -255,3 +256,11 @@ print(json.dumps([numbers, choices]))
     numbers, choices = json.loads(run.stdout)
     assert (numbers["correct"], numbers["accuracy"], numbers["no_answer"]) == ([True, False, False], 1 / 3, 1)
     assert choices["accuracy"] == 1
+
+
+def test_small_letters_under_listed_options_are_choices(tmp_path):
+    row = {"question": "Which is red? a) sky b) rose", "answer": "b", "completion": "The answer is (B) rose."}
+    for question, kind in ((row["question"], "choice"), ("Which letter follows a?", "text")):
+        (tmp_path / "a.jsonl").write_text(json.dumps(row | {"question": question}))
+        [line] = read_predictions(tmp_path / "a.jsonl")
+        assert (line["kind"], line["correct"]) == (kind, kind == "choice")

@@ -15,6 +15,7 @@ from ..data.conversations import as_turns
 from ..data.files import read_records
 from ..data.numerals import readings
 from ..data.records import Record
+from ..scoring.choices import listed_options
 from ..scoring.scorer import WITH_LABELS, Verdict, infer_kind, score_answer, with_kinds
 
 logger = logging.getLogger(__name__)
@@ -25,6 +26,7 @@ Line = dict[str, Any]
 
 MATH_SHARE = 0.1  # with this share of formulas among a file's gold answers, its numbers are mathematical answers too
 
+_LETTER = re.compile(r"\(?[A-Za-z]\)?")
 _SUMMARY = re.compile(r"(?:grand |sub-?)?(?:totals?|sum|average|mean|overall):?", re.I)
 
 
@@ -66,8 +68,9 @@ def read_predictions(path: Path, kind: str | None = None, encoding: str | None =
         raise CycleCoTError(f"{path} holds no predictions.")
     lines = [_line(record.fields, record.where, kind) for record in records]
     inferred = [line for line in lines if not line["kind"]]
+    are_letters = all(_LETTER.fullmatch(line["answer"]) and listed_options(line["question"] or "") for line in inferred)
     for line in inferred:
-        line["kind"] = infer_kind(line["answer"], line["choices"])
+        line["kind"] = "choice" if are_letters else infer_kind(line["answer"], line["choices"])
     if sum(line["kind"] == "math" for line in inferred) >= MATH_SHARE * len(lines):
         for line in inferred:
             line["kind"] = "math" if line["kind"] == "number" else line["kind"]

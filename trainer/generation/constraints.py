@@ -11,6 +11,7 @@ from typing import Any
 from ...configuration_cyclecot import CycleCoTConfig
 from ..data import Data, Example
 from ..data.own_data import BUILT_IN
+from ..scoring.choices import listed_options
 from .arguments import ConstraintArguments
 from .schemas import Schema, json_grammar, list_grammar, read_schema
 
@@ -34,7 +35,7 @@ class Constraint:
         """Options differ from one question to the next. One that lists none is answered freely."""
         if self.kind != "choice":
             return self
-        count = len(example.choices or ()) or _listed_options(example.question)
+        count = len(example.choices or ()) or listed_options(example.question)
         return replace(self, answers=tuple(LETTERS[:count])) if count else None
 
     def spellings(self) -> list[list[str]]:
@@ -121,13 +122,3 @@ def _constraint(
     if (allowed := answers.get(kind or "")) is None:
         return None
     return Constraint(str(kind), tuple(allowed), is_bare=is_bare, **fields)
-
-
-def _listed_options(question: str) -> int:
-    """How many letters from A on mark an option in the question's own text, if at least two do."""
-    count = 0
-    for letter in LETTERS:
-        if not (found := re.search(rf"(?<![\w.]){letter}[).:](?!\w\.)", question, re.IGNORECASE)):
-            break
-        count, question = count + 1, question[found.end() :]
-    return count if count > 1 else 0

@@ -34,6 +34,16 @@ def letters(choices: Sequence[str]) -> list[str]:
     return list(ascii_uppercase[: len(choices) or None])
 
 
+def listed_options(question: str) -> int:
+    """How many letters from A on mark an option in the question's own text, if at least two do."""
+    count = 0
+    for letter in ascii_uppercase:
+        if not (found := re.search(rf"(?<![\w.]){letter}[).:](?!\w\.)", question, re.IGNORECASE)):
+            break
+        count, question = count + 1, question[found.end() :]
+    return count if count > 1 else 0
+
+
 def stated_choice(statement: str, choices: Sequence[str]) -> str | None:
     """A letter that opens the statement, else the one option that its first sentence names."""
     if match := _opening_letter(statement, choices):

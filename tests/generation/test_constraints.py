@@ -1,6 +1,7 @@
 """Constrained answers: both engines, the tokens of training, and confidences against a plain computation."""
 
 import json
+import pickle
 import re
 from dataclasses import replace
 
@@ -104,7 +105,10 @@ def test_a_reply_that_states_no_answer_is_given_a_closing(reasoner):
     hurried = written_by(reasoner, YES_NO, "Tom has eggs. " * 30, limit=30)[0]
     assert re.fullmatch(r" ?Tom has.*\nThe answer is (yes|no)\.", hurried.text) and hurried.cut_off
     assert written_by(reasoner, STATED, "The answer is card_los.")[0].text.strip() == "The answer is card_lost."
-    assert written_by(reasoner, JSON, "{}", limit=5)[0].cut_off
+    short = written_by(reasoner, JSON, "{}", limit=5)[0]
+    assert (
+        short.cut_off and pickle.loads(pickle.dumps(short)).answer.forks == short.answer.forks
+    )  # as processes send it
 
 
 def test_forced_tokens_take_no_pass_and_a_resumed_run_repeats_the_others(make_model, monkeypatch):

@@ -22,7 +22,7 @@ from cyclecot.trainer.training.calibration import fit_temperature
 
 SCHEMA = {
     "type": "object",
-    "properties": {"count": {"type": "integer", "minimum": 0, "maximum": 30}, "item": {"enum": ["eggs", "apples"]}},
+    "properties": {"item": {"enum": ["eggs", "apples"]}, "count": {"type": "integer", "minimum": 0, "maximum": 30}},
     "required": ["count", "item"],
     "additionalProperties": False,
 }
@@ -85,11 +85,14 @@ def test_an_ordinary_model_gives_an_option_or_json(small, backbones, capsys):
 
 
 def test_a_checkpoint_keeps_its_schema(small):
-    orders = save(Path("orders.jsonl"), ORDERS)  # whose keys are in another order
+    orders = save(
+        Path("orders.jsonl"),
+        [{"prompt": f"{n} eggs", "completion": f'{{"count":{n},"item":"eggs"}}'} for n in range(20)],
+    )
     result = train(dataset=orders, json_schema="schema.json", **small)
     assert result.model.config.json_schema == SCHEMA and result.model.config.calibration
     assert result.results["no_answer"] == 0 and result.results["field_precision"] == result.results["field_recall"]
-    assert list(json.loads(predict("out", ["Order 3 eggs"])[0]["completion"])) == ["count", "item"]
+    assert list(json.loads(predict("out", ["Order 3 eggs"])[0]["completion"])) == ["item", "count"]
 
     small["output_dir"] = "other"
     odd = save(Path("odd.jsonl"), [row | {"completion": '{"item": "pears", "count": 1}'} for row in ORDERS])

@@ -13,7 +13,7 @@ from ..data import Data, Example
 from ..data.own_data import BUILT_IN
 from ..scoring.choices import listed_options
 from .arguments import ConstraintArguments
-from .schemas import Schema, json_grammar, list_grammar, read_schema
+from .schemas import Schema, json_grammar, kept_schema, list_grammar, read_schema
 
 STATEMENT = "The answer is"  # opens the answer of a reply that is not bare
 
@@ -50,11 +50,10 @@ class Constraint:
         return [[text if text.endswith((".", "!", "?")) else f"{text}." for text in way] for way in ways] + ways
 
     def grammar(self) -> str | None:
-        """That of the answer, in llguidance's Lark, unless all answers can be listed."""
-        ending = "" if self.is_bare else '"."?'
+        """The answer as the rule `value` in llguidance's Lark, unless all answers can be listed."""
         if self.kind == "multi_label":
-            return list_grammar(self.answers, ending)
-        return json_grammar(json.loads(self.schema), self.is_spaced_freely, ending) if self.schema else None
+            return list_grammar(self.answers)
+        return json_grammar(json.loads(self.schema), self.is_spaced_freely) if self.schema else None
 
     def structured_outputs(self) -> dict[str, Any]:
         """The field of that name in a request to vLLM."""
@@ -110,11 +109,11 @@ def _constraint(
 ) -> Constraint | None:
     if not args.constrain:
         return None
-    learned = trained.json_schema if trained else None
+    learned = kept_schema(vars(trained)) if trained else None
     fitted = (trained and trained.calibration) or {}
     is_as_fitted = trained and fitted.get("num_thoughts") == trained.num_thoughts and args.schema in (None, learned)
     fields: dict[str, Any] = {"temperature": fitted["temperature"]} if is_as_fitted else {}
-    if (schema := learned if args.schema is None else args.schema) is not None:
+    if (schema := learned if args.schema in (None, learned) else args.schema) is not None:
         writes_json = trained is not None and kind == "json"
         fields |= {"is_bare": is_bare or not writes_json, "is_spaced_freely": writes_json and learned is None}
         return Constraint.of_schema(schema, **fields)

@@ -115,7 +115,7 @@ class Forms:
         if grammar := constraint.grammar():
             first = self._reply("{")
             self.lead = first[: shared_length(first[:-2], self._reply("1"))]
-            self.bare = self.stated = [self._compiled(grammar)]
+            self.bare = self.stated = [self._compiled(grammar, first[len(self.lead)], constraint.is_bare)]
             return
         stops = {*ends, *(token for text in (".", "\n", "\n\n") for token in self._after("x", text)[:1])}
         ways = constraint.spellings()
@@ -130,11 +130,13 @@ class Forms:
         whole = self._reply(before + text)
         return whole[shared_length(whole, self._reply(before)[:-1]) :]
 
-    def _compiled(self, grammar: str) -> Grammar:
+    def _compiled(self, value: str, first: int, is_bare: bool) -> Grammar:
         if not self.prompts.tokenizer.is_fast:
             raise CycleCoTError("JSON can be constrained only with a fast tokenizer. Pass --constrain false.")
         vocabulary = _vocabulary(self.prompts.tokenizer.backend_tokenizer.to_str(), self.end)
-        matcher = LLMatcher(vocabulary, grammar, log_level=0, limits=LIMITS)
+        space = '" "?' if vocabulary.decode_bytes([first]).startswith(b" ") else ""  # as this base opens a reply
+        start = f"{space} value" if is_bare else '" "? value "."?'
+        matcher = LLMatcher(vocabulary, f"start: {start}\n{value}", log_level=0, limits=LIMITS)
         if matcher.is_error():
             raise CycleCoTError(f"The constraint cannot be enforced: {matcher.get_error():.200}. Simplify it.")
         return Grammar(matcher, self.end, vocabulary.vocab_size)

@@ -45,7 +45,8 @@ def _scripts(completion: Any) -> Iterator[Script]:
 
 def _shares(completion: Any, temperature: float) -> dict[Path, float]:
     """The probability of each branch at an answer's forks, by the tokens down to it."""
-    answer, shares = completion.answer, {}
+    answer = completion.answer
+    shares: dict[Path, float] = {}
     for fork, logits in zip(answer.form.forks(tuple(completion.ids[answer.start :])), answer.forks, strict=True):
         chances = softmax([logit / temperature for logit in logits]).tolist()
         shares |= {(*fork, token): one for token, one in zip(answer.form.branches[fork], chances, strict=True)}

@@ -2,7 +2,8 @@
 
 import json
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -37,21 +38,21 @@ def read_schema(source: str | os.PathLike | Schema) -> Schema:
             raise CycleCoTError(f"{name} is not JSON: {error}. Correct it.") from None
     if not isinstance(schema, dict):
         raise CycleCoTError(f'{name} must be an object, such as {{"type": "object"}}.')
-    if problem := LLMatcher.validate_grammar(json_grammar(schema), limits=LIMITS):
+    if problem := LLMatcher.validate_grammar(f"start: value\n{json_grammar(schema)}", limits=LIMITS):
         cause = problem.partition("\n")[0].rpartition("JSON schema: ")[2]
         raise CycleCoTError(f"{name} cannot be enforced: {cause:.200}. Change or remove that part.")
     return schema
 
 
-def json_grammar(schema: Schema, is_spaced_freely: bool = False, ending: str = "") -> str:
-    """Many tokenizers join a reply's first character to a space."""
+def json_grammar(schema: Schema, is_spaced_freely: bool = False) -> str:
+    """The rule `value`, in llguidance's Lark."""
     options = {"x-guidance": {"coerce_one_of": True} | (FREE_SPACING if is_spaced_freely else FIXED_SPACING)}
-    return f'start: " "? value {ending}\nvalue: %json {json.dumps(schema | options)}'
+    return f"value: %json {json.dumps(schema | options)}"
 
 
-def list_grammar(labels: Sequence[str], ending: str = "") -> str:
-    """A JSON list of some of the labels, each at most once and in their order."""
-    rules = [f'start: " "? "[" from0? "]" {ending}']
+def list_grammar(labels: Sequence[str]) -> str:
+    """The same for a JSON list of some of the labels, each at most once and in their order."""
+    rules = ['value: "[" from0? "]"']
     for place, label in enumerate(labels):
         rest = f'(", " from{place + 1})? | from{place + 1}' if place + 1 < len(labels) else ""
         rules.append(f"from{place}: {json.dumps(json.dumps(label, ensure_ascii=False), ensure_ascii=False)} {rest}")
@@ -60,17 +61,29 @@ def list_grammar(labels: Sequence[str], ending: str = "") -> str:
 
 def as_schema_writes(answer: str, schema: Schema) -> str:
     """The same JSON with the fixed spacing, and with each object's keys in the schema's order, as the grammar wants."""
-    orders = list(_key_orders(schema))
-
-    def ordered(fields: dict[str, Any]) -> dict[str, Any]:
-        order = max(orders, key=lambda keys: (len(fields.keys() & keys), -len(keys)), default=[])
-        return {key: fields[key] for key in order if key in fields} | fields
-
-    return json.dumps(json.loads(answer, object_hook=ordered), ensure_ascii=False)
+    value = json.loads(answer, object_hook=partial(_ordered, list(key_orders(schema))))
+    return json.dumps(value, ensure_ascii=False)
 
 
-def _key_orders(part: Any) -> Iterator[list[str]]:
+def kept_schema(config: Mapping[str, Any]) -> Schema | None:
+    """That of a checkpoint, with its keys back in the order of training."""
+    orders = config.get("json_key_orders") or []
+
+    def restored(part: dict[str, Any]) -> dict[str, Any]:
+        has_keys = isinstance(part.get("properties"), dict)
+        return part | {"properties": _ordered(orders, part["properties"])} if has_keys else part
+
+    return json.loads(json.dumps(config.get("json_schema")), object_hook=restored)
+
+
+def _ordered(orders: list[list[str]], fields: dict[str, Any]) -> dict[str, Any]:
+    """By the shortest of the orders that name most of its keys."""
+    order = max(orders, key=lambda keys: (len(fields.keys() & keys), -len(keys)), default=[])
+    return {key: fields[key] for key in order if key in fields} | fields
+
+
+def key_orders(part: Any) -> Iterator[list[str]]:
     if isinstance(part, dict) and isinstance(part.get("properties"), dict):
         yield list(part["properties"])
     for inner in part.values() if isinstance(part, dict) else part if isinstance(part, list) else ():
-        yield from _key_orders(inner)
+        yield from key_orders(inner)

@@ -19,6 +19,7 @@ from ..data.arguments import template_options
 from ..data.task import MOST_NAMED, labels_of
 from ..evaluation.cautions import record_training
 from ..generation.loading import task_settings
+from ..generation.schemas import kept_schema
 from ..scoring.labels import label_key
 from ..system.sharding import shard_base
 from ..training.calibration import calibrate, keep_form, with_schema
@@ -69,7 +70,7 @@ def training_rows(flags: Flags, data: Data) -> tuple[list[Example], list[Example
 
 def _schema(flags: Flags) -> dict[str, Any] | None:
     if flags.generation.schema is None and flags.run.start_from and not flags.run.new_task:
-        return task_settings(flags.run.start_from).get("json_schema")
+        return kept_schema(task_settings(flags.run.start_from))
     return flags.generation.schema
 
 

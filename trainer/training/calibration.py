@@ -16,7 +16,7 @@ from ..generation.arguments import ConstraintArguments
 from ..generation.constraints import Constraint, are_bare, constraint_of
 from ..generation.forms import forms_of
 from ..generation.guides import Fork, surprise
-from ..generation.schemas import Schema, as_schema_writes
+from ..generation.schemas import Schema, as_schema_writes, kept_schema, key_orders
 from .answers import complete, scored
 from .arguments import CycleCoTTrainingArguments
 from .encoding import encode_examples
@@ -47,7 +47,8 @@ def keep_form(model: CycleCoTForCausalLM, examples: Sequence[Example], schema: S
     """Before training, note how the model will answer. It must not learn an answer that its schema forbids."""
     config = model.config
     config.bare_answers, config.json_schema, config.calibration = are_bare(examples), schema, None
-    if schema is None:
+    config.json_key_orders = None if schema is None else list(key_orders(schema))
+    if (schema := kept_schema(vars(config))) is None:
         return
     [form] = forms_of(Constraint.of_schema(schema), model.prompts, ()).bare
     for example in examples:

@@ -92,6 +92,7 @@ class CycleCoTConfig(PreTrainedConfig):
     target_format: str | None = None  # "verbatim", where it learned the replies as written
     bare_answers: bool | None = None  # whether each reply that it learned was the answer alone
     json_schema: dict[str, Any] | None = None  # that its answers keep to
+    json_key_orders: list[list[str]] | None = None  # of the schema's objects, since a config is saved with sorted keys
     calibration: dict[str, float] | None = None  # from an answer's probability to its confidence
     system_prompt: str | None = None  # for a chat that has no system message
     chat_template_kwargs: dict[str, Any] | None = None  # options of the base's template, such as enable_thinking

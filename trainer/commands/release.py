@@ -86,7 +86,7 @@ def _parse(argv: list[str]) -> tuple[argparse.Namespace, list[str]]:
 def _with_underscores(word: str) -> str:
     """`train` also takes --hub-private-repo, which must not slip past this command to it."""
     flag, equals, value = word.partition("=")
-    return f"--{flag[2:].replace('-', '_')}{equals}{value}" if flag.startswith("--") else word
+    return f"--{flag[2:].replace('-', '_')}{equals}{value}" if flag.startswith("--") and flag != "--help-all" else word
 
 
 def _is_finished(folder: Path, flags: list[str]) -> bool:

@@ -39,34 +39,27 @@ def describe(
     def spread(lengths: list[int]) -> str:
         return f"{min(lengths)} to {max(lengths)} tokens, median {median(lengths):.0f}"
 
-    run, reinforcement = flags.run, []
-    if run.reinforce_steps:
-        answers = f"{run.reinforce_samples} answers of up to {run.reinforce_max_tokens} tokens"
-        reinforcement = [
-            f"Reinforcement: {run.reinforce_steps:,} steps, each with {answers} to {args.rows_per_update} questions. "
-            "Its memory is not estimated."
-        ]
-    if run.only_reinforces:
-        return "\n".join([*_prompts(model, teacher, rows[0]), *reinforcement])
-    return "\n".join(
-        [
-            *_prompts(model, teacher, rows[0]),
-            f"Rows of {model.config.task_name}: {len(rows):,} to train on, {len(held_out):,} to validate on.",
-            *filter(None, [rows.note]),
-            *(
-                ["These are the data's targets. The base's own will replace them, in the rows that it solves."]
-                if flags.run.rationales == "self"
-                else []
-            ),
+    run, lines = flags.run, _prompts(model, teacher, rows[0])
+    if not run.only_reinforces:
+        lines.append(f"Rows of {model.config.task_name}: {len(rows):,} to train on, {len(held_out):,} to validate on.")
+        lines += filter(None, [rows.note])
+        if run.rationales == "self":
+            lines.append("These are the data's targets. The base's own will replace them, in the rows that it solves.")
+        lines += [
             f"Prompts: {spread([row.prompt_length for row in rows])}.",
             f"Targets: {spread([len(row.ids) - row.prompt_length for row in rows])}.",
             f"Optimizer steps: {updates:,} of {args.rows_per_update} rows, {per_epoch:,} in an epoch.",
             f"Expected memory in each process, in {model.dtype} on {args.device}:",
             *(f"  {size / 1e9:7.2f} GB  {name}" for name, size in (memory | {"in all": sum(memory.values())}).items()),
-            *["The driver and the allocator come on top."] * (args.device.type != "cpu"),
-            *reinforcement,
         ]
-    )
+        if args.device.type != "cpu":
+            lines.append("The driver and the allocator come on top.")
+    if run.reinforce_steps:
+        lines.append(
+            f"Reinforcement: {run.reinforce_steps:,} steps, each with {run.reinforce_samples} answers of up to "
+            f"{run.reinforce_max_tokens} tokens to {args.rows_per_update} questions. Its memory is not estimated."
+        )
+    return "\n".join(lines)
 
 
 def _prompts(model: CycleCoTForCausalLM, teacher: Teacher, row: Row) -> list[str]:

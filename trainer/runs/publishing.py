@@ -57,9 +57,9 @@ def flags_for_card(flags: Flags) -> tuple[Settings, Settings]:
     """Those that differ from their defaults, and of these the numbers and fixed words that decide the weights."""
     parser, training = run_parser(), flags.training
     names = ("num_train_epochs", "max_steps", "per_device_train_batch_size", "gradient_accumulation_steps", *DECISIVE)
-    values = (
-        vars(flags.data) | vars(flags.run) | flags.model_settings() | {name: getattr(training, name) for name in names}
-    )
+    values = vars(flags.data) | vars(flags.run) | {name: getattr(training, name) for name in names}
+    if not flags.run.start_from:  # which brings its own
+        values |= flags.model_settings()
     values |= {name: getattr(flags.backbones, name) for name in ("load_in_8bit", "load_in_4bit")}
     values["json_schema"] = flags.generation.json_schema
     given = {name: value for name, value in values.items() if value not in (None, parser.defaults.get(name, value))}

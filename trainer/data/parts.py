@@ -30,7 +30,8 @@ def read_tables(
 
 def open_splits(args: DataArguments, notes: list[str], **reading: Any) -> Readers:
     """A reader for each split, by the source's own name for it. `reading` is for `read_records`."""
-    read = partial(read_records, sheet=args.dataset_config, notes=notes, encoding=args.encoding, **reading)
+    reading |= {"sheet": args.dataset_config, "notes": notes, "encoding": args.encoding}
+    read: Callable[[Path], list[Record]] = partial(read_records, **reading)
     name, path = args.dataset, Path(args.dataset).expanduser()
     if not name.strip() or not path.exists():
         if path.suffix.lower() not in SUFFIXES and re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", name):

@@ -264,7 +264,8 @@ class RowReader:
         if (turns := self._turns(role, value)) is None:
             return None
         reply = last_reply(turns)
-        lost = any(turn is not reply and turn.text not in question for turn in turns)
+        is_apart = self.roles[role] != self.roles["question"]
+        lost = is_apart and any(turn is not reply and turn.text not in question for turn in turns)
         self._pass_over(role, part=lost and "the messages before the last reply")
         return reply.reasoning, reply.text
 

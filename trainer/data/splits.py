@@ -29,9 +29,12 @@ def question_key(example: Example) -> str:
 
 
 def exchanges(example: Example, with_earlier: bool = False) -> set[tuple[str, str]]:
-    """Its question with its answer, whatever came before them. `with_earlier` adds those of its chat."""
+    """Its question with its answer, whatever came before them.
+
+    `with_earlier` adds those of its chat, unless they are examples themselves.
+    """
     pairs = {(example.prompt, example.answer), (example.prompt, example.reply or example.answer)}
-    for asked, said in pairwise(example.history or () if with_earlier else ()):
+    for asked, said in pairwise(example.history or () if with_earlier and not example.chat else ()):
         if (asked["role"], said["role"]) == ("user", "assistant"):
             pairs |= {(asked["content"], text) for text in (said["content"], stated_answer(said["content"])) if text}
     return {(without_punctuation(question), without_punctuation(answer) or answer) for question, answer in pairs}
@@ -63,7 +66,8 @@ def _twin_keys(examples: Sequence[Example]) -> list[set[object]]:
     keys: list[set[object]] = []
     for example, pairs in zip(examples, held, strict=True):
         keys.append({example.chat or question_key(example), *(pairs & asked)})
-        if example.chat and without_punctuation(example.prompt) not in stock:
+        is_opening = all(message["role"] == "system" for message in example.history or ())
+        if example.chat and is_opening and without_punctuation(example.prompt) not in stock:
             keys[-1].add(question_key(example))
     return keys
 
@@ -98,8 +102,7 @@ def balanced_sample(examples: list[Example], limit: int | None) -> list[Example]
 
 def _group_names(examples: list[Example]) -> list[str]:
     """One name for all forms of a question. Names decide which rows are held out, so their spelling is fixed."""
-    names = [_PUNCTUATION.sub("", transcript(one.question, one.history).casefold()) for one in examples]
-    names = [one.chat or name for one, name in zip(examples, names, strict=True)]
+    names = [one.chat or _PUNCTUATION.sub("", transcript(one.question, one.history).casefold()) for one in examples]
     smaller: dict[str, str] = {}
     first: dict[object, str] = {}
 

@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from functools import cache, lru_cache
+from functools import cache
 
 _OPERAND_BEFORE = r"(?:(?<=[\d)\]}%])|(?<=(?<![a-z])[a-z]))"
 _OPERAND_AFTER = r"(?=-?(?:[\d(\[{$€£√\\]|[a-z](?![a-z])))"
@@ -28,7 +28,6 @@ def _ascii_mark(character: str) -> str:
     return {"’": "'", "‘": "'", "ʼ": "'", "⁄": "/"}.get(character, " " if category[0] == "P" else character)
 
 
-@lru_cache(maxsize=4096)  # a chat's messages come again with each later reply
 def without_punctuation(text: str) -> str:
     if not text.isascii():
         text = re.sub("[⁰¹²³⁴-⁹]+", r"^\g<0>", text.replace("´", "'"))

@@ -2,6 +2,7 @@
 
 import json
 import threading
+from concurrent.futures import wait
 
 import pytest
 import tiny
@@ -13,6 +14,7 @@ from cyclecot import CycleCoTError
 from cyclecot.trainer import CycleCoTEngine
 from cyclecot.trainer.cli import main
 from cyclecot.trainer.generation.arguments import GenerationArguments
+from cyclecot.trainer.generation.batch import Batch
 from cyclecot.trainer.generation.decoding import Request
 from cyclecot.trainer.generation.loading import Reasoner
 from cyclecot.trainer.serving.engine import BusyError
@@ -86,12 +88,21 @@ def test_a_fault_fails_only_the_request_that_has_it(engine, tasks, fault, caplog
     assert "secret" not in caplog.text + str(bad.exception())
 
 
+def test_a_fault_that_no_batch_survives_leaves_no_request_waiting(tasks, monkeypatch):
+    with start(tasks, "static") as engine:
+        for name in ("logits", "empty"):
+            monkeypatch.setattr(Batch, name, None)
+        assert "TypeError" in str(engine.submit("static", "Why?").exception(30))
+        with engine._changed:
+            assert engine.is_closed
+
+
 def test_a_full_queue_is_refused_and_a_cancelled_request_frees_its_place(engine):
     go, pieces = threading.Event(), []
     futures = [engine.submit("sums", "Why?", 500, on_text=lambda *_: pieces.append(go.wait(30))) for _ in range(16)]
     with pytest.raises(BusyError, match="queue of 8"):
         engine.submit("sums", "Why?")
-    assert all(future.cancel() for future in futures)
+    assert all(future.cancel() for future in futures) and not wait(futures, 0).not_done
     go.set()
     assert engine.submit("sums", "Why?", 2).result().completion_tokens == 2 and len(pieces) <= 1
 

@@ -36,6 +36,8 @@ def make_app(engine: CycleCoTEngine, key: str) -> FastAPI:
 
     @app.get("/health")
     async def health() -> Response:
+        if engine.is_closed:
+            raise Refusal(503, "The engine has stopped after a fault. See the server's log, and restart it.")
         return JSONResponse({"status": "ok", "requests": engine.unfinished})
 
     @api.get("/models")
@@ -52,6 +54,7 @@ def make_app(engine: CycleCoTEngine, key: str) -> FastAPI:
     async def chat(request: Request) -> Response:
         asked = ChatRequest.read(await _body(request))
         await model(asked.model)
+        await health()
         envelope, loop = Envelope(asked), asyncio.get_running_loop()
         events: asyncio.Queue[str | None] = asyncio.Queue()  # None follows the last
 

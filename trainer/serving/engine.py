@@ -9,6 +9,7 @@ from collections.abc import Mapping, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass, fields, replace
 from typing import Any, Self
+from weakref import WeakSet
 
 from ...configuration_cyclecot import check_count
 from ...model.backbones import context_length
@@ -77,7 +78,8 @@ class CycleCoTEngine:
         )
         self.unfinished = 0  # requests that run or wait
         self._waiting: deque[Job] = deque()
-        self._changed, self._is_closed = threading.Condition(), False
+        self._jobs: WeakSet[Job] = WeakSet()
+        self._changed, self.is_closed = threading.Condition(), False
         # The thread also loads: OpenMP gives each thread that computes a team, and two teams slow each other down.
         loaded: Future[None] = Future()
         sources = {name: os.fspath(model) for name, model in models.items()}
@@ -137,6 +139,7 @@ class CycleCoTEngine:
             raise
         job.future.add_done_callback(lambda _: self._count(-1))
         with self._changed:
+            self._jobs.add(job)
             self._waiting.append(job)
             self._changed.notify()
         return job.future
@@ -144,7 +147,7 @@ class CycleCoTEngine:
     def close(self) -> None:
         """Finish the requests that were submitted, and take no more."""
         with self._changed:
-            self._is_closed = True
+            self.is_closed = True
             self._changed.notify()
         self._thread.join()
 
@@ -156,7 +159,7 @@ class CycleCoTEngine:
 
     def _count(self, change: int) -> None:
         with self._changed:
-            if change > 0 and self._is_closed:
+            if change > 0 and self.is_closed:
                 raise CycleCoTError("This engine is closed. Start another.")
             if self.unfinished + change > self.args.batch_size + self.args.max_queue:
                 raise BusyError(f"The queue of {self.args.max_queue} requests is full. Try again, or raise max_queue.")
@@ -184,14 +187,15 @@ class CycleCoTEngine:
         except BaseException as error:
             return loaded.set_exception(error)
         loaded.set_result(None)
-        while (entering := self._take(writer)) is not None:
-            self._think(entering)
-            for job in entering:
-                if not job.future.done():
-                    writer.add(job)
-            del entering
-            if writer.is_busy:
-                writer.step()
+        while not (self.is_closed and not self.unfinished):
+            try:
+                self._step(writer)
+            except Exception as error:  # no smaller batch helps, as when the device is lost
+                failure, writer = explained(error), Writer()
+                with self._changed:
+                    self.is_closed = True
+                    for job in list(self._jobs):
+                        job.fail(failure)
         writer.close()
 
     def _load(self, models: dict[str, str], loading: LoadArguments, serving: ServerArguments) -> Writer:
@@ -209,15 +213,17 @@ class CycleCoTEngine:
             logger.warning("The fast engine cannot serve this base: %s. Requests are answered one at a time.", reason)
             return Writer()
 
-    def _take(self, writer: Writer) -> list[Job] | None:
-        """The jobs that enter next, or None at the end."""
+    def _step(self, writer: Writer) -> None:
         with self._changed:
-            while not (self._waiting or writer.is_busy):
-                if self._is_closed and not self.unfinished:
-                    return None
-                self._changed.wait()
+            self._changed.wait_for(lambda: self._waiting or writer.is_busy or (self.is_closed and not self.unfinished))
             self._waiting = deque(job for job in self._waiting if not job.future.done())
-            return [self._waiting.popleft() for _ in range(min(writer.room, len(self._waiting)))]
+            entering = [self._waiting.popleft() for _ in range(min(writer.room, len(self._waiting)))]
+        self._think(entering)
+        for job in entering:
+            if not job.future.done():
+                writer.add(job)
+        if writer.is_busy:
+            writer.step()
 
     def _think(self, jobs: list[Job]) -> None:
         jobs = [job for job in jobs if job.request.prompt.slots]

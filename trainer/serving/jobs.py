@@ -1,7 +1,8 @@
 """One request on its way: from the tokens that are written for it to the text, the end and the reply."""
 
 from collections.abc import Callable, Sequence
-from concurrent.futures import Future
+from concurrent.futures import Future, InvalidStateError
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -31,6 +32,12 @@ class Reply:
 Listener = Callable[[str, list[Logprob]], object]  # gets each new piece of the text
 
 
+def _tell_waiters(future: Future) -> None:
+    """`wait` and `as_completed` learn of a cancellation only through this."""
+    if future.cancelled():
+        future.set_running_or_notify_cancel()
+
+
 class Job:
     """Its future stays pending to the end, so that the caller can cancel it at any time."""
 
@@ -46,6 +53,7 @@ class Job:
         self.reasoner, self.request, self.args, self.listener = reasoner, request, args, listener
         self.chooser = Chooser(reasoner, request, args, top_logprobs)
         self.future: Future[Reply] = Future()
+        self.future.add_done_callback(_tell_waiters)
         self.thoughts: Tensor | None = None
         self.tokens: list[int] = []
         self.text, self.logprobs = "", list[Logprob]()
@@ -75,16 +83,15 @@ class Job:
 
     def finish(self, is_cut_off: bool) -> None:
         self._show(len(self.text))
-        guide = self.chooser.guide if self.chooser.guide and self.chooser.guide.tokens else None
+        guide = self.chooser.guide if self.chooser.guide and self.chooser.guide.tokens else None  # vLLM has its own
         reason = "length" if is_cut_off or (guide and guide.is_cut_off) else "stop"
-        is_whole = guide and self.tokens[-1] in self._ends
-        confidence = guide.confidence if guide and is_whole else None
-        if not self.future.done() and self.future.set_running_or_notify_cancel():
+        confidence = guide.confidence if guide and self.tokens[-1] in self._ends else None
+        with suppress(InvalidStateError):  # it was cancelled
             counts = len(self.request.prompt), len(self.tokens)
             self.future.set_result(Reply(self.text, reason, confidence, *counts, self.logprobs))
 
     def fail(self, error: Exception) -> None:
-        if not self.future.done() and self.future.set_running_or_notify_cancel():
+        with suppress(InvalidStateError):  # it was cancelled
             self.future.set_exception(error)
 
     def _decode(self, is_last: bool) -> None:

@@ -40,6 +40,7 @@ def main(argv: list[str]) -> None:
     with _bound(settings.pop("host"), settings.pop("port"), key) as port, CycleCoTEngine(models, **settings) as engine:
         config = uvicorn.Config(make_app(engine, key), log_level="error", access_log=False, lifespan="off")
         server = uvicorn.Server(config)
+        logging.getLogger("asyncio").setLevel(logging.ERROR)  # it warns of writing to a client that has just gone
         signal.signal(signal.SIGTERM, server.handle_exit)  # uvicorn raises it again, once all requests are answered
         port.listen(config.backlog)
         host, number = port.getsockname()[:2]

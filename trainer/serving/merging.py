@@ -16,7 +16,7 @@ from ..publishing.markdown import inline
 from ..system.storage import write_json, write_text
 
 OF_TASK = ("task_name", "answer_kind", "answer_labels", "task_columns", "target_format")
-OF_ANSWERS = ("bare_answers", "json_schema", "calibration")
+OF_ANSWERS = ("bare_answers", "json_schema", "json_key_orders", "calibration")
 OF_PROMPT = ("base_instruction", "base_chat_template", "system_prompt", "chat_template_kwargs")
 README = """\
 # {base}, fine-tuned

@@ -14,11 +14,11 @@ from cyclecot import CycleCoTError
 from cyclecot.trainer import CycleCoTEngine
 from cyclecot.trainer.cli import main
 from cyclecot.trainer.generation.arguments import GenerationArguments
-from cyclecot.trainer.generation.batch import Batch
 from cyclecot.trainer.generation.decoding import Request
 from cyclecot.trainer.generation.loading import Reasoner
 from cyclecot.trainer.serving.engine import BusyError
 from cyclecot.trainer.serving.jobs import Job
+from cyclecot.trainer.serving.writers import BatchWriter
 
 
 def start(tasks, *names, **settings):
@@ -90,11 +90,9 @@ def test_a_fault_fails_only_the_request_that_has_it(engine, tasks, fault, caplog
 
 def test_a_fault_that_no_batch_survives_leaves_no_request_waiting(tasks, monkeypatch):
     with start(tasks, "static") as engine:
-        for name in ("logits", "empty"):
-            monkeypatch.setattr(Batch, name, None)
+        monkeypatch.setattr(BatchWriter, "step", None)
         assert "TypeError" in str(engine.submit("static", "Why?").exception(30))
-        with engine._changed:
-            assert engine.is_closed
+        assert engine.is_closed
 
 
 def test_a_full_queue_is_refused_and_a_cancelled_request_frees_its_place(engine):

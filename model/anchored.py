@@ -98,8 +98,8 @@ class AnchoredProjector(nn.Module):
     @torch.no_grad()
     def shrink(self, share: float, mean_move: Tensor) -> None:
         """Keep this share of what sets a question's thoughts apart from the mean. With 0, it is a static prompt."""
-        self.anchors.weight += (1 - share) * mean_move
-        self.w2.weight *= share
+        self.anchors.weight.add_((1 - share) * mean_move)
+        self.w2.weight.mul_(share)
 
     def _check_fitted(self, _: Tensor) -> None:
         """Without statistics, training would run, and give thoughts that hardly depend on the question."""

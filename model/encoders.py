@@ -64,7 +64,7 @@ def read_steps(source: Backbone) -> tuple[dict[str, Any], dict[str, Tensor]]:
         "lower_case": bool(reading.get("do_lower_case")),
         **{"modes": ["mean"], "include_prompt": True, "then": []},
     }
-    weights = {}
+    weights: dict[str, Tensor] = {}
     for module in read("modules.json"):
         kind, folder = module["type"].rpartition(".")[2], module["path"]
         own = read(folder, "config.json") if kind in ("Pooling", "Dense") else {}

@@ -39,6 +39,7 @@ def test_two_chats_with_one_ending_get_their_own_thoughts_in_training_and_in_the
     assert (thoughts[0] - thoughts[1]).norm() > 0.01 * thoughts[0].norm()
 
     examples = as_examples([{"messages": [*one, {"role": "assistant", "content": "7"}]} for one in chats])
+    examples = [one for one in examples if one.history]  # each chat's last reply
     batch, reasoner = collate(encode_examples(model, examples, 512, "training")), Reasoner(model)
     torch.testing.assert_close(FastPath(model)._run(**batch).thoughts, thoughts, atol=1e-4, rtol=1e-4)
     prompts = [reasoner.encode(one.prompt, 4, one.history) for one in examples]

@@ -86,7 +86,7 @@ class CycleCoTTrainingArguments(TrainingArguments):
     )
 
     metric_for_best_model: str | None = flag(
-        None, "loss, lm, align or cycle. Or accuracy, macro_f1 or --metric's score, for which validation generates."
+        None, "loss, lm, align or cycle. By generating: accuracy, macro_f1, micro_f1, field_f1, --metric's score."
     )
     eval_strategy: str | None = flag(  # type: ignore[assignment]
         None, "When to validate: each epoch, unless --eval_steps is set.", choices=("no", "steps", "epoch")

@@ -30,6 +30,7 @@ from ..data import Example
 from ..evaluation.cautions import hashes_of, remember_training
 from ..evaluation.diagnosis import distinct, swap_thoughts
 from ..evaluation.metrics import Metric
+from ..generation.constraints import are_bare
 from ..system.memory import is_out_of_memory
 from ..system.private import OwnWrapping
 from ..system.sharding import is_sharded, shard_base
@@ -244,6 +245,7 @@ class CycleCoTTrainer(Guarded, OwnWrapping, PublishingTrainer):
             return None, self._encode_sets(eval_dataset)
         examples = merge_labels(config, examples)
         self._format = "verbatim" if any(example.reply is not None for example in examples) else "answer"
+        config.bare_answers = are_bare(examples)
         if eval_dataset is None and args.eval_strategy != "no":
             examples, eval_dataset = with_validation(examples)
         training, validation = self._encode(examples, "training"), self._encode_sets(eval_dataset)

@@ -1,6 +1,5 @@
 """The project's own stored results open, and give the tables that it publishes."""
 
-import csv
 import re
 import shutil
 from pathlib import Path
@@ -9,6 +8,7 @@ import pytest
 
 from cyclecot.trainer.cli import main
 from cyclecot.trainer.data.benchmarks import BENCHMARKS
+from cyclecot.trainer.studies.study_file import read_study
 
 ROOT = Path(__file__).parents[2]
 STUDIES = ROOT / "experiments"
@@ -26,18 +26,10 @@ def test_the_published_tables_come_from_the_stored_results(tmp_path, tables):
 
 
 @pytest.mark.parametrize("name", BENCHMARKS)
-def test_a_benchmarks_card_shows_only_what_was_measured(name):
+def test_the_only_scores_on_a_benchmarks_card_are_the_papers(name):
     card = (ROOT / "hub_cards" / f"{name}.md").read_text("utf-8")
-    section = card.partition("## Measured on a small pair")[2].partition("\n## ")[0]
-    if not section:
-        assert "%" not in card
-        return
-    [table] = STUDIES.glob(f"**/{re.search('from the study `(.*?)`', section)[1]}/accuracy.csv")
-    rows = csv.DictReader(table.read_text("utf-8").splitlines())
-    title = BENCHMARKS[name].task.title
-    measured = {row["method"]: row for row in rows if (row["scored_on"], row["thoughts"]) == (title, "own")}
-    header, _, cells = ([cell.strip() for cell in line.split("|")[2:-1]] for line in re.findall(r"(?m)^\|.*", section))
-    for method, cell in zip(header, cells, strict=True):
-        row = measured.get(method) or measured[method.removesuffix(" with the paper's projector")]
-        figures = (100 * float(row[key]) for key in ("accuracy", "ci_low", "ci_high"))
-        assert cell == "{:.1f} ({:.1f} to {:.1f})".format(*figures)
+    own, _, papers = card.partition("## The paper's figures")
+    studies = [read_study(f"paper-{pair}-main", []).arms for pair in ("llama", "qwen")]
+    expected = [arms[method].paper.get(name) for arms in studies for method in ("Zero-shot", "SoftCoT", "CycleCoT")]
+    assert list(map(float, re.findall(r"\| (\d+\.\d+)", papers))) == list(filter(None, expected))
+    assert not re.search(r"(?m)^\|", own)

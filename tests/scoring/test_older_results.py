@@ -26,7 +26,9 @@ def test_results_are_kept_where_answers_are_compared_as_before(scorer, kind, ans
     examples = [Example("What?", answer, id="0")]
     score = {"examples_sha256": examples_digest(examples), "model": {}, "generation": {}, "versions": {}}
     score["versions"]["scorer"] = scorer
-    data = SimpleNamespace(task=SimpleNamespace(kind=kind, base_instruction="", assistant_instruction=""))
+    data = SimpleNamespace(
+        task=SimpleNamespace(kind=kind, labels=None, base_instruction="", assistant_instruction=""), examples=examples
+    )
     assert change_in_score(score, data, examples, GenerationArguments()) == (
         None if kept else f"scorer {scorer}, not 3"
     )

@@ -122,7 +122,7 @@ def predict_proba(model: Any, dataset: Any, **settings: Any) -> pandas.DataFrame
         if (own := constraint.for_question(examples[place]))
     }
     chances = answer_probabilities(reasoner, list(requests.values()), generation, constraint.temperature)
-    table = pandas.DataFrame(list(chances), list(requests)).fillna(0.0)
+    table = pandas.DataFrame([dict(enumerate(row)) for row in chances], list(requests)).fillna(0.0)
     table.columns = [*(constraint.answers or ascii_uppercase)][: table.shape[1]]
     return table.reindex(range(len(examples)))
 

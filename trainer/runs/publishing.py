@@ -14,7 +14,7 @@ from ..training.publishing_trainer import repository_of
 from .folder import DECISIVE, RunFolder
 from .recipes import run_parser
 from .result import RunResult
-from .settings import Flags, Settings
+from .settings import CHOSEN, Flags, Settings, unused_by
 
 NOT_OF_WEIGHTS = ("overwrite", "controls", "score_base", "check_rows")
 
@@ -56,10 +56,22 @@ def write_run_card(flags: Flags, data: Data, result: RunResult, notes: list[str]
 def flags_for_card(flags: Flags) -> tuple[Settings, Settings]:
     """Those that differ from their defaults, and of these the numbers and fixed words that decide the weights."""
     parser, training = run_parser(), flags.training
-    names = ("num_train_epochs", "max_steps", "per_device_train_batch_size", "gradient_accumulation_steps", *DECISIVE)
+    names = (
+        "num_train_epochs",
+        "max_steps",
+        "per_device_train_batch_size",
+        "gradient_accumulation_steps",
+        *DECISIVE,
+        "shrink_thoughts",
+    )
     values = vars(flags.data) | vars(flags.run) | {name: getattr(training, name) for name in names}
     if not flags.run.start_from:  # which brings its own
-        values |= flags.model_settings()
+        values |= dict.fromkeys(CHOSEN) | flags.model_settings()
+        # Spelled out in any case, since a resumed run cannot tell whether they were given.
+        values |= {
+            name: getattr(flags.config(), name)
+            for name in sorted({"projector", "initial_gain"} - unused_by(flags.run.method))
+        }
     values |= {name: getattr(flags.backbones, name) for name in ("load_in_8bit", "load_in_4bit")}
     values["json_schema"] = flags.generation.json_schema
     given = {name: value for name, value in values.items() if value not in (None, parser.defaults.get(name, value))}

@@ -102,7 +102,7 @@ class CycleCoTConfig(PreTrainedConfig):
     assistant_cue: str | None = setting(
         None, "Opening words of the assistant's reply, after which it is read. '' turns a task's own off.", "assistant"
     )
-    assistant_reads: str = "conversation"  # before format 4, "question": the last one alone
+    assistant_reads: str = "conversation"  # or its "last_message". Before format 4, the last "question" in the ids.
     slot_position: str = setting("question", "Slots end the question, or begin the answer.", "slots", "question answer")
     thought_layers: str = setting(
         "input", "Give the slots thoughts at the base's input alone, or at every layer.", "slots", "input all"
@@ -211,8 +211,8 @@ class CycleCoTConfig(PreTrainedConfig):
             raise CycleCoTError(
                 "bundled names the subfolders of an export, and is not to be set. Export the model again."
             )
-        if self.assistant_reads not in ("conversation", "question"):
-            raise CycleCoTError(f"assistant_reads must be conversation or question, not {self.assistant_reads!r}.")
+        if self.assistant_reads not in ("conversation", "last_message", "question"):
+            raise CycleCoTError(f"assistant_reads must be conversation or last_message, not {self.assistant_reads!r}.")
         self.assistant_kind.check(self)
         if self.adapts("assistant") and not self.has_assistant:
             raise CycleCoTError(f"The method {self.method} has no assistant to adapt. Leave adapters out.")

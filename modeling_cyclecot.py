@@ -306,6 +306,7 @@ class CycleCoTForCausalLM(PreTrainedModel, GenerationMixin):
             messages = prompts.conversation(ids[:prompt_length])
         else:
             messages = prompts.without_usual_system(as_messages(messages))
+        messages = messages[-1:] if self.config.assistant_reads == "last_message" else messages
         placed = prompts.place(ids, assistant.num_slots(messages, num_thoughts), prompt_length)
         return dataclasses.replace(placed, messages=messages)
 

@@ -148,7 +148,7 @@ class CausalAssistant(Assistant):
     def prepare(self, messages: Messages, count: int) -> list[int]:
         ids = self.prompt_for(transcript(messages), count)
         excess = len(ids) - (self.limit or len(ids))
-        if excess > 0 and self.config.assistant_reads == "conversation":
+        if excess > 0 and self.config.assistant_reads != "question":
             least = self.prompt_for("?", count)
             if len(least) <= len(ids) - excess:
                 start = shared_length(least, self.prompt_for("1", count))  # the instruction stays

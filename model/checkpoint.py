@@ -30,14 +30,10 @@ WEIGHTS = "model.safetensors"
 OUR_CLASS = "CycleCoTForCausalLM"
 OUR_CLASSES = ["configuration_cyclecot.CycleCoTConfig", f"modeling_cyclecot.{OUR_CLASS}"]
 LOSS_HOOKS = {"__init__", "loss_terms"}
-TRAINED_PARTS: tuple[str, ...] = (
-    "forward_projector",
-    "reverse_projector",
-    "static_thoughts",
-    "layer_thoughts",
-    "assistant_module",
+TRAINED_PARTS = (
+    *("forward_projector", "reverse_projector", "static_thoughts", "layer_thoughts"),
+    *("assistant_module", "base_adapter", "assistant_adapter"),
 )
-TRAINED_PARTS += ("base_adapter", "assistant_adapter")
 # What the Auto classes and pipelines pass on after they have used it, and options that hold for every checkpoint.
 SPENT = ("adapter_kwargs", "name_or_path", "code_revision")
 ALWAYS_TRUE = ("use_safetensors", "weights_only")

@@ -1,6 +1,7 @@
 """The classifier projector, and how far the base is taught to rely on the thoughts."""
 
 import csv
+import json
 
 import pytest
 import torch
@@ -11,6 +12,7 @@ from training_tools import logged, make_trainer
 from cyclecot import CycleCoTError, CycleCoTForCausalLM
 from cyclecot.model.classifier import Classifier, regress
 from cyclecot.trainer import train
+from cyclecot.trainer.data import Example
 from cyclecot.trainer.runs import settings
 from cyclecot.trainer.training import reliance
 from cyclecot.trainer.training.encoding import as_examples, encode_examples
@@ -79,9 +81,36 @@ def test_labels_get_a_classifier_on_an_encoder_and_more_labels_can_follow(backbo
     run("second", WORDS, start_from=tmp_path / "first")
     codes = CycleCoTForCausalLM.from_pretrained(tmp_path / "second").forward_projector.classifier.codes
     assert len(codes) == 3 and torch.equal(codes[:2], first.forward_projector.classifier.codes.cpu())
+    lists = [{"text": row["question"], "label": ["fruit", "farm"][n % 2 :]} for n, row in enumerate(tickets())]
+    (tmp_path / "lists.jsonl").write_text("\n".join(map(json.dumps, lists)))
+    several = {"dataset": tmp_path / "lists.jsonl", "start_from": tmp_path / "first", "output_dir": tmp_path / "lists"}
+    with pytest.raises(CycleCoTError, match="Add --answer_kind multi_label"):
+        train(**several)
+    config = train(**several, answer_kind="multi_label", max_steps=1, max_new_tokens=8, check_rows=0).model.config
+    assert (config.answer_labels, config.projector) == (["farm", "fruit"], "anchored")
     earlier = run("earlier", ["fruit", "farm"], format_version=2, assistant_model=str(backbones["qwen2"]))
     assert earlier.config.projector == "anchored"
     assert "thought_share" not in (tmp_path / "earlier" / "run.json").read_text()
+
+
+@pytest.mark.parametrize("learned_from_chats", [False, True])
+def test_a_classifier_reads_earlier_messages_only_if_it_learned_to(make_model, encoder, tmp_path, learned_from_chats):
+    model, earlier = (
+        make_model(assistant=encoder, new=True, projector="classifier"),
+        [{"role": "system", "content": "Hi"}],
+    )
+    examples = [Example(**row, history=earlier if learned_from_chats else None) for row in tickets()]
+    make_trainer(model, tmp_path, examples, examples, max_steps=2, save_strategy="no").train()
+    asked = [{"role": "user", "content": WORDS["farm"]}]
+    chats = [asked, [{"role": "user", "content": WORDS["fruit"]}, {"role": "assistant", "content": "fruit"}, *asked]]
+    alone, after = model.think(**model.tokenizer.apply_chat_template(chats, padding=True, return_tensors="pt"))
+    assert torch.allclose(alone, after, atol=1e-6) != learned_from_chats
+
+
+def test_resuming_with_another_choice_of_the_best_model_is_refused(make_model, tmp_path):
+    make_trainer(make_model(), tmp_path).train()
+    with pytest.raises(CycleCoTError, match="had another --metric_for_best_model"):
+        make_trainer(make_model(), tmp_path, num_train_epochs=2, metric_for_best_model="accuracy").train(True)
 
 
 def test_a_classifier_needs_labels_that_recur(make_model, tmp_path):

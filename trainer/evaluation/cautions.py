@@ -140,7 +140,8 @@ def validate_on_unseen(data: Data, hashes: set[str]) -> bool:
     held = splits.get("validation", [])
     if len(new := _new(held, hashes)) == len(held):
         return True
-    rows, new = splits["train"] + held, new or hold_out(_new(splits["train"], hashes), len(held))[1]
+    rows, others = splits["train"] + held, _new(splits["train"], hashes)
+    new += hold_out(others, min(len(held) - len(new), len(others) // 5))[1]  # the rest must still be learned
     kept = set(map(id, new))
     splits |= {"train": [example for example in rows if id(example) not in kept], "validation": new}
     logger.warning("The checkpoint was trained on validation rows. %d that it has not seen are held out.", len(new))

@@ -16,6 +16,7 @@ from ...model.errors import CycleCoTError
 from ...modeling_cyclecot import CycleCoTForCausalLM
 from ..data import Data, DataArguments, Example, load_data
 from ..data.arguments import template_options
+from ..data.labels import label_list
 from ..data.task import MOST_NAMED, labels_of
 from ..evaluation.cautions import record_training
 from ..generation.loading import task_settings
@@ -44,6 +45,11 @@ def data_of_run(flags: Flags, args: DataArguments | None = None, quiet: bool = F
     trained = task_settings(start) if goes_on else {}
     data = load_data(args, trained=trained, quiet=quiet)
     if known := trained.get("answer_labels"):
+        answers = {one.answer for one in data.examples} - {*known}
+        if data.train_task.kind == "label" and any(label_list(answer) is not None for answer in answers):
+            raise CycleCoTError(
+                "The model gives one label, and these rows list several. Add --answer_kind multi_label."
+            )
         given = {label_key(label) for rows in data.training.splits.values() for label in labels_of(rows)}
         if lacking := [label for label in known if label_key(label) not in given]:
             more = f" and {len(lacking) - MOST_NAMED} more" if len(lacking) > MOST_NAMED else ""

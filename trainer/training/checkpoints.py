@@ -60,6 +60,14 @@ def last_checkpoint(folder: Path) -> Path | None:
     return next(filter(is_whole, checkpoints(folder)), None)
 
 
+def check_same_choice(checkpoint: Path, metric: str | None) -> None:
+    """Compared with the best value of another metric, a later checkpoint might never be kept."""
+    state = json.loads((checkpoint / "trainer_state.json").read_bytes())
+    values = [entry.get(f"eval_{str(metric).removeprefix('eval_')}") for entry in state["log_history"]]
+    if metric and state["best_metric"] is not None and state["best_metric"] not in values:
+        raise CycleCoTError("The run to be resumed had another --metric_for_best_model. Give it that one again.")
+
+
 def asks_to_resume(resume: Any) -> bool:
     return bool(resume) and str(resume).lower() not in ("false", "no")
 

@@ -11,7 +11,7 @@ from transformers import EarlyStoppingCallback, TrainerCallback, TrainingArgumen
 from ...model.errors import CycleCoTError
 from ..system.memory import is_out_of_memory
 from .callbacks import SaveAfterValidation, SaveOnInterrupt, has_ended
-from .checkpoints import last_checkpoint
+from .checkpoints import check_same_choice, last_checkpoint
 
 
 class DivergedError(CycleCoTError):
@@ -56,6 +56,8 @@ class Guarded:
             self.check_finite(torch.nn.utils.get_total_norm(gradients), "gradient")
 
     def train(self: Any, resume_from_checkpoint: Any = None) -> Any:
+        if resume_from_checkpoint:
+            check_same_choice(Path(resume_from_checkpoint), self.args.metric_for_best_model)
         on_start = self.args.eval_on_start
         self.args.eval_on_start &= not resume_from_checkpoint
         try:

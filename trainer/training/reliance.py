@@ -8,12 +8,24 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ...configuration_cyclecot import CycleCoTConfig
 from ...model.anchored import AnchoredProjector
+from ..data import Example
 from .encoding import Row, Rows
 
 SURE = 0.8  # the classifier's probability for a row's own label
 MISLED = 0.5  # the share of such rows that get another's question
 SHARES = (0.75, 0.5, 0.25, 0.0)
+
+
+def read_as_in(examples: Sequence[Example], config: CycleCoTConfig) -> None:
+    """A classifier that has learned from single messages would take a system prompt or an earlier turn for the text."""
+    if config.projector != "classifier" or config.assistant_reads == "question":
+        return
+    if any(message.get("content") != config.system_prompt for one in examples for message in one.history or ()):
+        config.assistant_reads = "conversation"
+    elif not config.num_classes:
+        config.assistant_reads = "last_message"
 
 
 def with_other_questions(rows: Rows, probabilities: Sequence[float], seed: int) -> list[Row]:

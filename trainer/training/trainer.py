@@ -56,7 +56,7 @@ from .guards import Guarded
 from .models import merge_labels, model_from
 from .pieces import TOKENS_AT_ONCE_ON_CPU, Pieces, Terms
 from .publishing_trainer import PublishingTrainer, validation_figures, validation_sets
-from .reliance import shrink_thoughts, with_other_questions
+from .reliance import read_as_in, shrink_thoughts, with_other_questions
 from .teachers import teacher_of
 
 logger = logging.getLogger(__name__)
@@ -246,6 +246,7 @@ class CycleCoTTrainer(Guarded, OwnWrapping, PublishingTrainer):
         examples = merge_labels(config, examples)
         self._format = "verbatim" if any(example.reply is not None for example in examples) else "answer"
         config.bare_answers = are_bare(examples)
+        read_as_in(examples, config)
         if eval_dataset is None and args.eval_strategy != "no":
             examples, eval_dataset = with_validation(examples)
         training, validation = self._encode(examples, "training"), self._encode_sets(eval_dataset)
@@ -340,7 +341,7 @@ class CycleCoTTrainer(Guarded, OwnWrapping, PublishingTrainer):
             if self.model.config.answer_kind != "label" and len(set(labels)) > max(2, len(labels) / 2):
                 raise CycleCoTError("The projector classifier needs labels that recur. Use --projector anchored.")
             sure = self.model.fit_classifier(self._states([row.messages for row in rows]), labels).tolist()
-            if self.model.config.assistant_reads == "conversation":  # else it would read the other question too
+            if self.model.config.assistant_reads != "question":  # else it would read the other question too
                 self._shown = with_other_questions(rows, sure, args.seed)
 
     def _shrink(self) -> None:

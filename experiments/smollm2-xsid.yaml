@@ -13,8 +13,12 @@ datasets:
       - xsid/test.id.jsonl
       - xsid/test.ar.jsonl
       - xsid/test.zh.jsonl
-baseline: LoRA
+baseline: [LoRA, CycleCoT]
 methods:
   CycleCoT:
+  Without align and cycle:
+    method: cyclecot
+    lambda_align: 0
+    lambda_cycle: 0
   LoRA:
     num_train_epochs: 2

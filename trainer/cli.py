@@ -35,6 +35,8 @@ def _imported(module: str) -> ModuleType:
     """The libraries' objects last as long as the process, and searching them for garbage would take seconds."""
     if "torch" in sys.modules or not gc.isenabled():  # called by a program, whose own objects must stay collectable
         return import_module(module, __package__)
+    if os.path.isdir("/sys/kernel/mm/transparent_hugepage"):  # fewer page faults: a tenth of a CPU's training time
+        os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
     gc.disable()
     try:
         return import_module(module, __package__)

@@ -18,6 +18,7 @@ from ...configuration_cyclecot import CycleCoTConfig
 from ...model.errors import CycleCoTError
 from ..generation.loading import LoadArguments, Reasoner, load_reasoner
 from ..generation.plain_engine import call_generate
+from .limit import evaluation_limit
 from .setup import Setup, now
 
 TASKS, CLIENTS, ANSWER_TOKENS = 8, 32, 24
@@ -56,7 +57,9 @@ class Endpoint:
 
     @property
     def gigabytes(self) -> float:
-        return psutil.Process(self.process.pid).memory_info().rss / 1e9
+        """With its children: `transformers serve` keeps the model in one."""
+        parent = psutil.Process(self.process.pid)
+        return sum(one.memory_info().rss for one in (parent, *parent.children(recursive=True))) / 1e9
 
     def ask(
         self, models: Sequence[str], questions: Sequence[str], lengths: Sequence[int] = (), **options: Any
@@ -129,7 +132,9 @@ def mixed(setup: Setup) -> dict[str, Any]:
         later = all_tasks.ask(NAMES, second)
         size = sum(path.stat().st_size for path in (setup.folder / NAMES[0]).iterdir()) / 1e9
         sides = {"mixed": _figures(all_tasks.gigabytes, together, later), "one": _figures(one.gigabytes, *alone)}
-        return {"sides": sides, "further_gb": further, "checkpoint_gb": size}
+    ours = sides["mixed"]
+    limit = evaluation_limit(setup.load(), setup.test, ours["tokens"])
+    return {"sides": sides, "further_gb": further, "checkpoint_gb": size, "seconds": ours["seconds"], "limit": limit}
 
 
 def labels(setup: Setup) -> dict[str, Any]:

@@ -1,8 +1,8 @@
-"""Linear layers with their weights laid out once, in 16 bits, for products with few rows on a CPU.
+"""Linear layers with their weights laid out once, in 16 bits, for a CPU.
 
-Such a product spends much of its time on reading the weight and rearranging it. With bfloat16 instructions, oneDNN
-multiplies. Elsewhere FBGEMM reads a float16 weight and multiplies in float32. That serves bfloat16, and float32 weights
-that came from a 16-bit checkpoint, as most do. A weight that float16 would round stays as it is.
+A product of few rows spends much of its time on reading the weight and rearranging it. With bfloat16 instructions,
+oneDNN multiplies. Elsewhere FBGEMM reads a float16 weight and multiplies in float32. That serves bfloat16, and float32
+weights that came from a 16-bit checkpoint, as most do. A weight that float16 would round stays as it is.
 """
 
 import functools
@@ -34,10 +34,9 @@ def prepacked_linears(model: nn.Module, for_training: bool = False) -> Forwards:
     forwards: Forwards = {}
     size = (1 + for_training) * BYTES_PER_WEIGHT * sum(layer.weight.numel() for layer in layers)
     for layer in layers if size and 4 * size < free_cpu_memory() else ():
-        if forward := _pack(layer.weight.detach(), layer.bias):
+        if _takes_onednn(layer.weight.dtype) or all(map(_fits_float16, layer.weight.detach().split(CHECKED_ROWS))):
             backward = _pack(layer.weight.T, None) if for_training else None
-            if backward or not for_training:
-                forwards[layer] = functools.partial(_linear, layer, forward, backward)
+            forwards[layer] = functools.partial(_linear, layer, _pack(layer.weight.detach(), layer.bias), backward)
     return forwards
 
 
@@ -62,19 +61,22 @@ def _takes_onednn(dtype: torch.dtype) -> bool:
 
 
 @torch.no_grad()
-def _pack(weight: Tensor, bias: Tensor | None) -> Product | None:
+def _pack(weight: Tensor, bias: Tensor | None) -> Product:
     if _takes_onednn(weight.dtype):
         packed = torch.ops.mkldnn._reorder_linear_weight(weight.contiguous(), TUNED_ROWS)
         return lambda x: torch.ops.mkldnn._linear_pointwise(x, packed, bias, "none", [], "")
-    wide = weight.contiguous().float()
-    if not all(map(_fits_float16, wide.split(CHECKED_ROWS))):
-        return None
-    packed = torch.ops.quantized.linear_prepack_fp16(wide, None if bias is None else bias.detach().float())
-    return lambda x: torch.ops.quantized.linear_dynamic_fp16(x.float(), packed).to(x.dtype)
+    packed = torch.ops.quantized.linear_prepack_fp16(
+        weight.contiguous().float(), bias if bias is None else bias.detach().float()
+    )
+    product = torch.ops.quantized.linear_dynamic_fp16.default
+    if weight.dtype == torch.float32:  # even an idle conversion shows in a step of decoding
+        return lambda x: product(x, packed)
+    return lambda x: product(x.float(), packed).to(x.dtype)
 
 
-def _fits_float16(wide: Tensor) -> bool:
+def _fits_float16(weight: Tensor) -> bool:
     """It loses no more than float32's own rounding: only the last bits of the few values that are nearly zero."""
+    wide = weight.float()
     return bool(wide.half().float().sub_(wide).norm() <= torch.finfo(wide.dtype).eps * wide.norm())
 
 

@@ -5,7 +5,6 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 from transformers import PreTrainedModel
 
 from ....model.private import with_children
@@ -47,10 +46,12 @@ def negative_log_likelihood(base: PreTrainedModel, output_class: type, states: T
     for chunk, wanted in zip(states.detach().split(size), targets.split(size), strict=True):
         chunk.requires_grad_(states.requires_grad)
         logits = head(chunk)
-        nll = functional.cross_entropy(logits.to(dtype), wanted.to(logits.device), reduction="sum")
-        if states.requires_grad:  # taken at once, which frees the logits
-            gradients.append(torch.autograd.grad(nll, chunk)[0])
-        total += nll.detach().to(total.device)
+        logprobs, places = logits.detach().log_softmax(-1, dtype=dtype), wanted.to(logits.device)[:, None]
+        own = logprobs.gather(1, places)
+        total -= own.sum().to(total.device)
+        if states.requires_grad:  # softmax minus one-hot, in place and taken at once, which frees the logits
+            slopes = logprobs.exp_().scatter_(1, places, own.expm1())
+            gradients.append(torch.autograd.grad(logits, chunk, slopes.to(logits))[0])
     if gradients:  # adds zero, and gives the sum its gradient
         total = total + ((states - states.detach()) * torch.cat(gradients)).sum()
     return total

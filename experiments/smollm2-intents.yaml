@@ -6,5 +6,8 @@ baseline: LoRA
 methods:
   CycleCoT:
     controls: [swapped]
+  With an English encoder:
+    method: cyclecot
+    assistant_model: sentence-transformers/all-mpnet-base-v2
   LoRA:
     num_train_epochs: 2

@@ -15,6 +15,7 @@ from cyclecot.trainer import train
 from cyclecot.trainer.data import Example
 from cyclecot.trainer.runs import settings
 from cyclecot.trainer.training import reliance
+from cyclecot.trainer.training.classes import categories_of
 from cyclecot.trainer.training.encoding import as_examples, encode_examples
 
 WORDS = {"fruit": "apples apples apples", "farm": "eggs eggs eggs", "travel": "bus bus bus"}
@@ -91,6 +92,27 @@ def test_labels_get_a_classifier_on_an_encoder_and_more_labels_can_follow(backbo
     earlier = run("earlier", ["fruit", "farm"], format_version=2, assistant_model=str(backbones["qwen2"]))
     assert earlier.config.projector == "anchored"
     assert "thought_share" not in (tmp_path / "earlier" / "run.json").read_text()
+
+
+def forms():
+    answers = ({"note": row["question"], "size": len(row["answer"]), "team": row["answer"]} for row in tickets())
+    return [{"question": answer["note"], "answer": json.dumps(answer)} for answer in answers]
+
+
+@pytest.mark.parametrize("last", [None, '{"note": "a"}', '{"team": ["farm"]}', '["farm"]', "farm"])
+def test_a_category_is_a_field_of_a_few_words_that_every_answer_has(last):
+    examples = [Example(**row) for row in forms()] + ([Example("?", last)] if last else [])
+    assert categories_of(examples) == (None if last else ["fruit", "farm"] * 12)
+
+
+def test_json_with_a_category_gets_a_classifier_and_keeps_its_questions(backbones, encoder, tmp_path, monkeypatch):
+    monkeypatch.setattr(settings, "DEFAULT_ENCODER", str(encoder))
+    monkeypatch.setattr("cyclecot.trainer.training.trainer.with_other_questions", lambda *_: pytest.fail("misled"))
+    (tmp_path / "forms.jsonl").write_text("\n".join(map(json.dumps, forms())))
+    small = {"dataset": tmp_path / "forms.jsonl", "max_steps": 1, "max_new_tokens": 8, "check_rows": 0}
+    for name, start in (("a", {"base_model": str(backbones["llama"])}), ("b", {"start_from": tmp_path / "a"})):
+        config = train(output_dir=tmp_path / name, **small, **start).model.config
+        assert (config.answer_kind, config.assistant_model, config.num_classes) == ("json", str(encoder), 2)
 
 
 @pytest.mark.parametrize("learned_from_chats", [False, True])

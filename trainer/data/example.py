@@ -74,6 +74,11 @@ class Example:
         return [self.answer, *(self.other_answers or ())]
 
     @property
+    def is_answer_alone(self) -> bool:
+        """Whether it has neither a rationale nor a reply that says more."""
+        return not (self.rationale or self.tool_calls) and self.reply in (None, self.answer)
+
+    @property
     def prompt(self) -> str:
         """The user's turn: the question and its lettered options, without an instruction."""
         options = (f"({letter}) {text}" for letter, text in zip(LETTERS, self.choices or (), strict=False))

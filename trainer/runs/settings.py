@@ -18,7 +18,7 @@ from ..generation.arguments import GenerationArguments
 from ..generation.loading import DEFAULT_PAIR, BackboneArguments
 from ..system.flags import flag
 from ..training.arguments import CycleCoTTrainingArguments, StageArguments
-from ..training.models import has_bare_labels
+from ..training.classes import suits_classifier
 
 Settings = dict[str, Any]
 
@@ -156,9 +156,9 @@ class Flags:
         return None if is_encoder(self.model.assistant_model, self.model.assistant_revision, {}) else task.assistant_cue
 
     def fit_to(self, task: Task, rows: Sequence[Example]) -> None:
-        """A task of bare labels gets a classifier on an encoder, unless the user or a subclass chose otherwise."""
+        """A task with labels gets a classifier on an encoder, unless the user or a subclass chose otherwise."""
         is_ours = self.model_class is CycleCoTForCausalLM and self.config().is_anchored
-        if is_ours and "projector" in self.left_open and has_bare_labels(task, rows):
+        if is_ours and "projector" in self.left_open and suits_classifier(task, rows):
             self.model.projector = "classifier"
             if self.left_open >= {"assistant_model", "assistant_revision", "assistant_cue"}:
                 self.model.assistant_model = DEFAULT_ENCODER

@@ -25,6 +25,7 @@ from ..scoring.labels import label_key
 from ..system.sharding import shard_base
 from ..training.calibration import calibrate, keep_form, with_schema
 from ..training.callbacks import AtStart
+from ..training.classes import categories_of
 from ..training.methods import TRAININGS, Job
 from ..training.methods.job import Trained
 from ..training.methods.rationales import self_written
@@ -111,7 +112,8 @@ def load_model(flags: Flags, data: Data, folder: RunFolder) -> CycleCoTForCausal
         options |= {name: value for name, value in flags.model_settings().items() if name in BACKBONES}
         model = flags.model_class.from_pretrained(flags.run.start_from, **_of_task(data), **options)
         model.config.update(settings_for(data.train_task))  # also those that are None
-        if model.config.projector == "classifier" and data.train_task.kind != "label":
+        has_labels = data.train_task.kind == "label" or categories_of(data.split("train", flags.run.max_train_samples))
+        if model.config.projector == "classifier" and not has_labels:
             model.config.update({"projector": "anchored", "num_classes": None})  # its layers now read the states
             model.forward_projector.classifier = None
     else:

@@ -97,6 +97,7 @@ def accuracy(cells: Cells, test: str, rows: list[Cell]) -> Table:
         finished, lm = len(cell.scores), cell.validation_lm
         seeds = str(finished) if finished == cell.seeds else f"{finished} of {cell.seeds}"
         metric = cell.scores[0].get("metric") if finished else None
+        has_fields = finished and all("field_f1" in score for score in cell.scores)
         table.rows.append(
             {
                 "Method": label,
@@ -104,6 +105,7 @@ def accuracy(cells: Cells, test: str, rows: list[Cell]) -> Table:
                 "The paper's, %": "" if cell.paper is None else f"{cell.paper:.2f}",
                 "Seeds": seeds if cell.is_trained else "",
                 **{f"Against {name}": shown_difference(*change) if change else "" for name, change in changes.items()},
+                "F1 over fields, %": f"{100 * cell.mean('field_f1'):.1f}" if has_fields else "",
                 **({metric: f"{cell.mean('score'):.4g}"} if metric else {}),
                 "Validation lm": "" if lm is None else f"{lm:.4f}",
                 "Tokens": f"{cell.mean('tokens_per_answer'):.0f}" if finished else "",

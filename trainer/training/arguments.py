@@ -15,6 +15,7 @@ from ...model.errors import CycleCoTError
 from ..data import Example
 from ..system.flags import flag
 from ..system.private import use_one_gpu
+from .classes import categories_of
 
 SHARDING = "only the projectors are trained, and shard_base spreads a large base with FSDP"
 # Settings of the parent class that would have no effect here, or a wrong one: (the accepted values, why).
@@ -156,7 +157,9 @@ class CycleCoTTrainingArguments(TrainingArguments):
         """Set the defaults that depend on the model and on the training rows."""
         is_papers = config.traits.has("projector") and not config.is_anchored
         rows, to_see = len(examples), ROWS_TO_SEE
-        if config.projector == "classifier":  # the base only has to learn to say each label
+        if config.projector == "classifier" and not categories_of(
+            examples
+        ):  # the base only has to learn to say each label
             to_see = max(ROWS_TO_SEE // 4, ROWS_FOR_A_LABEL * len({example.answer for example in examples}))
         if isinstance(self.num_train_epochs, DefaultEpochs):
             self.num_train_epochs = DefaultEpochs(2 if is_papers else min(math.ceil(to_see / rows), MOST_EPOCHS))

@@ -15,6 +15,7 @@ from ..data.in_memory import task_of
 from ..data.task import labels_of, with_labels
 from ..generation.loading import task_settings, thinking_as_in
 from ..scoring.labels import label_key
+from .classes import suits_classifier
 
 logger = logging.getLogger(__name__)
 
@@ -27,12 +28,6 @@ def settings_for(task: Task) -> dict[str, Any]:
     }
 
 
-def has_bare_labels(task: Task, examples: Sequence[Example]) -> bool:
-    """Whether the label is all there is to write, and each has a few rows on average: a classifier can learn that."""
-    is_bare = not any(one.rationale or one.reply not in (None, one.answer) for one in examples)
-    return task.kind == "label" and is_bare and 2 <= len({one.answer for one in examples}) <= len(examples) / 2
-
-
 def model_from(name: Any, examples: Sequence[Example], kwargs: dict[str, Any]) -> CycleCoTForCausalLM:
     """The model itself, a checkpoint, or a new model for these examples, whose base is its default assistant."""
     if not isinstance(name, str | os.PathLike):
@@ -42,13 +37,14 @@ def model_from(name: Any, examples: Sequence[Example], kwargs: dict[str, Any]) -
     name = os.fspath(name)
     if "model_type" in task_settings(name, kwargs.get("revision")):
         return CycleCoTForCausalLM.from_pretrained(name, **kwargs)
-    settings = (settings_for(task_of(examples)) if examples else {}) | kwargs
+    task = task_of(examples) if examples else None
+    settings = (settings_for(task) if task else {}) | kwargs
     method = METHODS.get(settings.get("method", DEFAULT_METHOD))
     if (
-        method is METHODS[DEFAULT_METHOD]
+        task
+        and method is METHODS[DEFAULT_METHOD]
         and "states_position" not in kwargs
-        and examples
-        and has_bare_labels(task_of(examples), examples)
+        and suits_classifier(task, examples)
     ):
         settings.setdefault("projector", "classifier")
     assistant = settings.pop("assistant_model", name if method and method.has("assistant") else None)
@@ -80,8 +76,7 @@ def merge_labels(config: CycleCoTConfig, examples: list[Example]) -> list[Exampl
         if label_key(example.answer) not in spelled or config.answer_kind == "multi_label":
             return example
         answer = spelled[label_key(example.answer)]
-        is_bare = example.reply in (None, example.answer) and not example.rationale
-        reply = answer if is_bare and config.target_format == "verbatim" else example.reply
+        reply = answer if example.is_answer_alone and config.target_format == "verbatim" else example.reply
         return replace(example, answer=answer, reply=reply)
 
     return list(map(as_learned, examples))

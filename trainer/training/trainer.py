@@ -39,6 +39,7 @@ from .arguments import CycleCoTTrainingArguments
 from .callbacks import StopOnOneSet
 from .checkpoints import asks_to_resume, check_same_run, find_checkpoint
 from .checks import check_setup, explained_settings
+from .classes import categories_of
 from .encoding import (
     Batch,
     Row,
@@ -337,12 +338,17 @@ class CycleCoTTrainer(Guarded, OwnWrapping, PublishingTrainer):
             conversations = distinct([row.messages for row in rows], "fit")[:MOST_FITTED]
             self.model.fit_projector(self._states(conversations))
         if self.model.config.projector == "classifier" and self.model.assistant is not None:
-            labels = [example.answer for example in rows.examples]
-            if self.model.config.answer_kind != "label" and len(set(labels)) > max(2, len(labels) / 2):
-                raise CycleCoTError("The projector classifier needs labels that recur. Use --projector anchored.")
-            sure = self.model.fit_classifier(self._states([row.messages for row in rows]), labels).tolist()
-            if self.model.config.assistant_reads != "question":  # else it would read the other question too
-                self._shown = with_other_questions(rows, sure, args.seed)
+            self._fit_classifier(rows)
+
+    def _fit_classifier(self, rows: Rows) -> None:
+        config, categories = self.model.config, categories_of(rows.examples)
+        labels = categories or [example.answer for example in rows.examples]
+        if config.answer_kind != "label" and len(set(labels)) > max(2, len(labels) / 2):
+            raise CycleCoTError("The projector classifier needs labels that recur. Use --projector anchored.")
+        sure = self.model.fit_classifier(self._states([row.messages for row in rows]), labels).tolist()
+        # An object's other fields need the row's own question. An earlier format's assistant would read the other too.
+        if not categories and config.assistant_reads != "question":
+            self._shown = with_other_questions(rows, sure, self.args.seed)
 
     def _shrink(self) -> None:
         projector, (prefix, rows) = self.model.forward_projector, next(iter(validation_sets(self).items()))

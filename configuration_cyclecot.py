@@ -123,7 +123,7 @@ class CycleCoTConfig(PreTrainedConfig):
     )
     projector: str | None = setting(
         None,
-        "By default anchored, or classifier for a task with labels. residual is the paper's.",
+        "By default anchored, or classifier for labels and JSON with a category. residual is the paper's.",
         "projector",
         "anchored classifier residual linear",
     )

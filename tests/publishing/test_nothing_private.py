@@ -56,6 +56,8 @@ def test_nothing_of_a_users_files_is_published(hub, marked, method, flags, caplo
         "eval_dataset": held_out,
         "metric": "zqx/zqx.py:size",
         "score_base": True,
+        "metric_for_best_model": "accuracy",
+        "early_stopping_patience": 5,
     }
     caplog.set_level("INFO", "cyclecot")
     run = train(**settings, method=method, output_dir="zqx-out", push_to_hub=True, hub_model_id="x")
@@ -67,6 +69,7 @@ def test_nothing_of_a_users_files_is_published(hub, marked, method, flags, caplo
     command = re.search(r"(?s)cyclecot train (.*?)\n```", hub.files("me/x")["README.md"].decode())[1]
     again = parse(shlex.split(command.replace("\\\n", "")))
     assert (again.data.dataset, again.run.method, again.training.max_steps) == ("YOUR-ROWS", method, 1)
+    assert (again.training.metric_for_best_model, again.training.early_stopping_patience) == ("accuracy", 5)
 
     results = json.loads(hub.files("me/x")["results.json"])
     assert (results["accuracy"], results["metric"]) == (run.results["accuracy"], "size")

@@ -10,6 +10,7 @@ from ..data import Data, Task
 from ..generation.loading import task_settings
 from ..publishing.allowed import ROLES, SHIPPED
 from ..publishing.card import card_for, is_of_shipped_data, public_card, write_card
+from ..training.arguments import PATIENCE
 from ..training.publishing_trainer import repository_of
 from .folder import DECISIVE, RunFolder
 from .recipes import run_parser
@@ -65,8 +66,10 @@ def flags_for_card(flags: Flags) -> tuple[Settings, Settings]:
         "shrink_thoughts",
     )
     values = vars(flags.data) | vars(flags.run) | {name: getattr(training, name) for name in names}
+    if training.load_best_model_at_end and training.early_stopping_patience != PATIENCE:
+        values["early_stopping_patience"] = training.early_stopping_patience
     if not flags.run.start_from:  # which brings its own
-        values |= dict.fromkeys(CHOSEN) | flags.model_settings()
+        values |= dict.fromkeys(CHOSEN) | flags.model_settings()  # in the config's order
         # Spelled out in any case, since a resumed run cannot tell whether they were given.
         values |= {
             name: getattr(flags.config(), name)
@@ -77,6 +80,8 @@ def flags_for_card(flags: Flags) -> tuple[Settings, Settings]:
     given = {name: value for name, value in values.items() if value not in (None, parser.defaults.get(name, value))}
     is_fixed = {name: isinstance(value, int | float) or parser.actions[name].choices for name, value in given.items()}
     chosen = {name: value for name, value in given.items() if is_fixed[name] and name not in NOT_OF_WEIGHTS}
+    if training.load_best_model_at_end and not training.metric_is_default:  # the trainer takes only fixed words
+        chosen["metric_for_best_model"] = given["metric_for_best_model"] = training.metric_for_best_model
     return given | {"dataset": flags.data.dataset}, chosen
 
 

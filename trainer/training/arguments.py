@@ -17,6 +17,7 @@ from ..system.flags import flag
 from ..system.private import use_one_gpu
 from .classes import categories_of
 
+PATIENCE = 2
 SHARDING = "only the projectors are trained, and shard_base spreads a large base with FSDP"
 # Settings of the parent class that would have no effect here, or a wrong one: (the accepted values, why).
 REFUSED: dict[str, tuple[tuple, str]] = {
@@ -127,9 +128,9 @@ class CycleCoTTrainingArguments(TrainingArguments):
             raise CycleCoTError("Early stopping, eval_on_start and saving the best need an eval_strategy, not 'no'.")
         keeps_best &= self.load_best_model_at_end is not False
         if self.early_stopping_patience is None:
-            self.early_stopping_patience = 2 if keeps_best else 0
+            self.early_stopping_patience = PATIENCE if keeps_best else 0
         self.eval_on_start = validates and self.eval_on_start is not False
-        self._metric_is_default = validates and not self.metric_for_best_model
+        self.metric_is_default = validates and not self.metric_for_best_model
         self.metric_for_best_model = self.metric_for_best_model or ("loss" if validates else None)
         self.auto_find_batch_size = False  # the trainer always splits a batch that does not fit, with the same gradient
         self.use_cpu |= not torch.accelerator.is_available()  # several processes on a CPU need this said
@@ -163,7 +164,7 @@ class CycleCoTTrainingArguments(TrainingArguments):
             to_see = max(ROWS_TO_SEE // 4, ROWS_FOR_A_LABEL * len({example.answer for example in examples}))
         if isinstance(self.num_train_epochs, DefaultEpochs):
             self.num_train_epochs = DefaultEpochs(2 if is_papers else min(math.ceil(to_see / rows), MOST_EPOCHS))
-        if self._metric_is_default and config.is_anchored:  # align and cycle keep falling while lm overfits
+        if self.metric_is_default and config.is_anchored:  # align and cycle keep falling while lm overfits
             self.metric_for_best_model = "lm"
 
     def updates_per_epoch(self, rows: int) -> int:

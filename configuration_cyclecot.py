@@ -141,6 +141,7 @@ class CycleCoTConfig(PreTrainedConfig):
     assistant_width: int | None = None  # d_a
     num_static_thoughts: int | None = None  # how many vectors a static prompt, or the anchored projector, holds
     num_classes: int | None = None  # how many labels the classifier was fitted on
+    category_field: str | None = None  # of JSON answers: the one whose values are those labels
 
     # The loss.
     lambda_align: float = setting(0.15, "The weight of the alignment loss.", "reverse")

@@ -11,11 +11,11 @@ from training_tools import logged, make_trainer
 
 from cyclecot import CycleCoTError, CycleCoTForCausalLM
 from cyclecot.model.classifier import Classifier, regress
-from cyclecot.trainer import train
+from cyclecot.trainer import CycleCoTTrainer, CycleCoTTrainingArguments, train
 from cyclecot.trainer.data import Example
 from cyclecot.trainer.runs import settings
 from cyclecot.trainer.training import reliance
-from cyclecot.trainer.training.classes import categories_of
+from cyclecot.trainer.training.classes import category_field
 from cyclecot.trainer.training.encoding import as_examples, encode_examples
 
 WORDS = {"fruit": "apples apples apples", "farm": "eggs eggs eggs", "travel": "bus bus bus"}
@@ -94,25 +94,61 @@ def test_labels_get_a_classifier_on_an_encoder_and_more_labels_can_follow(backbo
     assert "thought_share" not in (tmp_path / "earlier" / "run.json").read_text()
 
 
-def forms():
-    answers = ({"note": row["question"], "size": len(row["answer"]), "team": row["answer"]} for row in tickets())
-    return [{"question": answer["note"], "answer": json.dumps(answer)} for answer in answers]
+def forms(labels=("fruit", "farm"), count=12, **more):
+    answers = ({**more, "note": row["question"], "size": 1, "team": row["answer"]} for row in tickets(labels, count))
+    return [{"question": f"{answer['note']} {more}", "answer": json.dumps(answer)} for answer in answers]
 
 
-@pytest.mark.parametrize("last", [None, '{"note": "a"}', '{"team": ["farm"]}', '["farm"]', "farm"])
-def test_a_category_is_a_field_of_a_few_words_that_every_answer_has(last):
-    examples = [Example(**row) for row in forms()] + ([Example("?", last)] if last else [])
-    assert categories_of(examples) == (None if last else ["fruit", "farm"] * 12)
+@pytest.mark.parametrize(
+    ("rows", "field"),
+    [
+        (forms(), "team"),
+        ([*forms(), {"question": "?", "answer": '{"team": null}'}], "team"),
+        (forms(WORDS, 6, mood="good") + forms(WORDS, 6, mood="bad"), "team"),
+        (forms(["farm"], 20, status="ok") + forms(["farm"], 1, status="error"), None),
+        (forms() + tickets(), None),
+        (tickets(), None),
+    ],
+)
+def test_the_category_is_the_field_of_a_few_words_that_tells_most(rows, field):
+    assert category_field([Example(**row) for row in rows]) == field
 
 
-def test_json_with_a_category_gets_a_classifier_and_keeps_its_questions(backbones, encoder, tmp_path, monkeypatch):
+def test_json_keeps_its_category_and_its_questions(backbones, encoder, tmp_path, monkeypatch, caplog):
     monkeypatch.setattr(settings, "DEFAULT_ENCODER", str(encoder))
     monkeypatch.setattr("cyclecot.trainer.training.trainer.with_other_questions", lambda *_: pytest.fail("misled"))
-    (tmp_path / "forms.jsonl").write_text("\n".join(map(json.dumps, forms())))
-    small = {"dataset": tmp_path / "forms.jsonl", "max_steps": 1, "max_new_tokens": 8, "check_rows": 0}
-    for name, start in (("a", {"base_model": str(backbones["llama"])}), ("b", {"start_from": tmp_path / "a"})):
-        config = train(output_dir=tmp_path / name, **small, **start).model.config
-        assert (config.answer_kind, config.assistant_model, config.num_classes) == ("json", str(encoder), 2)
+
+    def run(name, rows, **more):
+        (file := tmp_path / f"{name}.jsonl").write_text("\n".join(map(json.dumps, rows)))
+        small = {"max_steps": 1, "max_new_tokens": 8, "check_rows": 0}
+        config = train(dataset=file, output_dir=tmp_path / name, **small, **more).model.config
+        return config.projector, config.category_field, config.num_classes
+
+    assert run("a", forms(WORDS), base_model=str(backbones["llama"])) == ("classifier", "team", 3)
+    assert run("b", forms(count=3, new=1), start_from=tmp_path / "a") == ("classifier", "team", 2)
+    assert "will forget the others" in caplog.text
+    assert run("c", forms(new=2), start_from=tmp_path / "a", new_task=True) == ("anchored", None, None)
+
+
+def test_the_trainer_fits_the_category_that_it_chose_before_it_cut_the_validation_rows(backbones, tmp_path):
+    args = CycleCoTTrainingArguments(tmp_path, max_steps=1, use_cpu=True)
+    (trainer := CycleCoTTrainer(backbones["llama"], args, forms(WORDS, 3))).train()
+    assert (trainer.model.config.category_field, trainer.model.config.num_classes) == ("team", 3)
+
+
+def test_labels_that_look_like_json_are_classified_whole(make_model, tmp_path):
+    rows = [row | {"answer": json.dumps({"n": n % 3, "team": row["answer"]})} for n, row in enumerate(tickets())]
+    model = make_model(new=True, projector="classifier", answer_kind="label")
+    make_trainer(model, tmp_path, rows, rows, max_steps=1, save_strategy="no").train()
+    assert model.config.num_classes == 6
+
+
+def test_a_finished_run_is_not_described_with_another_choice_of_the_best_model(backbones, tmp_path):
+    flags = {"base_model": str(backbones["llama"]), "assistant_model": str(backbones["qwen2"]), "output_dir": tmp_path}
+    flags |= {"max_steps": 1, "max_new_tokens": 2, "max_eval_samples": 1, "max_train_samples": 2, "score_base": False}
+    train(**flags)
+    with pytest.raises(CycleCoTError, match="metric_for_best_model"):
+        train(**flags, resume_from_checkpoint="last", metric_for_best_model="accuracy")
 
 
 @pytest.mark.parametrize("learned_from_chats", [False, True])

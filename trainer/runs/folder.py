@@ -94,6 +94,7 @@ def settings_of(flags: Flags, task: Task, splits: Sequence[Sequence[Example]]) -
         "examples_sha256": examples.hexdigest(),
         "rows_per_update": training.rows_per_update,
         **{name: getattr(training, name) for name in DECISIVE},
+        **training.choice_of_best(),
     }
     return json.loads(json.dumps(settings))
 

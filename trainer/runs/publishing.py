@@ -1,5 +1,6 @@
 """A run's card, and its way to the Hub."""
 
+import re
 from pathlib import Path
 
 from ...model.checkpoint import WEIGHTS, subclasses
@@ -10,7 +11,6 @@ from ..data import Data, Task
 from ..generation.loading import task_settings
 from ..publishing.allowed import ROLES, SHIPPED
 from ..publishing.card import card_for, is_of_shipped_data, public_card, write_card
-from ..training.arguments import PATIENCE
 from ..training.publishing_trainer import repository_of
 from .folder import DECISIVE, RunFolder
 from .recipes import run_parser
@@ -66,8 +66,7 @@ def flags_for_card(flags: Flags) -> tuple[Settings, Settings]:
         "shrink_thoughts",
     )
     values = vars(flags.data) | vars(flags.run) | {name: getattr(training, name) for name in names}
-    if training.load_best_model_at_end and training.early_stopping_patience != PATIENCE:
-        values["early_stopping_patience"] = training.early_stopping_patience
+    values |= training.choice_of_best()
     if not flags.run.start_from:  # which brings its own
         values |= dict.fromkeys(CHOSEN) | flags.model_settings()  # in the config's order
         # Spelled out in any case, since a resumed run cannot tell whether they were given.
@@ -79,9 +78,8 @@ def flags_for_card(flags: Flags) -> tuple[Settings, Settings]:
     values["json_schema"] = flags.generation.json_schema
     given = {name: value for name, value in values.items() if value not in (None, parser.defaults.get(name, value))}
     is_fixed = {name: isinstance(value, int | float) or parser.actions[name].choices for name, value in given.items()}
+    is_fixed["metric_for_best_model"] = re.fullmatch(r"\w+", str(training.metric_for_best_model))
     chosen = {name: value for name, value in given.items() if is_fixed[name] and name not in NOT_OF_WEIGHTS}
-    if training.load_best_model_at_end and not training.metric_is_default:  # the trainer takes only fixed words
-        chosen["metric_for_best_model"] = given["metric_for_best_model"] = training.metric_for_best_model
     return given | {"dataset": flags.data.dataset}, chosen
 
 

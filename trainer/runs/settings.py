@@ -156,7 +156,7 @@ class Flags:
         return None if is_encoder(self.model.assistant_model, self.model.assistant_revision, {}) else task.assistant_cue
 
     def fit_to(self, task: Task, rows: Sequence[Example]) -> None:
-        """A task with labels gets a classifier on an encoder, unless the user or a subclass chose otherwise."""
+        """Labels and categories get a classifier on an encoder, unless the user or a subclass chose otherwise."""
         is_ours = self.model_class is CycleCoTForCausalLM and self.config().is_anchored
         if is_ours and "projector" in self.left_open and suits_classifier(task, rows):
             self.model.projector = "classifier"

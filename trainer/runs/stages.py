@@ -25,7 +25,6 @@ from ..scoring.labels import label_key
 from ..system.sharding import shard_base
 from ..training.calibration import calibrate, keep_form, with_schema
 from ..training.callbacks import AtStart
-from ..training.classes import categories_of
 from ..training.methods import TRAININGS, Job
 from ..training.methods.job import Trained
 from ..training.methods.rationales import self_written
@@ -67,7 +66,8 @@ def training_rows(flags: Flags, data: Data) -> tuple[list[Example], list[Example
     schema = _schema(flags)
     rows = with_schema(data.split("train", run.max_train_samples), schema)
     flags.fit_to(data.train_task, rows)
-    flags.training.fit_to(flags.config(), rows)
+    (config := flags.config()).answer_kind = data.train_task.kind
+    flags.training.fit_to(config, rows)
     flags.training.num_train_epochs = float(flags.training.num_train_epochs)
     if flags.training.eval_strategy == "no":
         return rows, []
@@ -112,7 +112,9 @@ def load_model(flags: Flags, data: Data, folder: RunFolder) -> CycleCoTForCausal
         options |= {name: value for name, value in flags.model_settings().items() if name in BACKBONES}
         model = flags.model_class.from_pretrained(flags.run.start_from, **_of_task(data), **options)
         model.config.update(settings_for(data.train_task))  # also those that are None
-        has_labels = data.train_task.kind == "label" or categories_of(data.split("train", flags.run.max_train_samples))
+        if flags.run.new_task or data.train_task.kind != "json":
+            model.config.category_field = None
+        has_labels = data.train_task.kind == "label" or model.config.category_field is not None
         if model.config.projector == "classifier" and not has_labels:
             model.config.update({"projector": "anchored", "num_classes": None})  # its layers now read the states
             model.forward_projector.classifier = None

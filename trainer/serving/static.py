@@ -34,7 +34,7 @@ def make_static(reasoner: Reasoner, data: Data, args: GenerationArguments, **row
         thoughts = mean.mean_thoughts(reasoner)
 
         of_assistant = [item.name for item in fields(config) if item.name.startswith("assistant_") and not item.default]
-        of_assistant += ["placeholder_token_id", "encoder_steps", "num_classes", "calibration"]
+        of_assistant += ["placeholder_token_id", "encoder_steps", "num_classes", "category_field", "calibration"]
         config.update(dict.fromkeys(of_assistant) | METHODS["static_prompt"].settings)
         config.update({"states_position": "placeholders", "projector": "residual"})
         config.update({"thought_size": None, "initial_gain": "embedding"})  # plain vectors

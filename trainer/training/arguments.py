@@ -5,6 +5,7 @@ import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import torch
 from huggingface_hub.constants import HF_ASSETS_CACHE
@@ -15,7 +16,6 @@ from ...model.errors import CycleCoTError
 from ..data import Example
 from ..system.flags import flag
 from ..system.private import use_one_gpu
-from .classes import categories_of
 
 PATIENCE = 2
 SHARDING = "only the projectors are trained, and shard_base spreads a large base with FSDP"
@@ -130,7 +130,7 @@ class CycleCoTTrainingArguments(TrainingArguments):
         if self.early_stopping_patience is None:
             self.early_stopping_patience = PATIENCE if keeps_best else 0
         self.eval_on_start = validates and self.eval_on_start is not False
-        self.metric_is_default = validates and not self.metric_for_best_model
+        self._metric_is_default = validates and not self.metric_for_best_model
         self.metric_for_best_model = self.metric_for_best_model or ("loss" if validates else None)
         self.auto_find_batch_size = False  # the trainer always splits a batch that does not fit, with the same gradient
         self.use_cpu |= not torch.accelerator.is_available()  # several processes on a CPU need this said
@@ -158,14 +158,23 @@ class CycleCoTTrainingArguments(TrainingArguments):
         """Set the defaults that depend on the model and on the training rows."""
         is_papers = config.traits.has("projector") and not config.is_anchored
         rows, to_see = len(examples), ROWS_TO_SEE
-        if config.projector == "classifier" and not categories_of(
-            examples
-        ):  # the base only has to learn to say each label
+        is_json = config.answer_kind == "json" or config.category_field is not None
+        if config.projector == "classifier" and not is_json:  # the base only has to learn to say each label
             to_see = max(ROWS_TO_SEE // 4, ROWS_FOR_A_LABEL * len({example.answer for example in examples}))
         if isinstance(self.num_train_epochs, DefaultEpochs):
             self.num_train_epochs = DefaultEpochs(2 if is_papers else min(math.ceil(to_see / rows), MOST_EPOCHS))
-        if self.metric_is_default and config.is_anchored:  # align and cycle keep falling while lm overfits
+        if self._metric_is_default and config.is_anchored:  # align and cycle keep falling while lm overfits
             self.metric_for_best_model = "lm"
+
+    def choice_of_best(self) -> dict[str, Any]:
+        """The flags that decide which checkpoint a run ends with. None stands for the default."""
+        validates, keeps = self.eval_strategy != "no", self.load_best_model_at_end
+        patience = self.early_stopping_patience
+        return {
+            "metric_for_best_model": self.metric_for_best_model if validates and not self._metric_is_default else None,
+            "early_stopping_patience": None if patience == (PATIENCE if keeps else 0) else patience,
+            "load_best_model_at_end": False if validates and not keeps else None,
+        }
 
     def updates_per_epoch(self, rows: int) -> int:
         batches = (math.floor if self.dataloader_drop_last else math.ceil)(

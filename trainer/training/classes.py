@@ -1,19 +1,32 @@
 """What a classifier can learn of a task's examples."""
 
+from collections import Counter
 from collections.abc import Sequence
+
+from scipy.stats import entropy
 
 from ..data import Example, Task
 from ..data.cells import parsed
 from ..data.labels import is_closed_set
 
+LARGEST_SHARE = 0.9  # of the rows, for one category: a field that is more constant tells too little
 
-def categories_of(examples: Sequence[Example]) -> list[str] | None:
-    """Where all answers are JSON objects: the values of their first field that always holds one of a few words."""
-    objects = [parsed(example.answer) for example in examples]
-    if not objects or not all(isinstance(one, dict) for one in objects):
-        return None
-    columns = ([one.get(key) for one in objects] for key in objects[0])
-    return next((one for one in columns if all(isinstance(x, str) for x in one) and is_closed_set(one)), None)
+
+def categories_of(examples: Sequence[Example], field: str) -> list[str]:
+    """That field's words, and '' for an answer that has none there."""
+    values = (answer.get(field) if isinstance(answer := parsed(one.answer), dict) else None for one in examples)
+    return [value if isinstance(value, str) else "" for value in values]
+
+
+def category_field(examples: Sequence[Example]) -> str | None:
+    """Of the fields of JSON answers that nearly always hold one of a few words, the one that tells most."""
+    objects = [answer for example in examples if isinstance(answer := parsed(example.answer), dict)]
+    most, bits = LARGEST_SHARE * len(examples), {}
+    for field, count in Counter(key for one in objects for key in one if isinstance(one[key], str)).items():
+        if count > most and is_closed_set(words := categories_of(examples, field)):
+            counts = sorted(Counter(words).values())
+            bits |= {field: entropy(counts)} if counts[-1] <= most else {}
+    return max(sorted(bits), key=bits.__getitem__, default=None)
 
 
 def suits_classifier(task: Task, examples: Sequence[Example]) -> bool:
@@ -22,4 +35,4 @@ def suits_classifier(task: Task, examples: Sequence[Example]) -> bool:
         return False
     if task.kind == "label":
         return 2 <= len({example.answer for example in examples}) <= len(examples) / 2
-    return task.kind == "json" and categories_of(examples) is not None
+    return task.kind == "json" and category_field(examples) is not None

@@ -39,7 +39,7 @@ from .arguments import CycleCoTTrainingArguments
 from .callbacks import StopOnOneSet
 from .checkpoints import asks_to_resume, check_same_run, find_checkpoint
 from .checks import check_setup, explained_settings
-from .classes import categories_of
+from .classes import categories_of, category_field
 from .encoding import (
     Batch,
     Row,
@@ -248,6 +248,8 @@ class CycleCoTTrainer(Guarded, OwnWrapping, PublishingTrainer):
         self._format = "verbatim" if any(example.reply is not None for example in examples) else "answer"
         config.bare_answers = are_bare(examples)
         read_as_in(examples, config)
+        if config.projector == "classifier" and config.answer_kind != "label" and not config.num_classes:
+            config.category_field = category_field(examples)
         if eval_dataset is None and args.eval_strategy != "no":
             examples, eval_dataset = with_validation(examples)
         training, validation = self._encode(examples, "training"), self._encode_sets(eval_dataset)
@@ -341,13 +343,17 @@ class CycleCoTTrainer(Guarded, OwnWrapping, PublishingTrainer):
             self._fit_classifier(rows)
 
     def _fit_classifier(self, rows: Rows) -> None:
-        config, categories = self.model.config, categories_of(rows.examples)
-        labels = categories or [example.answer for example in rows.examples]
-        if config.answer_kind != "label" and len(set(labels)) > max(2, len(labels) / 2):
+        config, labels = self.model.config, [example.answer for example in rows.examples]
+        if (field := config.category_field) is not None:
+            labels = categories_of(rows.examples, field)
+            logger.info("The classifier learns the %d values of the field %r.", len(set(labels)), field)
+            if len(set(labels)) < (config.num_classes or 0):
+                logger.warning("The model knew %d, and will forget the others. Add rows of each.", config.num_classes)
+        elif config.answer_kind != "label" and len(set(labels)) > max(2, len(labels) / 2):
             raise CycleCoTError("The projector classifier needs labels that recur. Use --projector anchored.")
         sure = self.model.fit_classifier(self._states([row.messages for row in rows]), labels).tolist()
         # An object's other fields need the row's own question. An earlier format's assistant would read the other too.
-        if not categories and config.assistant_reads != "question":
+        if field is None and config.assistant_reads != "question":
             self._shown = with_other_questions(rows, sure, self.args.seed)
 
     def _shrink(self) -> None:

@@ -260,6 +260,7 @@ def test_packed_weights_give_the_plain_loss_and_gradient(make_model):
 def test_the_trial_runs_the_packed_weights_that_training_will(make_model, tmp_path, monkeypatch, caplog):
     model, args = make_model(), CycleCoTTrainingArguments(tmp_path, use_cpu=True)
     model.base.bfloat16().float()  # as from a checkpoint in 16 bits
+    monkeypatch.setattr(trial, "wants_prepacking", lambda *_: True)
     monkeypatch.setattr(prepacking, "can_pack", lambda dtype: True)
     monkeypatch.setattr(prepacking, "_pack", lambda weight, bias: lambda x: torch.nn.functional.linear(x, weight, bias))
     assert trial.choose_fast_path(model, args, 1024).layers

@@ -38,9 +38,9 @@ def wants_fast_path(adapts_base: bool, args: CycleCoTTrainingArguments) -> bool:
 
 
 def wants_prepacking(model: CycleCoTForCausalLM, args: CycleCoTTrainingArguments) -> bool:
-    """Where a CPU multiplies in float32. Checkpointing's second pass would not see them, and a shard is no weight."""
-    is_wide = is_widened(args.device, model.dtype) or (args.device.type == "cpu" and model.dtype == torch.float32)
-    return is_wide and not (args.activation_checkpointing or args.shard_base)
+    """At training's many rows, packed weights are worth their memory only where they also save the widening."""
+    # Checkpointing's second pass would not see them, and a sharded base has no whole weights.
+    return is_widened(args.device, model.dtype) and not (args.activation_checkpointing or args.shard_base)
 
 
 def choose_fast_path(model: CycleCoTForCausalLM, args: CycleCoTTrainingArguments, longest: int) -> FastPath | None:

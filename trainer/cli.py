@@ -35,7 +35,7 @@ def _imported(module: str) -> ModuleType:
     """The libraries' objects last as long as the process, and searching them for garbage would take seconds."""
     if "torch" in sys.modules or not gc.isenabled():  # called by a program, whose own objects must stay collectable
         return import_module(module, __package__)
-    if os.path.isdir("/sys/kernel/mm/transparent_hugepage"):  # fewer page faults: a tenth of a CPU's training time
+    if os.path.isdir("/sys/kernel/mm/transparent_hugepage"):  # page faults take several % of a CPU's training
         os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
     gc.disable()
     try:

@@ -21,7 +21,7 @@ def categories_of(examples: Sequence[Example], field: str) -> list[str]:
 def category_field(examples: Sequence[Example]) -> str | None:
     """Of the fields of JSON answers that nearly always hold one of a few words, the one that tells most."""
     objects = [answer for example in examples if isinstance(answer := parsed(example.answer), dict)]
-    most, bits = LARGEST_SHARE * len(examples), {}
+    most, bits = LARGEST_SHARE * len(examples), dict[str, float]()
     for field, count in Counter(key for one in objects for key in one if isinstance(one[key], str)).items():
         if count > most and is_closed_set(words := categories_of(examples, field)):
             counts = sorted(Counter(words).values())

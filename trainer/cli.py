@@ -12,6 +12,7 @@ from ..model.errors import CycleCoTError
 from .system.logs import log_to_stderr
 from .system.storage import explain_full_disk
 
+HUGE_PAGES = "/sys/kernel/mm/transparent_hugepage"
 # Each is run by `main(argv)` of its module in commands/.
 COMMANDS = {
     "train": "train a model, score it, write its card, and push it if asked",
@@ -31,12 +32,16 @@ COMMANDS = {
 }
 
 
+def _ask_for_huge_pages() -> None:
+    """Page faults take several % of a CPU's training. torch reads this as it loads, and warns where there are none."""
+    if "torch" not in sys.modules and os.path.isdir(HUGE_PAGES):
+        os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
+
+
 def _imported(module: str) -> ModuleType:
     """The libraries' objects last as long as the process, and searching them for garbage would take seconds."""
     if "torch" in sys.modules or not gc.isenabled():  # called by a program, whose own objects must stay collectable
         return import_module(module, __package__)
-    if os.path.isdir("/sys/kernel/mm/transparent_hugepage"):  # page faults take several % of a CPU's training
-        os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
     gc.disable()
     try:
         return import_module(module, __package__)
@@ -56,6 +61,7 @@ def main(argv: list[str] | None = None) -> int:
         if isinstance(stream, io.TextIOWrapper):  # Windows gives a file or a pipe a code page, which lacks most signs
             stream.reconfigure(encoding=None if stream.isatty() else "utf-8", errors="backslashreplace")
     log_to_stderr()
+    _ask_for_huge_pages()
     try:
         if name not in COMMANDS:
             raise CycleCoTError(f"There is no command {name!r}. Choose from: {', '.join(COMMANDS)}.")

@@ -15,6 +15,8 @@ from safetensors.torch import load_file, save_file
 
 from cyclecot.trainer.cli import main
 from cyclecot.trainer.data import DataArguments, load_data
+from cyclecot.trainer.evaluation import runner
+from cyclecot.trainer.generation.decoding import Completion
 from cyclecot.trainer.generation.loading import Reasoner
 from cyclecot.trainer.studies import running, worker
 from cyclecot.trainer.studies.alignment import measure_alignment
@@ -307,6 +309,16 @@ def test_a_test_file_is_kept_out_of_training_and_nothing_else_is(study, tmp_path
     [record] = records(tmp_path).values()
     assert record["training"]["training_rows"] + record["training"]["validation_rows"] == 26
     assert [score["also_in_training"] for score in record["scores"].values()] == [0]
+
+
+def test_json_is_also_reported_field_by_field(study, tmp_path, in_this_process, monkeypatch, capsys):
+    said = Completion('{"kind": "sum", "n": -1}', 3, False, 0.0)
+    monkeypatch.setattr(runner, "generate_completions", lambda _, asked, *__: enumerate([said] * len(asked)))
+    rows = [{"question": f"What is {n}?", "answer": {"kind": "sum", "n": n, "next": n + 1}} for n in range(30)]
+    (file := tmp_path / "a.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    assert main(study(f"datasets: ['{file}']\nmethods: [zero_shot]", tmp_path / "out")) == 0
+    header, _, row = (line.split("|") for line in capsys.readouterr().out.splitlines() if line.startswith("|"))
+    assert dict(zip(map(str.strip, header), map(str.strip, row), strict=True))["F1 over fields, %"] == "40.0"
 
 
 def test_the_validation_lm_is_for_one_token_whatever_the_reduction(study, tmp_path, in_this_process):

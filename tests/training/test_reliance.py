@@ -114,6 +114,13 @@ def test_the_category_is_the_field_of_a_few_words_that_tells_most(rows, field):
     assert category_field([Example(**row) for row in rows]) == field
 
 
+@pytest.mark.parametrize(("rows", "epochs"), [(tickets(WORDS, 200), 1), (forms(WORDS, 200), 4)])
+def test_json_trains_for_longer_than_bare_labels(make_model, rows, epochs):
+    args = CycleCoTTrainingArguments()
+    args.fit_to(make_model(projector="classifier").config, [Example(**row) for row in rows])
+    assert args.num_train_epochs == epochs
+
+
 def test_json_keeps_its_category_and_its_questions(backbones, encoder, tmp_path, monkeypatch, caplog):
     monkeypatch.setattr(settings, "DEFAULT_ENCODER", str(encoder))
     monkeypatch.setattr("cyclecot.trainer.training.trainer.with_other_questions", lambda *_: pytest.fail("misled"))

@@ -48,6 +48,11 @@ def write_tasks(setup: Setup, reasoner: Reasoner) -> dict[str, Any]:
     return {}
 
 
+def _resident_gb(process: psutil.Process) -> float:
+    """With its children: `transformers serve` keeps the model in one."""
+    return sum(one.memory_info().rss for one in (process, *process.children(recursive=True))) / 1e9
+
+
 class Endpoint:
     def __init__(self, process: subprocess.Popen, port: int, key: str) -> None:
         import openai
@@ -57,9 +62,7 @@ class Endpoint:
 
     @property
     def gigabytes(self) -> float:
-        """With its children: `transformers serve` keeps the model in one."""
-        parent = psutil.Process(self.process.pid)
-        return sum(one.memory_info().rss for one in (parent, *parent.children(recursive=True))) / 1e9
+        return _resident_gb(psutil.Process(self.process.pid))
 
     def ask(
         self, models: Sequence[str], questions: Sequence[str], lengths: Sequence[int] = (), **options: Any
@@ -180,4 +183,4 @@ def lora(setup: Setup) -> dict[str, Any]:
 
     batch(0, 1, 2)
     timings = [batch(start, CLIENTS, ANSWER_TOKENS) for start in range(0, len(prompts), CLIENTS)]
-    return {"sides": {"lora": _figures(psutil.Process().memory_info().rss / 1e9, *timings)}}
+    return {"sides": {"lora": _figures(_resident_gb(psutil.Process()), *timings)}}

@@ -69,8 +69,6 @@ def _pack(weight: Tensor, bias: Tensor | None) -> Product:
         weight.contiguous().float(), bias if bias is None else bias.detach().float()
     )
     product = torch.ops.quantized.linear_dynamic_fp16.default
-    if weight.dtype == torch.float32:  # even an idle conversion shows in a step of decoding
-        return lambda x: product(x, packed)
     return lambda x: product(x.float(), packed).to(x.dtype)
 
 

@@ -14,18 +14,22 @@ LARGEST_SHARE = 0.9  # of the rows, for one category: a field that is more const
 
 def categories_of(examples: Sequence[Example], field: str) -> list[str]:
     """That field's words, and '' for an answer that has none there."""
-    values = (answer.get(field) if isinstance(answer := parsed(one.answer), dict) else None for one in examples)
-    return [value if isinstance(value, str) else "" for value in values]
+    return [_words(example).get(field, "") for example in examples]
+
+
+def _words(example: Example) -> dict[str, str]:
+    fields = answer if isinstance(answer := parsed(example.answer), dict) else {}
+    return {field: value for field, value in fields.items() if isinstance(value, str)}
 
 
 def category_field(examples: Sequence[Example]) -> str | None:
     """Of the fields of JSON answers that nearly always hold one of a few words, the one that tells most."""
-    objects = [answer for example in examples if isinstance(answer := parsed(example.answer), dict)]
-    most, bits = LARGEST_SHARE * len(examples), dict[str, float]()
-    for field, count in Counter(key for one in objects for key in one if isinstance(one[key], str)).items():
-        if count > most and is_closed_set(words := categories_of(examples, field)):
+    answers, most, bits = list(map(_words, examples)), LARGEST_SHARE * len(examples), dict[str, float]()
+    for field, count in Counter(field for answer in answers for field in answer).items():
+        if count > most and is_closed_set(words := [answer.get(field, "") for answer in answers]):
             counts = sorted(Counter(words).values())
-            bits |= {field: entropy(counts)} if counts[-1] <= most else {}
+            if counts[-1] <= most:
+                bits[field] = entropy(counts)
     return max(sorted(bits), key=bits.__getitem__, default=None)
 
 

@@ -1,5 +1,5 @@
 title: GSM8K with a base that already reasons, SmolLM2 135M + 1.7B
-notes: Every method has one epoch at the default learning rate, with no search.
+notes: Every method has one epoch at the default learning rate, with no search. The base has one try at each of its own rationales.
 settings:
   base_model: HuggingFaceTB/SmolLM2-1.7B-Instruct
   dtype: float32

@@ -115,11 +115,12 @@ def test_the_category_is_the_field_of_a_few_words_that_tells_most(rows, field):
 
 
 @pytest.mark.parametrize(
-    ("rows", "epochs"), [(tickets(WORDS, 200), 1), (forms(WORDS, 200), 4), (forms(["farm"], 2400), 1)]
+    ("kind", "rows", "epochs"),
+    [("label", tickets(WORDS, 200), 1), ("json", forms(WORDS, 200), 4), ("json", forms(["farm"], 2400), 1)],
 )
-def test_only_bare_labels_set_the_length_by_their_number(make_model, rows, epochs):
+def test_only_bare_labels_set_the_length_by_their_number(make_model, kind, rows, epochs):
     args = CycleCoTTrainingArguments()
-    args.fit_to(make_model(projector="classifier").config, [Example(**row) for row in rows])
+    args.fit_to(make_model(projector="classifier", answer_kind=kind).config, [Example(**row) for row in rows])
     assert args.num_train_epochs == epochs
 
 

@@ -77,7 +77,7 @@ def flags_for_card(flags: Flags) -> tuple[Settings, Settings]:
     values["json_schema"] = flags.generation.json_schema
     given = {name: value for name, value in values.items() if value not in (None, parser.defaults.get(name, value))}
     is_fixed = {name: isinstance(value, int | float) or parser.actions[name].choices for name, value in given.items()}
-    is_fixed["metric_for_best_model"] = True  # training has refused any but a few words
+    is_fixed["metric_for_best_model"] = str(training.metric_for_best_model).isidentifier() or None
     chosen = {name: value for name, value in given.items() if is_fixed[name] and name not in NOT_OF_WEIGHTS}
     return given | {"dataset": flags.data.dataset}, chosen
 

@@ -66,7 +66,8 @@ def training_rows(flags: Flags, data: Data) -> tuple[list[Example], list[Example
     schema = _schema(flags)
     rows = with_schema(data.split("train", run.max_train_samples), schema)
     flags.fit_to(data.train_task, rows)
-    flags.training.fit_to(flags.config(), rows)
+    (config := flags.config()).answer_kind = data.train_task.kind
+    flags.training.fit_to(config, rows)
     flags.training.num_train_epochs = float(flags.training.num_train_epochs)
     if flags.training.eval_strategy == "no":
         return rows, []

@@ -14,7 +14,6 @@ from transformers import TrainingArguments
 from ...configuration_cyclecot import CycleCoTConfig, check_count
 from ...model.errors import CycleCoTError
 from ..data import Example
-from ..data.cells import parsed
 from ..system.flags import flag
 from ..system.private import use_one_gpu
 
@@ -159,8 +158,8 @@ class CycleCoTTrainingArguments(TrainingArguments):
         """Set the defaults that depend on the model and on the training rows."""
         is_papers = config.traits.has("projector") and not config.is_anchored
         rows, to_see = len(examples), ROWS_TO_SEE
-        if config.projector == "classifier" and not any(isinstance(parsed(one.answer), dict) for one in examples):
-            # The base only has to learn to say each label.
+        is_json = config.answer_kind == "json" or config.category_field is not None
+        if config.projector == "classifier" and not is_json:  # the base only has to learn to say each label
             to_see = max(ROWS_TO_SEE // 4, ROWS_FOR_A_LABEL * len({example.answer for example in examples}))
         if isinstance(self.num_train_epochs, DefaultEpochs):
             self.num_train_epochs = DefaultEpochs(2 if is_papers else min(math.ceil(to_see / rows), MOST_EPOCHS))

@@ -49,8 +49,8 @@ class Layer(NamedTuple):
         # The G heads that share a key/value head attend as G more queries, so that the keys are read once, in place.
         groups, dtype = query.shape[2], query.dtype
         query = query.unflatten(0, (len(key), -1)).transpose(1, 2).flatten(2, 3)
-        # A CPU's 16-bit kernel is the faster one only for single tokens, or with AMX, and never in a backward pass.
-        is_slow = query.requires_grad or (query.shape[2] > groups and not HAS_AMX)
+        # A CPU's 16-bit kernel wins only with AMX, or for one token whose heads share keys. Never in a backward pass.
+        is_slow = query.requires_grad or not (HAS_AMX or query.shape[2] == groups > 1)
         if query.device.type == "cpu" and dtype.itemsize < 4 and is_slow:
             query, key, value, mask = query.float(), key.float(), value.float(), None if mask is None else mask.float()
         if self.cap is None and self.sinks is None:

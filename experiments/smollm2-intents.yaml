@@ -9,5 +9,7 @@ methods:
   With an English encoder:
     method: cyclecot
     assistant_model: sentence-transformers/all-mpnet-base-v2
+    dtype: bfloat16
   LoRA:
+    dtype: bfloat16
     num_train_epochs: 2

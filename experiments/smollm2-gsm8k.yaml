@@ -20,5 +20,7 @@ methods:
     rationales: self
     rationale_samples: 1
     rationale_max_tokens: 384
+    dtype: bfloat16
   LoRA:
+    dtype: bfloat16
     rationales: given

@@ -242,6 +242,10 @@ class CycleCoTConfig(PreTrainedConfig):
         return self.has_assistant and self.projector in ("anchored", "classifier")
 
     @property
+    def has_papers_projector(self) -> bool:
+        return self.traits.has("projector") and not self.is_anchored
+
+    @property
     def magnifies_states(self) -> bool:
         """At placeholders, questions differ by a few percent of the states, which the anchored projector scales up."""
         return self.is_anchored and not self.assistant_cue

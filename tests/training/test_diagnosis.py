@@ -1,11 +1,13 @@
 """What validation says about the thoughts, and the rationales that the base writes itself."""
 
 import json
+from types import SimpleNamespace
 
 import pytest
 import torch
 from training_tools import make_trainer, rows
 
+from cyclecot.model.checkpoint import WEIGHTS
 from cyclecot.trainer import CycleCoTTrainer
 from cyclecot.trainer.cli import main
 from cyclecot.trainer.evaluation import runner
@@ -126,6 +128,73 @@ def test_a_model_that_ends_below_its_base_says_so(command, tmp_path, monkeypatch
     said = "below its base alone on 4 validation rows: 0.0 % against 100.0 %"
     for text in (*capsys.readouterr(), (tmp_path / "out" / "README.md").read_text()):
         assert (said in text) == wrong_with_thoughts
+
+
+@pytest.fixture
+def harmful(command, tmp_path, monkeypatch):
+    """A run whose base solves the rows up to `solves`, and whose model none until it has learned the base's words."""
+    state = SimpleNamespace(solves=99, tokens=5, targets=[], stop_at=None, folder=tmp_path / "out")
+    start = CycleCoTTrainer.__init__
+
+    def answers(reasoner, requests, args, done):
+        if args.num_samples > 1 and state.stop_at == "sampling":
+            raise KeyboardInterrupt
+        for index in set(range(len(requests))) - set(done):
+            is_model = reasoner.config.num_thoughts
+            right = "Mine" in state.targets[-1] if is_model else index < state.solves
+            yield index, Completion(f"Mine. The answer is {7 if right else 1}.", state.tokens, False, 0.0)
+
+    def watch(self, model, args, rows, *more, **options):
+        state.targets.append(rows[0].target)
+        start(self, model, args, rows, *more, **options)
+
+    def train(*more, steps="Theirs."):
+        lines = "".join(f"What is {n} - {n - 7}?,{steps},7\n" for n in range(150))
+        (tmp_path / "a.csv").write_text("question,rationale,answer\n" + lines)
+        flags = ["--dataset", tmp_path / "a.csv", "--check_rows", 10, "--max_validation_samples", 10, "--max_steps", 1]
+        return main(["train", *command(state.folder, *flags, "--states_cache_dir", tmp_path / "cache", *more)])
+
+    monkeypatch.setattr(runner, "generate_completions", answers)
+    monkeypatch.setattr(CycleCoTTrainer, "__init__", watch)
+    state.train = train
+    return state
+
+
+def test_rationales_that_harm_an_able_base_give_way_to_its_own(harmful):
+    assert harmful.train() == 0
+    assert [target.split(".")[0] for target in harmful.targets] == ["Theirs", "Mine"]
+    assert json.loads((harmful.folder / "results.json").read_text())["accuracy"] == 1
+    card = (harmful.folder / "README.md").read_text()
+    assert "--rationales self" in card and "below its base" not in card and "--overwrite" not in card
+    assert harmful.train("--resume_from_checkpoint") == 0 and len(harmful.targets) == 2
+
+
+def test_the_first_model_stays_until_the_second_training_begins(harmful):
+    harmful.stop_at = "sampling"
+    assert harmful.train() == 130 and (harmful.folder / WEIGHTS).exists()
+    harmful.stop_at = None
+    assert harmful.train("--resume_from_checkpoint") == 0
+    assert [target.split(".")[0] for target in harmful.targets] == ["Theirs", "Mine"]
+
+
+@pytest.mark.parametrize(
+    ("flags", "options", "base"),
+    [
+        (["--rationales", "given"], {}, {}),
+        (["--format_version", 2], {}, {}),
+        (["--projector", "residual"], {}, {}),
+        (["--answer_kind", "text"], {}, {}),
+        ([], {"steps": ""}, {}),
+        ([], {}, {"solves": 7}),
+        ([], {}, {"tokens": 320}),
+    ],
+)
+def test_other_runs_below_their_base_are_kept_also_when_resumed(harmful, flags, options, base):
+    vars(harmful).update(base)
+    assert harmful.train(*flags, **options) == 0
+    chosen = [] if "--rationales" in flags else flags
+    assert harmful.train("--resume_from_checkpoint", *chosen, **options) == 0
+    assert len(harmful.targets) == 1 and "below its base" in (harmful.folder / "README.md").read_text()
 
 
 @pytest.mark.parametrize(("method", "has_terms"), [("cyclecot", True), ("static_prompt", False)])

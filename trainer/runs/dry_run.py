@@ -30,7 +30,7 @@ def describe(
         examples, validation = (without_steps(part, flags.run.latent_stages) for part in (examples, validation))
     rows = encode_examples(model, examples, args.max_length, "training")
     teacher = teacher_of(model, args)
-    if not flags.run.only_reinforces and flags.run.rationales == "given":
+    if not flags.run.only_reinforces and flags.run.rationales != "self":
         teacher.check(rows)
     held_out = encode_examples(model, validation, args.max_length, "validation") if validation else []
     updates, per_epoch = args.updates(len(rows)), args.updates_per_epoch(len(rows))

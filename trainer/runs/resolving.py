@@ -14,7 +14,7 @@ from ..data.task import is_usual
 from ..generation.loading import task_settings
 from ..training.arguments import CycleCoTTrainingArguments
 from ..training.checkpoints import asks_for_newest, asks_to_resume
-from .folder import own_record
+from .folder import UNRECORDED, own_record
 from .settings import CHOSEN, PARTS, RECIPE_FORMAT, Settings, unused_by
 
 logger = logging.getLogger(__name__)
@@ -32,7 +32,7 @@ def resolve(given: Settings, config_class: type[CycleCoTConfig]) -> Settings:
     if settings.get("format_version") == 1:
         settings |= implied_by_format_1(settings)
     if settings.get("format_version", RECIPE_FORMAT) < 3:
-        settings.setdefault("shrink_thoughts", False)
+        settings = {"shrink_thoughts": False, "rationales": "given"} | settings
     if settings.get("thought_layers") == "all":
         settings.setdefault("num_thoughts", THOUGHTS_AT_EVERY_LAYER)
     if settings.get("dtype", "auto") == "auto" and (settings.get("bf16") or settings.get("fp16")):
@@ -105,8 +105,8 @@ def _defaults_of_resumed_run(settings: Settings) -> Settings:
     if not asks_to_resume(resume := settings.get("resume_from_checkpoint")):
         return {}
     record = own_record(_output_dir(settings) if asks_for_newest(resume) else Path(str(resume)).expanduser().parent)
-    before: dict[str, Any] = record.get("settings", {}) | record.get("length", {})
-    names = ["num_train_epochs"]
+    before: dict[str, Any] = UNRECORDED | record["settings"] | record.get("length", {}) if record else {}
+    names = ["num_train_epochs", "rationales"]
     if settings.get("projector") in (None, before.get("projector")):
         names += [
             "projector",

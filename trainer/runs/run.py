@@ -1,6 +1,7 @@
 """One run from start to end: check, train, score, write the card, and push if asked."""
 
 import contextlib
+import gc
 import logging
 import os
 from collections.abc import Callable
@@ -21,17 +22,15 @@ from ..evaluation.cautions import (
     validate_on_unseen,
     write_record,
 )
-from ..evaluation.comparison import compare_controls, compare_predictions
+from ..evaluation.comparison import compare_controls
 from ..evaluation.controls import Control
-from ..evaluation.intervals import shown_difference
-from ..evaluation.predictions import read_predictions
 from ..evaluation.results import CONTROLS, CONTROLS_FOLDER
-from ..evaluation.runner import check_evaluation, encode_questions, evaluate_model, examples_to_score
-from ..generation.arguments import GenerationArguments
+from ..evaluation.runner import check_evaluation, encode_questions, evaluate_model
 from ..generation.loading import Reasoner
 from ..generation.random_weights import RandomBackbone
 from ..system.storage import lock_folder
 from . import dry_run
+from .against_base import check_against_base, for_base, takes_own_rationales
 from .folder import BASE_FOLDER, CHECK_FOLDER, RunFolder, settings_of
 from .own_code import custom_defaults, load_model_class
 from .publishing import check_destination, push_if_asked, write_run_card
@@ -77,6 +76,19 @@ def train(
 
 def run(flags: Flags, on_scored: Callable[[RunResult], None] = lambda result: None) -> RunResult | None:
     """All that can be refused is refused before the first optimizer step."""
+    with contextlib.suppress(_BelowBaseError):
+        return _run(flags, on_scored)
+    logger.warning("It is trained again, on the base's own rationales. --rationales given would keep the data's.")
+    gc.collect()  # the first model's backbones
+    flags.training.resume_from_checkpoint = None
+    return _run(replace(flags, run=replace(flags.run, rationales="self", overwrite=True)), on_scored)
+
+
+class _BelowBaseError(Exception):
+    """The data's rationales have harmed a base that can write its own."""
+
+
+def _run(flags: Flags, on_scored: Callable[[RunResult], None]) -> RunResult | None:
     run, training = flags.run, flags.training
     leads = training.process_index == 0
     if not leads:
@@ -100,7 +112,9 @@ def run(flags: Flags, on_scored: Callable[[RunResult], None] = lambda result: No
         if leads:
             write_record(folder.path, seen)  # with what a checkpoint without a record is presumed to have seen
         try:
-            warning = _check_against_base(model, flags, data, len(validation), seen, folder.path / CHECK_FOLDER)
+            warning = check_against_base(model, flags, data, len(validation), seen, folder.path / CHECK_FOLDER)
+            if warning and takes_own_rationales(flags, data, rows, folder.path / CHECK_FOLDER):
+                raise _BelowBaseError
             results, baseline = _score(model, flags, data, rows, folder.path, scoring)
         except KeyboardInterrupt:
             raise KeyboardInterrupt("The model is saved. To finish scoring it, add --resume_from_checkpoint.") from None
@@ -143,44 +157,6 @@ def _check_test_prompts(model: CycleCoTForCausalLM, flags: Flags, data: Data) ->
         Control(name).check(reasoner, examples, flags.generation)
 
 
-def _for_base(flags: Flags) -> GenerationArguments:
-    """The base alone has no thoughts to vary, so its completions differ by sampling."""
-    args = flags.generation
-    return replace(args, thought_noise=0.0, temperature=args.temperature or None) if args.thought_noise else args
-
-
-def _check_against_base(
-    model: CycleCoTForCausalLM, flags: Flags, data: Data, validation_rows: int, seen: set[str], folder: Path
-) -> str | None:
-    """A warning, if the model answers fewer of some validation rows than its base alone."""
-    reasoner, data = Reasoner(model), replace(data, task=data.train_task)
-    count = min(flags.run.check_rows, validation_rows)
-    if not count:
-        return None
-    try:
-        data, left_out = unseen(data, "validation", seen)
-        count = len(encode_questions(reasoner, examples_to_score(data, "validation", count), flags.generation))
-    except CycleCoTError as error:
-        logger.warning("The model is not compared with its base on the validation rows. %s", error)
-        return None
-    logger.info("Scoring the model and its base alone on %d validation rows.", count)
-    options: dict[str, Any] = {"split": "validation", "max_samples": count, "left_out": left_out}
-    options["overwrite"] = flags.run.overwrite
-    own = evaluate_model(reasoner, data, flags.generation, folder, **options)
-    with reasoner.as_bare_base() as bare:
-        base = evaluate_model(bare, data, _for_base(flags), folder / BASE_FOLDER, **options)
-    if own["accuracy"] >= base["accuracy"] or flags.training.process_index:
-        return None
-    change = compare_predictions(read_predictions(folder / BASE_FOLDER), read_predictions(folder))
-    warning = (
-        f"This model ends below its base alone on {count} validation rows: {100 * own['accuracy']:.1f} % against "
-        f"{100 * base['accuracy']:.1f} %, a change of "
-        f"{shown_difference(change['difference'], change['ci_low'], change['ci_high'])} points."
-    )
-    logger.warning(warning)
-    return warning
-
-
 def _score(
     model: CycleCoTForCausalLM, flags: Flags, data: Data, rows: list[Example], folder: Path, options: dict[str, Any]
 ) -> tuple[dict[str, Any], dict[str, Any] | None]:
@@ -191,7 +167,7 @@ def _score(
     if flags.run.score_base:
         logger.info("Scoring the base alone.")
         with reasoner.as_bare_base() as bare:
-            baseline = evaluate_model(bare, data, _for_base(flags), folder / BASE_FOLDER, **options)
+            baseline = evaluate_model(bare, data, for_base(flags), folder / BASE_FOLDER, **options)
     for name in flags.run.controls or ():
         logger.info("Scoring with %s.", CONTROLS[name])
         own_folder = folder / CONTROLS_FOLDER / name

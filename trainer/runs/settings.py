@@ -70,7 +70,7 @@ class RunArguments(MetricArguments, StageArguments):
     overwrite: bool = flag(False, "Replace an earlier run in --output_dir, and a model in the Hub repository.")
     format_version: int = flag(
         RECIPE_FORMAT,
-        "Keep an earlier release's defaults. 2: no classifier and no shrinking. 1: also the projector residual.",
+        "Keep an earlier release's defaults. 2: no classifier, shrinking or retraining. 1: also projector residual.",
         choices=(1, 2, RECIPE_FORMAT),
     )
 

@@ -93,6 +93,7 @@ class Run:
     def flags(self, folder: Path) -> Flags:
         """Of the `cyclecot train` that makes it, in `folder`."""
         settings = self.settings | self.machine | {"output_dir": str(folder), "resume_from_checkpoint": "last"}
+        settings = {"rationales": "given"} | settings  # a study's row is one way of training
         return flags_from(settings if self.is_trained else settings | {"method": DEFAULT_METHOD})
 
 

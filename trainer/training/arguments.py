@@ -156,7 +156,7 @@ class CycleCoTTrainingArguments(TrainingArguments):
 
     def fit_to(self, config: CycleCoTConfig, examples: Sequence[Example]) -> None:
         """Set the defaults that depend on the model and on the training rows."""
-        is_papers = config.traits.has("projector") and not config.is_anchored
+        is_papers = config.has_papers_projector
         rows, to_see = len(examples), ROWS_TO_SEE
         is_json = config.answer_kind == "json" or config.category_field is not None
         if config.projector == "classifier" and not is_json:  # the base only has to learn to say each label
@@ -221,7 +221,9 @@ class StageArguments:
     """Of the stages before and after ordinary training."""
 
     rationales: str = flag(
-        "given", "Train on the data's steps, or on the base's own correct samples.", choices=("given", "self")
+        "auto",
+        "Train on the data's steps, or on the base's own correct samples. auto turns to those if the steps do harm.",
+        choices=("auto", "given", "self"),
     )
     rationale_samples: int = flag(4, "Rationales that the base samples for each question, with --rationales self.")
     rationale_max_tokens: int = flag(320, "The most tokens in such a rationale.")

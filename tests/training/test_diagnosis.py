@@ -166,15 +166,25 @@ def test_rationales_that_harm_an_able_base_give_way_to_its_own(harmful):
     assert json.loads((harmful.folder / "results.json").read_text())["accuracy"] == 1
     card = (harmful.folder / "README.md").read_text()
     assert "--rationales self" in card and "below its base" not in card and "--overwrite" not in card
-    assert harmful.train("--resume_from_checkpoint") == 0 and len(harmful.targets) == 2
+    assert harmful.train("--resume_from_checkpoint", "--rationales", "auto") == 0 and len(harmful.targets) == 2
+    first = harmful.folder / "on-given-rationales"
+    assert (first / WEIGHTS).read_bytes() != (harmful.folder / WEIGHTS).read_bytes()
+    assert main(["ask", str(first), "What is 9 - 2?", "--max_new_tokens", "2"]) == 0
 
 
-def test_the_first_model_stays_until_the_second_training_begins(harmful):
+def test_a_scored_model_is_never_replaced_by_a_later_check(harmful):
+    assert harmful.train("--check_rows", 0) == 0
+    assert "--check_rows 0" in (harmful.folder / "README.md").read_text()
+    assert harmful.train("--resume_from_checkpoint") == 0 and len(harmful.targets) == 1
+
+
+@pytest.mark.parametrize(("flags", "learned"), [([], ["Theirs", "Mine"]), (["--rationales", "given"], ["Theirs"])])
+def test_a_run_that_is_stopped_between_its_trainings_resumes_either_way(harmful, flags, learned):
     harmful.stop_at = "sampling"
     assert harmful.train() == 130 and (harmful.folder / WEIGHTS).exists()
     harmful.stop_at = None
-    assert harmful.train("--resume_from_checkpoint") == 0
-    assert [target.split(".")[0] for target in harmful.targets] == ["Theirs", "Mine"]
+    assert harmful.train("--resume_from_checkpoint", *flags) == 0
+    assert [target.split(".")[0] for target in harmful.targets] == learned
 
 
 @pytest.mark.parametrize(

@@ -13,10 +13,12 @@ from ..evaluation.comparison import compare_predictions
 from ..evaluation.folder import finished_lines
 from ..evaluation.intervals import shown_difference
 from ..evaluation.predictions import PREDICTIONS_FILE, read_predictions
+from ..evaluation.results import RESULTS_FILE
 from ..evaluation.runner import encode_questions, evaluate_model, examples_to_score
 from ..generation.arguments import GenerationArguments
 from ..generation.loading import Reasoner
-from .folder import BASE_FOLDER
+from ..training.methods.rationales import right_chain
+from .folder import BASE_FOLDER, CHECK_FOLDER
 from .settings import Flags
 
 logger = logging.getLogger(__name__)
@@ -34,7 +36,7 @@ def for_base(flags: Flags) -> GenerationArguments:
 def check_against_base(
     model: CycleCoTForCausalLM, flags: Flags, data: Data, validation_rows: int, seen: set[str], folder: Path
 ) -> str | None:
-    """A warning, if the model answers fewer of some validation rows than its base alone. Every process gets it."""
+    """A warning, if the model answers fewer of some validation rows than its base alone."""
     reasoner, data = Reasoner(model), replace(data, task=data.train_task)
     count = min(flags.run.check_rows, validation_rows)
     if not count:
@@ -51,7 +53,7 @@ def check_against_base(
     own = evaluate_model(reasoner, data, flags.generation, folder, **options)
     with reasoner.as_bare_base() as bare:
         base = evaluate_model(bare, data, for_base(flags), folder / BASE_FOLDER, **options)
-    if own["accuracy"] >= base["accuracy"]:
+    if own["accuracy"] >= base["accuracy"] or flags.training.process_index:
         return None
     change = compare_predictions(read_predictions(folder / BASE_FOLDER), read_predictions(folder))
     warning = (
@@ -64,13 +66,14 @@ def check_against_base(
 
 
 def takes_own_rationales(flags: Flags, data: Data, rows: list[Example], folder: Path) -> bool:
-    """Whether a model that the check in `folder` found below its base is trained again, on that base's rationales."""
+    """Whether the model in `folder`, which the check found below its base, gives way to another."""
     run, config = flags.run, flags.config()
     is_published_method = config.has_papers_projector or config.traits.has("stages")
-    if run.rationales != "auto" or run.start_from or is_published_method:
+    is_in_use = (folder / RESULTS_FILE).exists()  # an earlier command has scored it, and may have pushed it
+    if run.rationales != "auto" or run.start_from or is_published_method or is_in_use:
         return False
     if data.train_task.kind not in NOT_GUESSED or all(row.is_answer_alone for row in rows):
         return False
-    lines = finished_lines(folder / BASE_FOLDER / PREDICTIONS_FILE)
-    solved = sum(line["correct"] and line["tokens"] < run.rationale_max_tokens for line in lines)
-    return solved >= max(FEWEST_SOLVED, LEAST_SHARE_SOLVED * len(lines))
+    lines = finished_lines(folder / CHECK_FOLDER / BASE_FOLDER / PREDICTIONS_FILE)
+    solved = {line["id"]: bool(right_chain(line, run.rationale_max_tokens)) for line in lines}
+    return sum(solved.values()) >= max(FEWEST_SOLVED, LEAST_SHARE_SOLVED * len(solved))

@@ -32,6 +32,7 @@ from .settings import CHOSEN, Flags, unused_by
 RUN_FILE = "run.json"
 BASE_FOLDER = "base"  # the evaluation of the base alone
 CHECK_FOLDER = "validation"  # the evaluations of --check_rows
+FIRST_MODEL = "on-given-rationales"  # of a run that was trained again
 FORMAT_VERSION = 1
 
 # The training arguments that decide the optimizer steps. A run's length may change when it is resumed.
@@ -182,6 +183,8 @@ class RunFolder:
             return
         record = read_results(source / RUN_FILE)
         self._before = UNRECORDED | record.get("settings", {})
+        if (self._before["rationales"], self.settings.get("rationales")) == ("auto", "given"):  # the same so far
+            del self._before["rationales"]
         check_same_run(self._before, self.settings)
         if "clearing" in record:  # it was killed while it removed what an earlier run had left
             start = Path(record["clearing"]) if record["clearing"] else None

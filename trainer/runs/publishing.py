@@ -16,7 +16,7 @@ from .recipes import run_parser
 from .result import RunResult
 from .settings import CHOSEN, Flags, Settings, unused_by
 
-NOT_OF_WEIGHTS = ("overwrite", "controls", "score_base", "check_rows")
+NOT_OF_WEIGHTS = ("overwrite", "controls", "score_base")
 
 
 def check_destination(flags: Flags, data: Data, folder: RunFolder) -> None:

@@ -37,6 +37,8 @@ def resolve(given: Settings, config_class: type[CycleCoTConfig]) -> Settings:
         settings.setdefault("num_thoughts", THOUGHTS_AT_EVERY_LAYER)
     if settings.get("dtype", "auto") == "auto" and (settings.get("bf16") or settings.get("fp16")):
         settings["dtype"] = "bfloat16" if settings.get("bf16") else "float16"
+    if settings.get("rationales") == "auto":  # a resumed run may have decided
+        del settings["rationales"]
     return _without_ignored(_defaults_of_resumed_run(settings) | settings, given)
 
 

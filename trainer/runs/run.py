@@ -26,12 +26,13 @@ from ..evaluation.comparison import compare_controls
 from ..evaluation.controls import Control
 from ..evaluation.results import CONTROLS, CONTROLS_FOLDER
 from ..evaluation.runner import check_evaluation, encode_questions, evaluate_model
+from ..evaluation.shards import Processes
 from ..generation.loading import Reasoner
 from ..generation.random_weights import RandomBackbone
 from ..system.storage import lock_folder
 from . import dry_run
 from .against_base import check_against_base, for_base, takes_own_rationales
-from .folder import BASE_FOLDER, CHECK_FOLDER, RunFolder, settings_of
+from .folder import BASE_FOLDER, CHECK_FOLDER, FIRST_MODEL, RunFolder, settings_of
 from .own_code import custom_defaults, load_model_class
 from .publishing import check_destination, push_if_asked, write_run_card
 from .recipes import flags_from, run_parser, with_recipe
@@ -75,13 +76,15 @@ def train(
 
 
 def run(flags: Flags, on_scored: Callable[[RunResult], None] = lambda result: None) -> RunResult | None:
-    """All that can be refused is refused before the first optimizer step."""
+    """It trains once, or twice where the data's rationales harm the base."""
     with contextlib.suppress(_BelowBaseError):
         return _run(flags, on_scored)
-    logger.warning("It is trained again, on the base's own rationales. --rationales given would keep the data's.")
     gc.collect()  # the first model's backbones
     flags.training.resume_from_checkpoint = None
-    return _run(replace(flags, run=replace(flags.run, rationales="self", overwrite=True)), on_scored)
+    try:
+        return _run(replace(flags, run=replace(flags.run, rationales="self", overwrite=True)), on_scored)
+    except KeyboardInterrupt:
+        raise KeyboardInterrupt("To resume, add --resume_from_checkpoint to the command.") from None
 
 
 class _BelowBaseError(Exception):
@@ -89,6 +92,7 @@ class _BelowBaseError(Exception):
 
 
 def _run(flags: Flags, on_scored: Callable[[RunResult], None]) -> RunResult | None:
+    """All that can be refused is refused before the first optimizer step."""
     run, training = flags.run, flags.training
     leads = training.process_index == 0
     if not leads:
@@ -113,7 +117,11 @@ def _run(flags: Flags, on_scored: Callable[[RunResult], None]) -> RunResult | No
             write_record(folder.path, seen)  # with what a checkpoint without a record is presumed to have seen
         try:
             warning = check_against_base(model, flags, data, len(validation), seen, folder.path / CHECK_FOLDER)
-            if warning and takes_own_rationales(flags, data, rows, folder.path / CHECK_FOLDER):
+            if Processes().on_main(lambda: bool(warning) and takes_own_rationales(flags, data, rows, folder.path)):
+                if leads:
+                    model.save_pretrained(kept := folder.path / FIRST_MODEL)
+                    write_record(kept, seen)
+                    logger.warning("It is kept in %s, and another is trained on the base's own rationales.", kept)
                 raise _BelowBaseError
             results, baseline = _score(model, flags, data, rows, folder.path, scoring)
         except KeyboardInterrupt:

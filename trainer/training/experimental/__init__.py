@@ -1,1 +1,1 @@
-"""Stages that have not yet paid off: drafts, self-written rationales and reinforcement."""
+"""Drafts, which have not yet paid off."""

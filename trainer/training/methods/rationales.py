@@ -64,7 +64,7 @@ def self_written(
         evaluate_model(base, replace(data, task=data.train_task), args, folder, split=split, max_samples=len(examples))
     PartialState().wait_for_everyone()
 
-    chains = (_right_chain(line, args.max_new_tokens) for line in finished_lines(folder / PREDICTIONS_FILE))
+    chains = (right_chain(line, args.max_new_tokens) for line in finished_lines(folder / PREDICTIONS_FILE))
     pairs = zip(examples, chains, strict=True)
     kept = [replace(one, rationale=chain, reply=one.reply and chain) for one, chain in pairs if chain]
     if not kept:
@@ -79,7 +79,7 @@ def self_written(
     return kept, note
 
 
-def _right_chain(line: Line, limit: int) -> str | None:
+def right_chain(line: Line, limit: int) -> str | None:
     """The first that ends by itself with the right answer."""
     chains = zip(line.get("samples", [line["completion"]]), line.get("sample_tokens", [line["tokens"]]), strict=True)
     for text, tokens in chains:

@@ -2,7 +2,7 @@
 title: xSID's whole parse as JSON, trained and validated in English, SmolLM2 360M
 notes: Every method has two epochs at the default learning rate, with no search. The schema lists the slots in their usual order in the training rows.
 settings:
-  dtype: float32
+  dtype: bfloat16
   answer_column: parse
   json_schema: xsid-parse.json
   num_train_epochs: 2
@@ -29,7 +29,9 @@ methods:
     method: cyclecot
     model_class: token_thoughts.py:EachTokenModel
     assistant_model: sentence-transformers/paraphrase-multilingual-mpnet-base-v2
+    dtype: float32
   Thoughts with LoRA:
     method: cyclecot
     adapters: base
   LoRA:
+    dtype: float32

@@ -10,3 +10,4 @@ methods:
     method: cyclecot
     thought_layers: all
   LoRA:
+    dtype: bfloat16

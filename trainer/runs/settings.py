@@ -23,7 +23,7 @@ from ..training.classes import suits_classifier
 Settings = dict[str, Any]
 
 RECIPE_FORMAT = 3
-DEFAULT_ENCODER = "sentence-transformers/paraphrase-multilingual-mpnet-base-v2"
+DEFAULT_ENCODER = "sentence-transformers/LaBSE"
 CHOSEN = {name: item for name, item in CycleCoTConfig.settings().items() if "help" in item.metadata}
 PARTS: dict[str, Part | None] = {name: item.metadata["part"] for name, item in CHOSEN.items()}
 PARTS |= {"num_train_thoughts": "slots", "latent_stages": "stages"}

@@ -172,6 +172,20 @@ def test_rationales_that_harm_an_able_base_give_way_to_its_own(harmful):
     assert main(["ask", str(first), "What is 9 - 2?", "--max_new_tokens", "2"]) == 0
 
 
+def test_overwriting_a_run_that_trained_twice_replaces_both_models(harmful):
+    assert harmful.train() == 0 and (harmful.folder / "on-given-rationales").exists()
+    assert harmful.train("--overwrite", "--rationales", "given") == 0
+    assert not (harmful.folder / "on-given-rationales").exists()
+
+
+@pytest.mark.parametrize(
+    ("flags", "may"), [([], True), (["--check_rows", 7], False), (["--rationales", "given"], False)]
+)
+def test_a_dry_run_tells_of_a_second_training(harmful, capsys, flags, may):
+    assert harmful.train("--dry_run", *flags) == 0
+    assert ("another may be trained" in capsys.readouterr().out) == may
+
+
 def test_a_scored_model_is_never_replaced_by_a_later_check(harmful):
     assert harmful.train("--check_rows", 0) == 0
     assert "--check_rows 0" in (harmful.folder / "README.md").read_text()
@@ -179,9 +193,10 @@ def test_a_scored_model_is_never_replaced_by_a_later_check(harmful):
 
 
 @pytest.mark.parametrize(("flags", "learned"), [([], ["Theirs", "Mine"]), (["--rationales", "given"], ["Theirs"])])
-def test_a_run_that_is_stopped_between_its_trainings_resumes_either_way(harmful, flags, learned):
+def test_a_run_that_is_stopped_between_its_trainings_resumes_either_way(harmful, capsys, flags, learned):
     harmful.stop_at = "sampling"
     assert harmful.train() == 130 and (harmful.folder / WEIGHTS).exists()
+    assert "add --resume_from_checkpoint" in capsys.readouterr().err
     harmful.stop_at = None
     assert harmful.train("--resume_from_checkpoint", *flags) == 0
     assert [target.split(".")[0] for target in harmful.targets] == learned

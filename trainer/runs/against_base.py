@@ -65,15 +65,20 @@ def check_against_base(
     return warning
 
 
-def takes_own_rationales(flags: Flags, data: Data, rows: list[Example], folder: Path) -> bool:
-    """Whether the model in `folder`, which the check found below its base, gives way to another."""
+def may_train_twice(flags: Flags, data: Data, rows: list[Example]) -> bool:
+    """Whether the base's own rationales could take the place of these rows'."""
     run, config = flags.run, flags.config()
     is_published_method = config.has_papers_projector or config.traits.has("stages")
-    is_in_use = (folder / RESULTS_FILE).exists()  # an earlier command has scored it, and may have pushed it
-    if run.rationales != "auto" or run.start_from or is_published_method or is_in_use:
+    if run.rationales != "auto" or run.start_from or is_published_method:
         return False
-    if data.train_task.kind not in NOT_GUESSED or all(row.is_answer_alone for row in rows):
+    return data.train_task.kind in NOT_GUESSED and not all(row.is_answer_alone for row in rows)
+
+
+def takes_own_rationales(flags: Flags, data: Data, rows: list[Example], folder: Path) -> bool:
+    """Whether the model in `folder`, which the check found below its base, gives way to another."""
+    is_in_use = (folder / RESULTS_FILE).exists()  # an earlier command has scored it, and may have pushed it
+    if is_in_use or not may_train_twice(flags, data, rows):
         return False
     lines = finished_lines(folder / CHECK_FOLDER / BASE_FOLDER / PREDICTIONS_FILE)
-    solved = {line["id"]: bool(right_chain(line, run.rationale_max_tokens)) for line in lines}
+    solved = {line["id"]: bool(right_chain(line, flags.run.rationale_max_tokens)) for line in lines}
     return sum(solved.values()) >= max(FEWEST_SOLVED, LEAST_SHARE_SOLVED * len(solved))

@@ -222,7 +222,9 @@ class RunFolder:
         for path in code:
             if path.stem not in (*flat_code(), CUSTOM_MODULE) and f"from .{path.stem} ".encode() not in imports:
                 del files[path]
-        return [*files, *checkpoints(self.path), *self.stages()]
+        first = self.path / FIRST_MODEL  # a second training keeps it
+        outdated = [first] if _holds_model(first) and self.settings.get("rationales") != "self" else []
+        return [*files, *checkpoints(self.path), *self.stages(), *outdated]
 
     def _wrote(self, path: Path) -> bool:
         """Whether this package did: a run, `eval`, or a trainer. Not even --overwrite replaces any other file."""

@@ -31,14 +31,14 @@ from ..generation.loading import Reasoner
 from ..generation.random_weights import RandomBackbone
 from ..system.storage import lock_folder
 from . import dry_run
-from .against_base import check_against_base, for_base, takes_own_rationales
+from .against_base import FEWEST_SOLVED, check_against_base, for_base, may_train_twice, takes_own_rationales
 from .folder import BASE_FOLDER, CHECK_FOLDER, FIRST_MODEL, RunFolder, settings_of
 from .own_code import custom_defaults, load_model_class
 from .publishing import check_destination, push_if_asked, write_run_card
 from .recipes import flags_from, run_parser, with_recipe
 from .result import RunResult
 from .settings import Flags
-from .stages import data_of_run, load_model, new_model, train_model, training_rows
+from .stages import TO_RESUME, data_of_run, load_model, new_model, train_model, training_rows
 
 logger = logging.getLogger(__name__)
 
@@ -83,8 +83,8 @@ def run(flags: Flags, on_scored: Callable[[RunResult], None] = lambda result: No
     flags.training.resume_from_checkpoint = None
     try:
         return _run(replace(flags, run=replace(flags.run, rationales="self", overwrite=True)), on_scored)
-    except KeyboardInterrupt:
-        raise KeyboardInterrupt("To resume, add --resume_from_checkpoint to the command.") from None
+    except KeyboardInterrupt:  # the folder holds a run by now, so the same command alone would be refused
+        raise KeyboardInterrupt(TO_RESUME) from None
 
 
 class _BelowBaseError(Exception):
@@ -142,7 +142,10 @@ def describe_run(flags: Flags) -> str:
     options = flags.backbones.loading_options(flags.training.device)
     options |= {"dtype": LoadOptions.parse(options).chosen_dtype(), "device_map": "meta"}
     options |= {"initial_gain": "one", "thought_size": None}  # no weights, so no RMS
-    return dry_run.describe(new_model(kind, flags, data, options), flags, rows, validation)
+    text = dry_run.describe(new_model(kind, flags, data, options), flags, rows, validation)
+    if min(flags.run.check_rows, len(validation)) >= FEWEST_SOLVED and may_train_twice(flags, data, rows):
+        text += "\nIf this model ends below its base, another may be trained on the base's own rationales."
+    return text
 
 
 def _rows(flags: Flags) -> tuple[Data, list[Example], list[Example], set[str]]:

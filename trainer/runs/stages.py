@@ -37,6 +37,8 @@ from .settings import Flags
 
 logger = logging.getLogger(__name__)
 
+TO_RESUME = "To resume, add --resume_from_checkpoint to the command."
+
 
 def data_of_run(flags: Flags, args: DataArguments | None = None, quiet: bool = False) -> Data:
     """Its own data, or what `args` names. A model forgets each label that it is not shown, so its own must have all."""
@@ -156,7 +158,7 @@ def train_model(
                 trained["training"] |= second_stage.train(job) | _validate(model, job)
         calibrate(model, job.validation, training)
     except KeyboardInterrupt as interrupt:
-        advice = "To resume, add --resume_from_checkpoint to the command." if folder.can_be_resumed else ""
+        advice = TO_RESUME if folder.can_be_resumed else ""
         raise KeyboardInterrupt(f"{interrupt} {advice}".strip()) from None
     if training.should_save:
         model.save_pretrained(folder.path)

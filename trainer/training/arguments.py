@@ -156,13 +156,13 @@ class CycleCoTTrainingArguments(TrainingArguments):
 
     def fit_to(self, config: CycleCoTConfig, examples: Sequence[Example]) -> None:
         """Set the defaults that depend on the model and on the training rows."""
-        is_papers = config.has_papers_projector
         rows, to_see = len(examples), ROWS_TO_SEE
         is_json = config.answer_kind == "json" or config.category_field is not None
         if config.projector == "classifier" and not is_json:  # the base only has to learn to say each label
             to_see = max(ROWS_TO_SEE // 4, ROWS_FOR_A_LABEL * len({example.answer for example in examples}))
         if isinstance(self.num_train_epochs, DefaultEpochs):
-            self.num_train_epochs = DefaultEpochs(2 if is_papers else min(math.ceil(to_see / rows), MOST_EPOCHS))
+            epochs = 2 if config.has_papers_projector else min(math.ceil(to_see / rows), MOST_EPOCHS)
+            self.num_train_epochs = DefaultEpochs(epochs)
         if self._metric_is_default and config.is_anchored:  # align and cycle keep falling while lm overfits
             self.metric_for_best_model = "lm"
 

@@ -34,4 +34,3 @@ methods:
     method: cyclecot
     adapters: base
   LoRA:
-    dtype: float32

@@ -107,7 +107,13 @@ def test_the_temperature_that_made_the_answers_right_is_found():
     gaps = random.uniform(0, 12, 2000)
     answers = [([[0.0, -gap]], random.random() < 1 / (1 + math.exp(-gap / 4))) for gap in gaps]
     assert fit_temperature(answers) == pytest.approx(4, rel=0.15)
-    assert 0.5 < fit_temperature([([[0.0, -3.0]], True)] * 3) < 1
+
+
+@pytest.mark.parametrize("unsure_mistakes", [0, 1])
+def test_few_rows_without_a_confident_mistake_do_not_make_a_model_certain(unsure_mistakes):
+    answers = [([[0.0, -15.0]], True)] * 36 + [([[0.0, -0.1]], False)] * unsure_mistakes
+    assert 0.97 < 1 / (1 + math.exp(-15 / fit_temperature(answers))) < 0.99
+    assert fit_temperature([([[0.0]], True)] * 3) >= 100  # no temperature lowers a forced answer's, and the fit ends
 
 
 def test_the_figures_of_confidences_and_confusions():

@@ -79,8 +79,16 @@ def fit_temperature(answers: Sequence[tuple[Sequence[Fork], bool]]) -> float:
     """The likeliest, given which answers were right. A standard normal prior on its log steadies it on few rows."""
     are_right = np.array([is_right for _, is_right in answers])
 
-    def loss(log_temperature: float) -> float:
-        surprises = np.array([surprise(forks, math.exp(log_temperature)) for forks, _ in answers]).clip(1e-300)
-        return np.where(are_right, surprises, -np.log(-np.expm1(-surprises))).sum() + log_temperature**2 / 2
+    def surprises(temperature: float) -> np.ndarray:
+        return np.array([surprise(forks, temperature) for forks, _ in answers]).clip(1e-300)
 
-    return round(math.exp(minimize_scalar(loss, bounds=np.log(TEMPERATURES)).x), 3)
+    def loss(log_temperature: float) -> float:
+        each = surprises(math.exp(log_temperature))
+        return np.where(are_right, each, -np.log(-np.expm1(-each))).sum() + log_temperature**2 / 2
+
+    temperature = math.exp(minimize_scalar(loss, bounds=np.log(TEMPERATURES)).x)
+    # Without a confident mistake, the likelihood asks for certainty. By the rule of succession, n rows vouch for less.
+    surest = (len(answers) + 1) / (len(answers) + 2)
+    while temperature < TEMPERATURES[1] and np.exp(-surprises(temperature)).mean() > surest:
+        temperature *= 1.02
+    return round(temperature, 3)

@@ -11,6 +11,7 @@ from sentence_transformers.sentence_transformer import modules
 from transformers import AutoModel
 
 from cyclecot import CycleCoTError, CycleCoTForCausalLM
+from cyclecot.trainer.publishing.card import card_for
 
 TEXTS = ["What is 1 + 2?", "Tom has 12 APPLES and gives away 5.", "How many eggs are left? " * 30]
 
@@ -60,6 +61,12 @@ def test_a_checkpoint_holds_the_dense_layers_and_loads_as_remote_code(make_model
     bare = shutil.copytree(folder, tmp_path / "bare", ignore=shutil.ignore_patterns("*_Dense", "modules.json"))
     assert_same_states(CycleCoTForCausalLM.from_pretrained(tmp_path / "saved", assistant_model=bare), folder)
     assert_same_states(AutoModel.from_pretrained(tmp_path / "saved", trust_remote_code=True), folder)
+
+
+@pytest.mark.parametrize("is_dense", [True, False])
+def test_the_card_credits_a_copy_of_dense_layers(make_model, encoder, tmp_path, is_dense):
+    folder = saved(encoder, tmp_path, {}, [modules.Dense(24, 16) if is_dense else modules.Normalize()])
+    assert ("under the assistant's licence" in card_for(make_model(assistant=folder).config.to_dict())) == is_dense
 
 
 def test_it_reads_the_last_messages_that_fit(make_model, encoder):

@@ -109,7 +109,7 @@ def test_the_temperature_that_made_the_answers_right_is_found():
     assert fit_temperature(answers) == pytest.approx(4, rel=0.15)
 
 
-@pytest.mark.parametrize("unsure_mistakes", [0, 1])
+@pytest.mark.parametrize("unsure_mistakes", [0, 1, 2, 10])
 def test_few_rows_without_a_confident_mistake_do_not_make_a_model_certain(unsure_mistakes):
     answers = [([[0.0, -15.0]], True)] * 36 + [([[0.0, -0.1]], False)] * unsure_mistakes
     assert 0.97 < 1 / (1 + math.exp(-15 / fit_temperature(answers))) < 0.99

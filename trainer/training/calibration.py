@@ -89,6 +89,6 @@ def fit_temperature(answers: Sequence[tuple[Sequence[Fork], bool]]) -> float:
     temperature = math.exp(minimize_scalar(loss, bounds=np.log(TEMPERATURES)).x)
     # Without a confident mistake, the likelihood asks for certainty. By the rule of succession, n rows vouch for less.
     surest = (len(answers) + 1) / (len(answers) + 2)
-    while temperature < TEMPERATURES[1] and np.exp(-surprises(temperature)).mean() > surest:
+    while temperature < TEMPERATURES[1] and np.median(np.exp(-surprises(temperature))) > surest:
         temperature *= 1.02
     return round(temperature, 3)

@@ -46,4 +46,4 @@ if __name__ == "__main__":
     rows = pd.read_csv(args.banking77).values.tolist()
     random.Random(0).shuffle(rows)
     intents = pd.DataFrame(rows).groupby(1)
-    print(f"Banking77: {next(accuracies(encoder, intents.nth[:30], intents.nth[30:45])):.1%}")
+    print(f"Banking77: {next(accuracies(encoder, intents.head(30), intents.nth(slice(30, 45)))):.1%}")

@@ -113,7 +113,14 @@ def test_the_temperature_that_made_the_answers_right_is_found():
 def test_few_rows_without_a_confident_mistake_do_not_make_a_model_certain(unsure_mistakes):
     answers = [([[0.0, -15.0]], True)] * 36 + [([[0.0, -0.1]], False)] * unsure_mistakes
     assert 0.97 < 1 / (1 + math.exp(-15 / fit_temperature(answers))) < 0.99
-    assert fit_temperature([([[0.0]], True)] * 3) >= 100  # no temperature lowers a forced answer's, and the fit ends
+
+
+def test_the_fit_ends_where_no_temperature_lowers_the_confidence():
+    assert fit_temperature([([[0.0]], True)] * 3) >= 100
+
+
+def test_the_prior_steadies_the_temperature_on_few_rows():
+    assert 1 < fit_temperature([([[0.0, -3.0]], False)] * 3) < 10  # the likelihood alone would take the highest
 
 
 def test_the_figures_of_confidences_and_confusions():

@@ -172,10 +172,17 @@ def test_rationales_that_harm_an_able_base_give_way_to_its_own(harmful):
     assert main(["ask", str(first), "What is 9 - 2?", "--max_new_tokens", "2"]) == 0
 
 
-def test_overwriting_a_run_that_trained_twice_replaces_both_models(harmful):
+@pytest.mark.parametrize("rationales", ["given", "self"])
+def test_overwriting_a_run_that_trained_twice_replaces_both_models(harmful, rationales):
     assert harmful.train() == 0 and (harmful.folder / "on-given-rationales").exists()
-    assert harmful.train("--overwrite", "--rationales", "given") == 0
+    assert harmful.train("--overwrite", "--rationales", rationales) == 0
     assert not (harmful.folder / "on-given-rationales").exists()
+
+
+def test_lengthening_the_second_training_keeps_the_first_model(harmful):
+    assert harmful.train() == 0
+    assert harmful.train("--resume_from_checkpoint", "--max_steps", 2) == 0 and len(harmful.targets) == 3
+    assert (harmful.folder / "on-given-rationales" / WEIGHTS).exists()
 
 
 @pytest.mark.parametrize(

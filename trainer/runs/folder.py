@@ -130,9 +130,10 @@ def _holds_model(folder: Path) -> bool:
 class RunFolder:
     """Making one checks the folder, and changes nothing in it."""
 
-    def __init__(self, flags: Flags, settings: dict[str, Any]) -> None:
+    def __init__(self, flags: Flags, settings: dict[str, Any], is_second: bool = False) -> None:
         training = flags.training
         self.path, self.settings = Path(training.output_dir), settings
+        self.is_second = is_second  # of the run's two trainings, so the first one's model stays
         self.length = length_of(flags)
         self.checkpoint: Path | None = None  # to resume from
         self.finished: dict[str, Any] | None = None  # the trainer's summary, if only scoring and pushing are left
@@ -186,6 +187,7 @@ class RunFolder:
         if (self._before["rationales"], self.settings.get("rationales")) == ("auto", "given"):  # the same so far
             del self._before["rationales"]
         check_same_run(self._before, self.settings)
+        self.is_second = here and record.get("is_second", False)
         if "clearing" in record:  # it was killed while it removed what an earlier run had left
             start = Path(record["clearing"]) if record["clearing"] else None
             if not stored.asks_for_newest(resume) and self.checkpoint and self.checkpoint.resolve() != start:
@@ -222,8 +224,8 @@ class RunFolder:
         for path in code:
             if path.stem not in (*flat_code(), CUSTOM_MODULE) and f"from .{path.stem} ".encode() not in imports:
                 del files[path]
-        first = self.path / FIRST_MODEL  # a second training keeps it
-        outdated = [first] if _holds_model(first) and self.settings.get("rationales") != "self" else []
+        first = self.path / FIRST_MODEL
+        outdated = [first] if _holds_model(first) and not self.is_second else []
         return [*files, *checkpoints(self.path), *self.stages(), *outdated]
 
     def _wrote(self, path: Path) -> bool:
@@ -261,4 +263,5 @@ class RunFolder:
 
     def record(self, finished: dict[str, Any] | None, **more: Any) -> None:
         record = {"settings": self.settings, "length": self.length, "finished": finished, **more}
+        record |= {"is_second": True} if self.is_second else {}
         write_json(self.path / RUN_FILE, {"format_version": FORMAT_VERSION, **record})

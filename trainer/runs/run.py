@@ -82,7 +82,9 @@ def run(flags: Flags, on_scored: Callable[[RunResult], None] = lambda result: No
     gc.collect()  # the first model's backbones
     flags.training.resume_from_checkpoint = None
     try:
-        return _run(replace(flags, run=replace(flags.run, rationales="self", overwrite=True)), on_scored)
+        return _run(
+            replace(flags, run=replace(flags.run, rationales="self", overwrite=True)), on_scored, is_second=True
+        )
     except KeyboardInterrupt:  # the folder holds a run by now, so the same command alone would be refused
         raise KeyboardInterrupt(TO_RESUME) from None
 
@@ -91,14 +93,14 @@ class _BelowBaseError(Exception):
     """The data's rationales have harmed a base that can write its own."""
 
 
-def _run(flags: Flags, on_scored: Callable[[RunResult], None]) -> RunResult | None:
+def _run(flags: Flags, on_scored: Callable[[RunResult], None], is_second: bool = False) -> RunResult | None:
     """All that can be refused is refused before the first optimizer step."""
     run, training = flags.run, flags.training
     leads = training.process_index == 0
     if not leads:
         logging.getLogger("cyclecot").setLevel(logging.ERROR)
     data, rows, validation, seen = _rows(flags)
-    folder = RunFolder(flags, settings_of(flags, data.train_task, [rows, validation]))
+    folder = RunFolder(flags, settings_of(flags, data.train_task, [rows, validation]), is_second)
     data, left_out = unseen(data, "test", seen)
     scoring: dict[str, Any] = {"max_samples": run.max_eval_samples, "metric": flags.metric}
     check_evaluation(data, flags.generation, folder.path, **scoring, overwrite=run.overwrite or not folder.finished)

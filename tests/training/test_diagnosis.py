@@ -179,6 +179,12 @@ def test_overwriting_a_run_that_trained_twice_replaces_both_models(harmful, rati
     assert not (harmful.folder / "on-given-rationales").exists()
 
 
+def test_resuming_with_the_given_rationales_is_told_where_their_model_is(harmful, capsys):
+    assert harmful.train() == 0
+    assert harmful.train("--resume_from_checkpoint", "--rationales", "given") != 0
+    assert f"first model is in {harmful.folder / 'on-given-rationales'}" in capsys.readouterr().err
+
+
 def test_lengthening_the_second_training_keeps_the_first_model(harmful):
     assert harmful.train() == 0
     assert harmful.train("--resume_from_checkpoint", "--max_steps", 2) == 0 and len(harmful.targets) == 3

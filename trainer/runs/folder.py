@@ -186,8 +186,14 @@ class RunFolder:
         self._before = UNRECORDED | record.get("settings", {})
         if (self._before["rationales"], self.settings.get("rationales")) == ("auto", "given"):  # the same so far
             del self._before["rationales"]
+        first = self.path / FIRST_MODEL
+        self.is_second = here and self._before.get("rationales") == "self" and _holds_model(first)
+        if self.is_second and self.settings["rationales"] != "self":
+            raise CycleCoTError(
+                f"This run has gone on to the base's own rationales, and its first model is in {first}. "
+                "To resume, leave --rationales out."
+            )
         check_same_run(self._before, self.settings)
-        self.is_second = here and record.get("is_second", False)
         if "clearing" in record:  # it was killed while it removed what an earlier run had left
             start = Path(record["clearing"]) if record["clearing"] else None
             if not stored.asks_for_newest(resume) and self.checkpoint and self.checkpoint.resolve() != start:
@@ -263,5 +269,4 @@ class RunFolder:
 
     def record(self, finished: dict[str, Any] | None, **more: Any) -> None:
         record = {"settings": self.settings, "length": self.length, "finished": finished, **more}
-        record |= {"is_second": True} if self.is_second else {}
         write_json(self.path / RUN_FILE, {"format_version": FORMAT_VERSION, **record})
